@@ -1,0 +1,35 @@
+"""A DLRM-style recommender: pooled embeddings and dense features, crossed pairwise."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+TABLES, ROWS, WIDTH, IDS_IN_A_BAG, DENSE = 4, 20_000, 32, 16, 13
+
+
+class Recommender(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bags = nn.ModuleList(nn.EmbeddingBag(ROWS, WIDTH, mode="mean") for _ in range(TABLES))
+        self.bottom = nn.Sequential(nn.Linear(DENSE, 128), nn.ReLU(), nn.Linear(128, WIDTH))
+        crossed = (TABLES + 1) ** 2
+        self.top = nn.Sequential(nn.Linear(WIDTH + crossed, 256), nn.ReLU(), nn.Linear(256, 1))
+
+    def forward(self, dense: Tensor, ids: Tensor) -> Tensor:
+        summary = self.bottom(dense)
+        pooled = [bag(ids[table]) for table, bag in enumerate(self.bags)]
+        features = torch.stack([summary, *pooled], dim=1)
+        crosses = features @ features.transpose(1, 2)
+        return self.top(torch.cat([summary, crosses.flatten(1)], dim=1)).sigmoid()
+
+
+def build(ctx: Any) -> tuple:
+    dense = torch.randn(ctx.batch, DENSE).to(ctx.device, ctx.dtype)
+    ids = torch.randint(ROWS, (TABLES, ctx.batch, IDS_IN_A_BAG)).to(ctx.device)
+    return Recommender().to(ctx.device, ctx.dtype).train(ctx.mode == "train"), (dense, ids)
+
+
+def check(ctx: Any, clicks: Tensor) -> None:
+    assert clicks.shape == (ctx.batch, 1), "one prediction for each user"
+    assert ((clicks >= 0) & (clicks <= 1)).all(), "predictions are probabilities"

@@ -1,0 +1,67 @@
+"""The command line, and the one place where errors become messages."""
+
+import errno
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from benchenv.cli.parser import parse
+from benchenv.errors import BenchenvError, Exit
+from benchenv.processes.interrupts import interruptible
+from benchenv.processes.secrets import redact
+
+_MACHINE_TROUBLE = {
+    errno.ENOSPC: "free some space, or move environments with BENCHENV_HOME",
+    errno.EDQUOT: "free some space, or move environments with BENCHENV_HOME",
+    errno.EACCES: "check its permissions",
+    errno.EPERM: "check its permissions",
+    errno.EROFS: "set BENCHENV_HOME and --out to places that can be written",
+    errno.ENOTDIR: "check the path",
+    errno.EEXIST: "check the path",
+}
+
+
+class Outcome(NamedTuple):
+    exit: int
+    words: str = ""
+
+
+def invoke(arguments: Sequence[str]) -> Outcome:
+    """Runs one command. A traceback is shown only for a bug."""
+    try:
+        with interruptible():
+            options = parse(arguments)
+            # Imported only now, so that each command pays for its own imports alone.
+            module, _, function = options.handler.partition(":")
+            handler = getattr(importlib.import_module(f"benchenv.cli.{module}"), function)
+            outcome: Outcome = handler(options)
+            return outcome
+    except BenchenvError as error:
+        return _complain(error.exit, str(error))
+    except KeyboardInterrupt:
+        return _complain(Exit.INTERRUPTED, "interrupted")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Outcome(Exit.INTERRUPTED, "its output was closed")
+    except Exception as error:
+        if isinstance(error, OSError) and (remedy := _MACHINE_TROUBLE.get(error.errno or 0)):
+            where = f"{error.filename}: " if error.filename else ""
+            return _complain(Exit.ENVIRONMENT, f"{where}{error.strerror}; {remedy}")
+        traceback.print_exc()
+        return _complain(Exit.BUG, "this is a bug in benchenv; please report it with the above")
+
+
+def _complain(code: Exit, message: str) -> Outcome:
+    message = redact(message)
+    print(f"benchenv: error: {message}", file=sys.stderr)
+    return Outcome(code, message.splitlines()[0].rstrip(":"))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    return int(invoke(sys.argv[1:] if arguments is None else arguments).exit)

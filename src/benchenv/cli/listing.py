@@ -1,0 +1,70 @@
+"""`benchenv list`."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from benchenv.cli import Outcome
+from benchenv.config.project import Project, load_project
+from benchenv.config.toolchains import Toolchain
+from benchenv.errors import Exit
+from benchenv.worker.backends import BACKENDS
+
+
+def show(options: Namespace) -> Outcome:
+    listing = _gather(load_project(Path.cwd()))
+    if options.json:
+        print(json.dumps(listing, indent=2))
+        return Outcome(Exit.OK)
+    sections = {
+        "toolchains": [(entry["name"], entry["summary"]) for entry in listing["toolchains"]],
+        "suites": [(entry["name"], entry["summary"]) for entry in listing["suites"]],
+        "cases": [(entry["name"], ", ".join(entry["tags"])) for entry in listing["cases"]],
+    }
+    for title, rows in sections.items():
+        print(f"{title}:" if rows else f"{title}: none")
+        width = min(40, max((len(name) for name, _ in rows), default=0))
+        for name, detail in rows:
+            text = f"  {name:{width}}  {detail}".rstrip()
+            print(text if text.isprintable() else text.encode("unicode_escape").decode())
+    print(f"backends: {', '.join(BACKENDS)}")
+    return Outcome(Exit.OK)
+
+
+def _describe(toolchain: Toolchain) -> str:
+    if toolchain.interpreter:
+        return f"the interpreter {toolchain.interpreter}"
+    variant = "PyPI's build" if toolchain.torch_index == "pypi" else toolchain.accelerator
+    torch = f"torch {toolchain.torch} ({variant})" if toolchain.torch else "no torch"
+    return f"Python {toolchain.python}, {torch}" if toolchain.python else torch
+
+
+def _gather(project: Project) -> dict[str, Any]:
+    first = list(project.toolchains)[:1]
+    return {
+        "toolchains": [
+            {
+                "name": name,
+                "python": found.python,
+                "torch": found.torch,
+                "summary": _describe(found),
+            }
+            for name, found in project.toolchains.items()
+        ],
+        "suites": [
+            {
+                "name": name,
+                "toolchains": suite.toolchains or first,
+                "backends": list(dict.fromkeys(["eager", *suite.backends])),
+                "summary": suite.description or ", ".join(suite.backends or ["eager"]),
+            }
+            for name, suite in project.suites.items()
+        ],
+        "cases": [
+            {"name": name, "scenario": scenario.name, "params": params, "tags": scenario.tags}
+            for scenario in project.scenarios["cpu"]
+            for name, params in scenario.expand()
+        ],
+        "backends": list(BACKENDS),
+    }

@@ -1,0 +1,156 @@
+"""The commands and their flags."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from benchenv import __version__
+from benchenv.config import suites, values
+from benchenv.errors import UsageError
+from benchenv.wording import suggest
+
+FORMATS = ("table", "csv", "json")
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        self.flags: list[str] = []
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(allow_abbrev=False, **settings)
+
+    def add_argument(self, *names: Any, **settings: Any) -> argparse.Action:
+        self.flags += [name for name in names if name.startswith("--")]
+        return super().add_argument(*names, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message.removeprefix("argument "))
+
+
+def _checked(parser: values.Parser[Any]) -> Callable[[str], Any]:
+    def convert(word: str) -> Any:
+        try:
+            return parser(word)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def _add_provision_flags(parser: _Parser) -> None:
+    flag = parser.add_argument
+    flag("--locked", action="store_true", help="fail instead of changing a lock")
+    flag("--offline", action="store_true", help="use only wheel folders and uv's cache")
+
+
+def _add_run_flags(parser: _Parser) -> None:
+    flag = parser.add_argument
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    flag(
+        *("-t", "--toolchain"),
+        dest="toolchains",
+        metavar="NAME",
+        help="replaces the suite's toolchains; repeat it to compare each with the first",
+        **repeated,
+    )
+    flag(
+        *("-b", "--backend"),
+        dest="backends",
+        metavar="NAME",
+        type=_checked(suites.backend),
+        help="replaces the suite's backends, and may be repeated; eager always runs",
+        **repeated,
+    )
+    flag("--only", metavar="GLOB", help="only these cases or scenarios; * and ? match", **repeated)
+    duration = _checked(values.duration)
+    flag(
+        "--timeout", metavar="T", type=duration, help="for each arm of each case, as in 90s or 10m"
+    )
+    flag(
+        "--threshold",
+        metavar="P",
+        type=_checked(values.percentage),
+        help="the smallest change worth reporting, as in 3%%",
+    )
+    flag("--rounds", metavar="N", type=_checked(values.count), help="exactly this many rounds")
+    flag("--time", metavar="SECONDS", type=duration, help="timed for each arm in each round")
+    flag("--quick", action="store_true", help="one short round, with no verdict")
+    _add_provision_flags(parser)
+    flag("--allow-skip", action="store_true", help="exit 0, not 77, if everything is skipped")
+    flag("--strict", action="store_true", help="exit 3 on inconclusive or incomparable too")
+    flag("--out", metavar="DIR", type=Path, help="the run's folder (default: under .benchenv/runs)")
+
+
+def _add_baseline_flags(parser: _Parser) -> None:
+    _add_run_flags(parser)
+    parser.add_argument(
+        "--name", type=_checked(values.name), default="default", help="save it under this name"
+    )
+
+
+def _build() -> tuple[_Parser, dict[str, _Parser]]:
+    main = _Parser(prog="benchenv", description="Benchmarks PyTorch code in locked environments.")
+    main.add_argument("--version", action="version", version=f"benchenv {__version__}")
+    group = main.add_subparsers(metavar="COMMAND", required=True)
+    commands: dict[str, _Parser] = {}
+
+    def command(name: str, handler: str, purpose: str) -> _Parser:
+        commands[name] = group.add_parser(
+            name, help=purpose, description=f"{purpose.capitalize()}."
+        )
+        commands[name].set_defaults(handler=handler, command=name)
+        return commands[name]
+
+    run = command("run", "measure:run", "measure scenarios")
+    run.add_argument("suite", nargs="?", help="default: every scenario, the first toolchain, eager")
+    _add_run_flags(run)
+    baseline = command("baseline", "measure:baseline", "run, then save as a baseline")
+    baseline.add_argument("suite", nargs="?", help="default: the baseline-suite setting")
+    _add_baseline_flags(baseline)
+    lock = command("lock", "environments:lock", "resolve toolchains into hashed locks")
+    lock.add_argument("toolchains", nargs="*", metavar="TOOLCHAIN", help="default: all")
+    lock.add_argument("--upgrade", action="store_true", help="take the newest versions allowed")
+    _add_provision_flags(lock)
+    provision = command("provision", "environments:provision", "build toolchains' environments")
+    provision.add_argument("toolchains", nargs="*", metavar="TOOLCHAIN", help="default: all")
+    _add_provision_flags(provision)
+    report = command("report", "report:report", "show a stored run")
+    report.add_argument("run", metavar="RUN", help="a run's folder, or its name")
+    report.add_argument(
+        "--format",
+        type=_checked(values.choice("format", FORMATS)),
+        default="table",
+        help=f"one of {', '.join(FORMATS)}",
+    )
+    report.add_argument("--output", metavar="FILE", type=Path, help="default: standard output")
+    listing = command("list", "listing:show", "list toolchains, suites, backends and cases")
+    listing.add_argument("--json", action="store_true", help="as one JSON object")
+    command(
+        "clean", "environments:clean", "remove environments and caches; keep runs and baselines"
+    )
+    return main, commands
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    main, commands = _build()
+    if not arguments:
+        raise UsageError(f"give a command; {suggest('', commands)}")
+    if not arguments[0].startswith("-") and arguments[0] not in commands:
+        raise UsageError(f"unknown command {arguments[0]!r}; {suggest(arguments[0], commands)}")
+    options, unknown = main.parse_known_args(arguments)
+    if flags := [word.partition("=")[0] for word in unknown if word.startswith("-")]:
+        known = commands[options.command].flags
+        raise UsageError(f"unknown flag {flags[0]}; {suggest(flags[0], known)}")
+    if unknown:
+        raise UsageError(
+            f"unexpected {unknown[0]!r}; repeat a flag for each value, and quote any * in it"
+        )
+    options.arguments = list(arguments)
+    return options
+
+
+def split_run_flags(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Separates the flags of a run from the rest. Nox hands the same ones to every session."""
+    parser = _Parser(add_help=False)
+    _add_baseline_flags(parser)
+    return parser.parse_known_args(arguments)

@@ -1,0 +1,1 @@
+"""TOML in, frozen values out. Nothing here imports torch or a scenario."""

@@ -1,0 +1,39 @@
+"""`{name}` in the words of a command."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from benchenv.config.tables import Place
+from benchenv.config.values import Command
+from benchenv.wording import suggest
+
+FOR_SUITES = ("python", "workdir", "device", "dtype", "threads")
+FOR_SCENARIOS = (*FOR_SUITES, "batch")
+
+# Other braces stay text, so JSON, Python literals and a shell's ${NAME} need no escaping.
+_PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w-]*\})\}|(?<!\$)\{([^\W\d][\w-]*)\}")
+
+
+def spell(value: object) -> str:
+    """A parameter's value as it stands in a case's name or a command."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
+
+
+def check(commands: Iterable[Command], known: Collection[str], place: Place) -> None:
+    for word in (word for command in commands for word in command):
+        for _, name in _PLACEHOLDER.findall(word):
+            if name and name not in known:
+                place.complain(
+                    f"unknown placeholder {{{name}}}; {suggest(name, known)} "
+                    f"(for the text itself, write {{{{{name}}}}})"
+                )
+
+
+def fill(command: Command, settings: Mapping[str, object]) -> list[str]:
+    return [
+        _PLACEHOLDER.sub(lambda match: match[1] or spell(settings[match[2]]), word)
+        for word in command
+    ]

@@ -1,0 +1,181 @@
+"""Finds scenarios by listing folders, and reads each `scenario.toml`."""
+
+import dataclasses
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from benchenv.config import placeholders, values
+from benchenv.config.suites import backend
+from benchenv.config.tables import Place, key, load, read_keys
+
+MAX_CASES = 100_000
+_DEVICES = ("cpu", "cuda", "mps")
+_FILES = ("scenario.py", "scenario.toml")
+_SPECIAL_PARAMS: dict[str, values.Parser[Any]] = {"batch": values.count, "dtype": values.dtype}
+
+Params = Mapping[str, Any]
+
+
+def _parameter(name: str, value: Any) -> Any:
+    try:
+        return _SPECIAL_PARAMS.get(name, values.plain)(value)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def _grid(value: Any) -> Mapping[str, list[Any]]:
+    grid = {}
+    for name, options in values.table(value).items():
+        if options == []:
+            raise ValueError(f"{name} has no values, which would leave no cases; give it one")
+        listed = options if isinstance(options, list) else [options]
+        grid[name] = [_parameter(name, option) for option in listed]
+    return grid
+
+
+def _cases(value: Any) -> tuple[Params, ...]:
+    if not isinstance(value, list) or not value:
+        raise ValueError("expected one or more [[cases]] tables")
+    return tuple(
+        {name: _parameter(name, setting) for name, setting in values.table(case).items()}
+        for case in value
+    )
+
+
+def _module(value: Any) -> str:
+    if not all(part.isidentifier() for part in values.text(value).split(".")):
+        raise ValueError(f'{value!r} is not a module; give the name that is imported, as in "yaml"')
+    return values.text(value)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scenario:
+    """One scenario's settings on one device. None leaves the choice to the suite."""
+
+    name: str
+    folder: Path
+    tags: tuple[str, ...] = key(values.many(values.text), ())
+    timeout: float | None = key(values.duration)
+    threshold: float | None = key(values.percentage)
+    memory: int | None = key(values.size)
+    devices: tuple[str, ...] = key(values.many(values.device), _DEVICES)
+    backends: tuple[str, ...] | None = key(values.many(backend))
+    needs: tuple[str, ...] = key(values.many(_module), ())
+    fork: bool = key(values.boolean, True)
+    batch: int = key(values.count, 8)
+    mode: str | None = key(values.mode)
+    timing: str = key(values.choice("timing", ("complete", "enqueue")), "complete")
+    rtol: float | None = key(values.tolerance)
+    atol: float | None = key(values.tolerance)
+    params: Mapping[str, list[Any]] = key(_grid, {})
+    cases: tuple[Params, ...] = key(_cases, ({},))
+    command: values.Command | None = key(values.command)
+    prepare: tuple[values.Command, ...] = key(values.commands, ())
+
+    def _grid_for(self, listed: Params) -> dict[str, list[Any]]:
+        return {name: options for name, options in self.params.items() if name not in listed}
+
+    def count_cases(self) -> int:
+        return sum(math.prod(map(len, self._grid_for(listed).values())) for listed in self.cases)
+
+    def expand(self) -> Iterator[tuple[str, Params]]:
+        """Each case's name and parameters: every listed case, times the grid."""
+        for listed in self.cases:
+            fixed = {name: value for name, value in listed.items() if name != "name"}
+            grid = self._grid_for(fixed)
+            for combination in itertools.product(*grid.values()):
+                varied = dict(zip(grid, combination, strict=True))
+                params = dict(sorted((fixed | varied).items()))
+                labels = [placeholders.spell(listed["name"])] if "name" in listed else []
+                labels += [
+                    f"{name}={placeholders.spell(params[name])}"
+                    for name in sorted(varied if labels else params)
+                ]
+                yield (f"{self.name}[{','.join(labels)}]" if labels else self.name), params
+
+
+def matches(pattern: str, name: str) -> bool:
+    """A glob in which only * and ? are special, since case names hold brackets."""
+    regex = re.sub(r"(\\\*)+", ".*", re.escape(pattern)).replace(r"\?", ".")
+    return re.fullmatch(regex, name, re.DOTALL) is not None
+
+
+def find_scenarios(directory: Path, mistakes: list[str]) -> dict[str, list[Scenario]]:
+    """The scenarios in a folder, as each device sees them."""
+    by_device: dict[str, list[Scenario]] = {device: [] for device in _DEVICES}
+    seen: dict[str, str] = {}
+    for folder in sorted(directory.iterdir()) if directory.is_dir() else ():
+        if (
+            folder.name.startswith(("_", "."))
+            or not folder.is_dir()
+            or not _is_scenario(Place(folder, mistakes))
+        ):
+            continue
+        if (other := seen.setdefault(folder.name.casefold(), folder.name)) != folder.name:
+            Place(folder, mistakes).complain(f"differs from {other!r} only in case; rename one")
+        for device, scenario in _read(folder, mistakes).items():
+            by_device[device].append(scenario)
+    return by_device
+
+
+def _is_scenario(place: Place) -> bool:
+    names = {path.name for path in place.file.iterdir()}
+    # A misnamed file would otherwise drop its scenario, or its settings, without a word.
+    for name in sorted(names - set(_FILES)):
+        match = re.fullmatch(r"s[cs]?enarios?\.(py|toml)(\.txt)?", name.lower())
+        if match and f"scenario.{match[1]}" not in names:
+            place.complain(f"{name} is not read; rename it to scenario.{match[1]}")
+    return not names.isdisjoint(_FILES)
+
+
+def _read(folder: Path, mistakes: list[str]) -> dict[str, Scenario]:
+    place = Place(folder / "scenario.toml", mistakes)
+    known_mistakes = len(mistakes)
+    table = (load(place) if place.file.exists() else None) or {}
+    common = read_keys(Scenario, table, place, nested=_DEVICES)
+    overrides = {
+        device: read_keys(Scenario, section, place / device)
+        for device in _DEVICES
+        if device in common
+        and (section := (place / device).parse(values.table, common.pop(device)))
+    }
+    # With a key unread, the checks on the whole would only report echoes of that mistake.
+    readable = len(mistakes) == known_mistakes
+    scenarios = {}
+    for device in _DEVICES:
+        override = overrides.get(device, {})
+        params = {**common.get("params", {}), **override.get("params", {})}
+        settings = {**common, **override, "params": params}
+        scenarios[device] = Scenario(folder.name, folder, **settings)
+    if readable:
+        usable = [device for device in _DEVICES if device in scenarios[device].devices]
+        plain = [device for device in usable if device not in overrides][:1]
+        for device in [*plain, *overrides]:
+            _check(scenarios[device], place)
+    return scenarios
+
+
+def _check(scenario: Scenario, place: Place) -> None:
+    has_code = (scenario.folder / "scenario.py").is_file()
+    if has_code and scenario.command:
+        (place / "command").complain("a scenario has either scenario.py or a command; remove one")
+    if not has_code and not scenario.command:
+        place.complain("nothing to run; add a scenario.py beside this file, or a command key")
+    if (total := scenario.count_cases()) > MAX_CASES:
+        (place / "params").complain(
+            f"these multiply out to {total:,} cases and the limit is {MAX_CASES:,}; "
+            "list the combinations that matter as [[cases]]"
+        )
+        return
+    for name, times in Counter(name for name, _ in scenario.expand()).items():
+        if times > 1:
+            place.complain(f"the case {name} occurs {times} times; remove the repeats")
+    for listed in scenario.cases:
+        known = {*placeholders.FOR_SCENARIOS, *scenario.params, *(listed.keys() - {"name"})}
+        placeholders.check([scenario.command or ()], known, place / "command")
+        placeholders.check(scenario.prepare, known, place / "prepare")

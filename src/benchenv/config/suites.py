@@ -1,0 +1,80 @@
+"""The `[suites.NAME]` tables."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from benchenv.config import placeholders, values
+from benchenv.config.tables import Place, key, read_keys
+from benchenv.worker.backends import BACKENDS
+
+backend = values.choice("backend", BACKENDS)
+
+
+def _file_name(value: Any) -> str:
+    name = values.text(value)
+    if "/" in name or "\\" in name or not name.lower().endswith(".csv"):
+        raise ValueError(f'expected a file name with no folder, as in "speedups.csv", not {name!r}')
+    return name
+
+
+def _cpus(value: Any) -> int | tuple[int, ...]:
+    if not isinstance(value, list):
+        return values.count(value)
+    if not value or not all(type(cpu) is int and cpu >= 0 for cpu in value):
+        raise ValueError(f"expected how many CPUs, or their numbers as in [2, 3], not {value!r}")
+    return tuple(dict.fromkeys(value))
+
+
+def _backend_options(value: Any) -> Mapping[str, Mapping[str, Any]]:
+    options = {backend(name): values.table(table) for name, table in values.table(value).items()}
+    for name, table in options.items():
+        if values.plain(table) and not BACKENDS[name].takes_options:
+            raise ValueError(f"the {name} backend takes no options")
+    return options
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    file: str = key(_file_name, "speedups.csv")
+    columns: tuple[str, ...] = key(values.many(values.text), ())
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    """How long to measure. A suite's keys override the project's; None means not given."""
+
+    timeout: float | None = key(values.duration)
+    threshold: float | None = key(values.percentage)
+    time: float | None = key(values.duration)
+    min_rounds: int | None = key(values.count)
+    max_rounds: int | None = key(values.count)
+    budget: float | None = key(values.duration)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Suite(Limits):
+    """A named choice of scenarios, toolchains and backends."""
+
+    name: str | None = None
+    table: Table = dataclasses.field(default_factory=Table)
+    description: str | None = key(values.text)
+    toolchains: tuple[str, ...] = key(values.many(values.text), ())
+    backends: tuple[str, ...] = key(values.many(backend), ())
+    tags: tuple[str, ...] = key(values.many(values.text), ())
+    only: tuple[str, ...] = key(values.many(values.text), ())
+    device: str = key(values.device, "cpu")
+    dtype: str = key(values.dtype, "float32")
+    mode: str = key(values.mode, "inference")
+    threads: int | None = key(values.count)
+    cpus: int | tuple[int, ...] | None = key(_cpus)
+    backend_options: Mapping[str, Mapping[str, Any]] = key(_backend_options, {})
+    samples: int | None = key(values.count)
+    prepare: tuple[values.Command, ...] = key(values.commands, ())
+
+
+def read_suite(name: str, table: Mapping[str, Any], place: Place) -> Suite:
+    found = read_keys(Suite, table, place, nested=["table"])
+    layout = (place / "table").parse(values.table, found.pop("table", {})) or {}
+    placeholders.check(found.get("prepare", ()), placeholders.FOR_SUITES, place / "prepare")
+    return Suite(name=name, table=Table(**read_keys(Table, layout, place / "table")), **found)

@@ -1,0 +1,85 @@
+"""Reads TOML tables into dataclasses, and gathers every mistake on the way."""
+
+import dataclasses
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from benchenv.config.values import Parser
+from benchenv.errors import UsageError
+from benchenv.files import shown
+from benchenv.wording import suggest
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Place:
+    """A key in a file, and the list that all mistakes go to."""
+
+    file: Path
+    mistakes: list[str]
+    keys: tuple[str, ...] = ()
+
+    def __truediv__(self, key: str) -> "Place":
+        return Place(self.file, self.mistakes, (*self.keys, key))
+
+    def at(self, cause: str) -> str:
+        return ": ".join([*filter(None, (shown(self.file), ".".join(self.keys))), cause])
+
+    def complain(self, cause: str) -> None:
+        self.mistakes.extend(map(self.at, cause.splitlines()))
+
+    def parse(self, parser: Parser[T], value: Any) -> T | None:
+        try:
+            return parser(value)
+        except ValueError as error:
+            self.complain(str(error))
+            return None
+
+
+def raise_mistakes(mistakes: list[str]) -> None:
+    unique = list(dict.fromkeys(mistakes))
+    if len(unique) == 1:
+        raise UsageError(unique[0])
+    if unique:
+        raise UsageError("\n  ".join([f"{len(unique)} mistakes:", *unique]))
+
+
+def key(parser: Parser[Any], default: Any = None) -> Any:
+    """Declares a dataclass field that is read from the TOML key of the same name."""
+    return dataclasses.field(default_factory=lambda: default, metadata={"parser": parser})
+
+
+def load(place: Place) -> dict[str, Any] | None:
+    try:
+        return tomllib.loads(place.file.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        place.complain("this file is not UTF-8; save it as UTF-8")
+    except tomllib.TOMLDecodeError as error:
+        place.complain(f"not valid TOML: {error}")
+    except OSError as error:
+        place.complain(f"cannot be read: {error.strerror}")
+    return None
+
+
+def read_keys(
+    kind: type[Any], table: Mapping[str, Any], place: Place, nested: Iterable[str] = ()
+) -> dict[str, Any]:
+    """The valid keys of a table, by field name. Those in `nested` are passed on as they are."""
+    parsers: dict[str, Parser[Any]] = {name: lambda value: value for name in nested}
+    for field in dataclasses.fields(kind):
+        if "parser" in field.metadata:
+            parsers[field.name.replace("_", "-")] = field.metadata["parser"]
+    found: dict[str, Any] = {}
+    spellings: dict[str, str] = {}
+    for spelled, value in table.items():
+        name = spelled.lower().replace("_", "-")
+        if name not in parsers:
+            (place / spelled).complain(f"unknown key; {suggest(name, parsers)}")
+        elif spellings.setdefault(name, spelled) != spelled:
+            (place / spelled).complain(f"already given as {spellings[name]!r}; keep one of them")
+        elif (parsed := (place / spelled).parse(parsers[name], value)) is not None:
+            found[name.replace("-", "_")] = parsed
+    return found

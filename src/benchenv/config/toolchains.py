@@ -1,0 +1,108 @@
+"""The `[toolchains.NAME]` tables."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from benchenv.config import values
+from benchenv.config.tables import Place, key, read_keys
+
+_RECIPE_KEYS = ("python", "torch", "accelerator", "torch_index", "requires", "find_links")
+
+
+def _python(value: Any) -> str:
+    if values.is_number(value):
+        raise ValueError(
+            f"{value!r} is a number, and as numbers 3.10 and 3.1 are the same; "
+            'put the version in quotes, as in "3.10"'
+        )
+    match = re.fullmatch(r"3\.(\d+)(\.\d+)?", values.text(value))
+    if not match or int(match[1]) < 10:
+        raise ValueError(f'expected a Python version of 3.10 or newer, as in "3.11", not {value!r}')
+    return match[0]
+
+
+def _torch(value: Any) -> str:
+    if values.is_number(value):
+        raise ValueError(f'{value!r} is a number; put the version in quotes, as in "2.13.0"')
+    try:
+        version = Version(values.text(value).removeprefix("=="))
+    except InvalidVersion:
+        raise ValueError(f'{value!r} is not an exact version, as in "2.13.0"') from None
+    if version.local:
+        raise ValueError(f'write torch = "{version.public}" and accelerator = "{version.local}"')
+    return str(version)
+
+
+def _accelerator(value: Any) -> str:
+    if not re.fullmatch(r"cpu|cu\d{3}|rocm[\d.]+|xpu", word := values.text(value).lower()):
+        raise ValueError(
+            f'unknown accelerator {value!r}; write "cpu", or a variant such as "cu126" or "cu130"'
+        )
+    return word
+
+
+def _index(value: Any) -> str:
+    url = values.text(value)
+    if url.lower() == "pypi":
+        return "pypi"
+    if urlsplit(url).scheme not in ("http", "https", "file"):
+        raise ValueError('expected "pypi", or a URL that starts with https://, http:// or file://')
+    return url.rstrip("/")
+
+
+def _requirement(value: Any) -> str:
+    try:
+        requirement = Requirement(values.text(value))
+    except InvalidRequirement as error:
+        cause = str(error).splitlines()[0]
+        raise ValueError(f'{value!r} is not a requirement such as "numpy>=2": {cause}') from None
+    if canonicalize_name(requirement.name) == "torch":
+        raise ValueError('choose torch with the torch key, as in torch = "2.13.0"')
+    if requirement.url:
+        raise ValueError(
+            f"{requirement.name} is given by URL, and locks hold no URLs; "
+            "put its wheel in a folder that find-links names"
+        )
+    return str(requirement)
+
+
+@dataclasses.dataclass(frozen=True)
+class Toolchain:
+    """A named recipe for an environment."""
+
+    name: str
+    python: str | None = key(_python)
+    torch: str | None = key(_torch)
+    accelerator: str = key(_accelerator, "cpu")
+    torch_index: str | None = key(_index)
+    requires: tuple[str, ...] = key(values.many(_requirement), ())
+    find_links: tuple[str, ...] = key(values.many(values.text), ())
+    env: Mapping[str, str] = key(values.variables, {})
+    interpreter: str | None = key(values.text)
+
+
+def read_toolchain(name: str, table: Mapping[str, Any], place: Place, root: Path) -> Toolchain:
+    found = read_keys(Toolchain, table, place)
+    if "interpreter" in found:
+        for clash in (field for field in _RECIPE_KEYS if field in found):
+            (place / clash.replace("_", "-")).complain(
+                "has no effect beside interpreter, which is used as it is; remove one of them"
+            )
+        if os.sep in found["interpreter"]:
+            found["interpreter"] = _locate(found["interpreter"], root)
+    found["find_links"] = tuple(_locate(link, root) for link in found.get("find_links", ()))
+    return Toolchain(name, **found)
+
+
+def _locate(location: str, root: Path) -> str:
+    # Links stay unresolved: a virtual environment's python is a link out of that environment.
+    return location if "://" in location else os.path.abspath(root / os.path.expanduser(location))

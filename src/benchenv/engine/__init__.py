@@ -1,0 +1,1 @@
+"""Plans a run, and measures its arms in turns, round by round."""

@@ -1,0 +1,127 @@
+"""The runner's handle on one live arm. It enforces the arm's limits from outside."""
+
+import contextlib
+import dataclasses
+import os
+import re
+import signal
+import socket
+
+from benchenv.engine.parents import Parent
+from benchenv.processes.logs import Log
+from benchenv.processes.reactor import Mailbox, Reactor
+from benchenv.worker.channel import Channel, Message
+from benchenv.worker.outcomes import Stop, judge_exit
+from benchenv.worker.spec import Spec
+
+_STACK_WAIT = 0.3
+_MEMORY_PERIOD = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Bounds:
+    timeout: float
+    memory: int | None
+
+
+class LiveArm:
+    def __init__(self, reactor: Reactor, parent: Parent, log: Log, bounds: Bounds) -> None:
+        self.parent = parent
+        self.log = log
+        self.pid: int | None = None
+        self._reactor = reactor
+        self._bounds = bounds
+        self._time_left = bounds.timeout
+        self._next_memory_check = reactor.clock + _MEMORY_PERIOD
+        self._paused = False
+        ours, self._theirs = socket.socketpair()
+        self._line = Mailbox(reactor, Channel(ours))
+
+    def start(self, spec: Spec, fresh: dict[str, str] | None) -> Message:
+        """Returns when the arm is built, checked and warm."""
+        with self._theirs:
+            self.pid = self.parent.start_arm(fresh, self._theirs.fileno(), self.log.inlet)
+        return self.ask(vars(spec), quiet=False)
+
+    def ask(self, order: Message, quiet: bool = True) -> Message:
+        """Raises Stop unless the arm answers well. Only this wait counts towards its timeout."""
+        if self._paused:
+            self._paused = False
+            self._signal_group(signal.SIGCONT)
+        self._line.send(order)
+        started = self._reactor.clock
+        in_time = self._reactor.wait(self._is_settled, self._time_left, quiet)
+        self._time_left -= self._reactor.clock - started
+        if not in_time:
+            raise Stop("timeout", f"passed its limit of {self._bounds.timeout:g} s{self._where()}")
+        if not self._line.inbox:
+            # Its last words travel on another socket than the news of its end, and may lag.
+            self._reactor.wait(lambda: self._line.inbox or not self._line.open, 0.05, quiet=True)
+        if not self._line.inbox:
+            code = self._exit_code()
+            if code is None:
+                raise self.parent.death()
+            raise judge_exit(code, "the scenario, before it was measured," if code >= 0 else "it")
+        answer = self._line.inbox.popleft()
+        if "status" in answer:
+            raise Stop(answer["status"], answer["reason"])
+        self._hold_to_memory_limit(answer.get("peak", 0))
+        return answer
+
+    def pause(self) -> None:
+        """Idle thread pools spin for a while, which would take time from the next arm."""
+        self._paused = True
+        self._signal_group(signal.SIGSTOP)
+
+    def _exit_code(self) -> int | None:
+        return self.parent.exit_code(self.pid) if self.pid else None
+
+    def _is_running(self) -> bool:
+        return self._exit_code() is None and self.parent.is_alive()
+
+    def _is_settled(self) -> bool:
+        if self._line.inbox or not self._is_running():
+            return True
+        if self._bounds.memory and self._reactor.clock >= self._next_memory_check:
+            self._next_memory_check = self._reactor.clock + _MEMORY_PERIOD
+            self._hold_to_memory_limit(self._tree_memory())
+        return False
+
+    def _signal_group(self, number: int) -> None:
+        if self.pid and self._is_running():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, number)
+
+    def _tree_memory(self) -> int:
+        import psutil
+
+        total = 0
+        with contextlib.suppress(psutil.Error):
+            root = psutil.Process(self.pid)
+            for process in (root, *root.children(recursive=True)):
+                with contextlib.suppress(psutil.Error):
+                    total += process.memory_info().rss
+        return total
+
+    def _hold_to_memory_limit(self, used: int) -> None:
+        if (limit := self._bounds.memory) and used > limit:
+            raise Stop(
+                "crashed",
+                f"passed its memory limit of {limit / 1e6:,.0f} MB ({used / 1e6:,.0f} MB)",
+            )
+
+    def _where(self) -> str:
+        """Has a hung arm write its Python stack to the log, and picks the innermost line."""
+        if not (self.pid and self._is_running()):
+            return ""
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self.pid, signal.SIGUSR1)
+        self._reactor.wait(lambda: False, _STACK_WAIT, quiet=True)
+        frames = re.findall(r'File "([^"]*)", line (\d+) in (\S+)', self.log.recent())
+        own = [frame for frame in frames if os.path.basename(frame[0]) == "scenario.py"]
+        return f", at scenario.py:{own[0][1]} in {own[0][2]}" if own else ""
+
+    def close(self) -> None:
+        self._theirs.close()
+        self._line.close()
+        self.log.close()

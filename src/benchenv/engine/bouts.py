@@ -1,0 +1,163 @@
+"""One case in one round: start its arms, let them take turns, end them, record."""
+
+import contextlib
+import random
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from benchenv.config import placeholders
+from benchenv.engine.arms import Bounds, LiveArm
+from benchenv.engine.ledger import Ledger
+from benchenv.engine.plan import Plan, PlannedCase
+from benchenv.engine.sides import Station, forks
+from benchenv.engine.turns import Player, take_turns
+from benchenv.files import slug
+from benchenv.processes.logs import Log
+from benchenv.results import records
+from benchenv.results.records import Arm, Metric, Side
+from benchenv.worker.outcomes import Stop
+from benchenv.worker.spec import Spec
+
+_LONGEST_WARM_UP = 0.05
+
+
+class Bout:
+    def __init__(
+        self,
+        plan: Plan,
+        planned: PlannedCase,
+        round_number: int,
+        stations: Mapping[Side, Station],
+        ledger: Ledger,
+        scratch: Path,
+    ) -> None:
+        self.plan = plan
+        self.planned = planned
+        self.case = planned.case
+        self.round = round_number
+        self.stations = stations
+        self.ledger = ledger
+        self.scratch = scratch
+        self.rng = random.Random()
+        self.live: list[LiveArm] = []
+
+    def play(self, arms: Sequence[Arm]) -> None:
+        # Eager goes first, since the others are checked against it. Beyond that, being started
+        # first must not favour one side in every round.
+        shuffled = self.rng.sample(arms, len(arms))
+        try:
+            players: list[Player] = []
+            for arm in sorted(shuffled, key=lambda arm: arm.backend != "eager"):
+                checked = any(other.side == arm.side and other.backend != "eager" for other in arms)
+                if player := self._start(arm, checked):
+                    players.append(player)
+                    self._hold(player, len(arms))
+            self.ledger.observer.doing("timing")
+            players = take_turns(
+                players, self.plan.settings, self.rng, self._drop, self.ledger.observer.refresh
+            )
+            timings = {player.arm: timing for player in players if (timing := self._finish(player))}
+            if ordered := [timings[arm] for arm in arms if arm in timings]:
+                self.ledger.record(records.Timed(self.case.name, self.round, ordered))
+        finally:
+            self._end(self.live)
+
+    def _hold(self, player: Player, arms: int) -> None:
+        if arms > 1:
+            player.live.pause()
+        if self.round == 1 and player.arm.backend == "eager":
+            self.ledger.observer.first_figure(self.case.name, player.arm, player.ready["estimate"])
+
+    def _start(self, arm: Arm, checked: bool) -> Player | None:
+        station, scenario = self.stations[arm.side], self.planned.scenario
+        station.open(self.round)  # anew, if an earlier arm took the parent down with it
+        station.await_parent()
+        if station.broken:
+            self.ledger.stop(self.case, arm, *station.broken)
+            return None
+        assert station.parent
+        self.ledger.observer.doing(f"preparing {arm.backend} on {arm.side.label}")
+        name = Path(slug(self.case.name), f"{slug(arm.side.label)}.{slug(arm.backend)}")
+        log = Log(
+            station.reactor, self.ledger.folder / "logs" / f"{name}.log", f"round {self.round}"
+        )
+        live = LiveArm(
+            station.reactor, station.parent, log, Bounds(self.case.timeout, scenario.memory)
+        )
+        self.live.append(live)
+        spec = self._spec(arm, self.ledger.folder / "work" / name, checked)
+        player = Player(arm, live, {})
+        try:
+            player.ready = live.start(
+                spec, None if forks(self.planned) else station.fresh_variables()
+            )
+        except Stop as stop:
+            self._drop(player, stop)
+            return None
+        return player
+
+    def _spec(self, arm: Arm, workdir: Path, checked: bool) -> Spec:
+        case, scenario, settings = self.case, self.planned.scenario, self.plan.settings
+        station = self.stations[arm.side]
+        words = station.placeholders(workdir) | {"dtype": case.dtype, "batch": case.batch}
+        words |= case.params
+        reference = self.scratch / f"{slug(case.name)}.{slug(arm.side.label)}.pt"
+        # The work folder lasts for the whole run, so one preparation serves every round.
+        stages = () if self.ledger.tally.rounds(case, arm) else scenario.prepare
+        return Spec(
+            folder=str(scenario.folder),
+            workdir=str(workdir),
+            params=case.params,
+            backend=arm.backend,
+            options=dict(self.plan.suite.backend_options.get(arm.backend, {})),
+            device=case.device,
+            dtype=case.dtype,
+            batch=case.batch,
+            mode=case.mode,
+            timing=case.timing,
+            threads=settings.threads,
+            cpus=settings.cpus,
+            needs=list(scenario.needs),
+            has_torch=station.environment.inventory.has_torch,
+            warm_up=min(_LONGEST_WARM_UP, settings.time / 2),
+            command=placeholders.fill(scenario.command, words) if scenario.command else None,
+            prepare=[placeholders.fill(stage, words) for stage in stages],
+            reference=str(reference) if checked else None,
+            rtol=scenario.rtol,
+            atol=scenario.atol,
+        )
+
+    def _finish(self, player: Player) -> records.Timing | None:
+        try:
+            answer = player.live.ask({"do": "finish"})
+        except Stop as stop:
+            self._drop(player, stop)
+            return None
+        ready = player.ready
+        metrics = {name: Metric(**metric) for name, metric in answer["metrics"].items()}
+        if ready.get("compile_seconds") is not None:
+            metrics["compile_time"] = Metric(ready["compile_seconds"], "second")
+        return records.Timing(
+            arm=player.arm,
+            blocks=player.blocks,
+            calls=player.calls,
+            threads=ready.get("threads", self.plan.settings.threads),
+            pinned=player.pinned,
+            inputs=ready.get("inputs", []),
+            compile_cache=ready.get("compile_cache"),
+            metrics=metrics,
+            notes=ready.get("notes", []),
+            log=self.ledger.relative(player.live.log.path),
+        )
+
+    def _drop(self, player: Player, stop: Stop) -> None:
+        self._end([player.live])
+        self.ledger.stop(self.case, player.arm, stop, player.live.log.path)
+
+    def _end(self, arms: Sequence[LiveArm]) -> None:
+        self.live = [live for live in self.live if live not in arms]
+        with contextlib.ExitStack() as closing:
+            for live in arms:
+                closing.callback(live.close)
+            for parent in {live.parent for live in arms}:
+                parent.end_arms([live.pid for live in arms if live.parent is parent and live.pid])

@@ -1,0 +1,99 @@
+"""The runner's handle on a side's parent interpreter."""
+
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchenv.processes.logs import Log
+from benchenv.processes.reactor import Mailbox, Reactor
+from benchenv.processes.supervised import BOOT, Command, Supervised
+from benchenv.worker.channel import Channel, Message
+from benchenv.worker.outcomes import Stop
+
+_ANSWER_TIMEOUT = 30
+
+
+class Parent:
+    def __init__(
+        self,
+        reactor: Reactor,
+        python: Command,
+        log_path: Path,
+        title: str,
+        imports: Sequence[str],
+        preloads: Sequence[str],
+    ) -> None:
+        self._reactor = reactor
+        self._exits: dict[int, int] = {}
+        self.is_ready = False
+        self.log = Log(reactor, log_path, title)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            argv = [*python.argv, BOOT, "parent", str(theirs.fileno())]
+            command = Command(argv, python.cwd, python.env)
+            self._process = Supervised(reactor, command, self.log, [theirs.fileno()])
+        self._line = Mailbox(reactor, Channel(ours))
+        self._line.send({"imports": list(imports), "preloads": list(preloads)})
+
+    def is_alive(self) -> bool:
+        return not self._process.has_ended()
+
+    def await_imports(self, timeout: float) -> None:
+        if self.is_ready:
+            return
+        if (answer := self._answer(timeout, "import torch", quiet=False))["event"] == "failed":
+            raise Stop("failed", answer["reason"])
+        self.is_ready = True
+
+    def start_arm(self, fresh: dict[str, str] | None, channel: int, log: int) -> int:
+        """Forks an arm; or, given variables, starts a fresh interpreter with them."""
+        self._line.send({"do": "start", "fork": fresh is None, "env": fresh}, channel, log)
+        return int(self._answer(_ANSWER_TIMEOUT, "start an arm")["pid"])
+
+    def end_arms(self, pids: Sequence[int]) -> None:
+        """Returns when these arms and all their descendants are gone."""
+        self._line.send({"do": "end", "pids": list(pids)})
+        try:
+            self._answer(_ANSWER_TIMEOUT, "end an arm")
+        except Stop:
+            return  # the parent is gone, and its keeper has ended the whole tree
+        finally:
+            for pid in pids:
+                self._exits.pop(pid, None)
+
+    def exit_code(self, pid: int) -> int | None:
+        self._note_exits()
+        return self._exits.get(pid)
+
+    def death(self) -> Stop:
+        found = self._process.failure("the parent interpreter")
+        if found and found.status != "skipped":
+            return found
+        return Stop("failed", "the parent interpreter exited")
+
+    def _note_exits(self) -> None:
+        inbox = self._line.inbox
+        while inbox and inbox[0]["event"] == "exited":
+            event = inbox.popleft()
+            self._exits[event["pid"]] = event["code"]
+
+    def _answer(self, timeout: float, task: str, quiet: bool = True) -> Message:
+        def settled() -> bool:
+            self._note_exits()
+            return bool(self._line.inbox) or not self.is_alive()
+
+        in_time = self._reactor.wait(settled, timeout, quiet)
+        if self._line.inbox:
+            return self._line.inbox.popleft()
+        late = Stop("timeout", f"the parent interpreter did not {task} within {timeout:g} s")
+        stop = self.death() if in_time else late
+        self.close()
+        raise stop
+
+    def close(self) -> None:
+        self._line.close()
+        if self.is_ready:
+            # Where there are no subreapers, only the parent can find its arms. Let it end them.
+            self._reactor.wait(self._process.has_ended, 1, quiet=True)
+        self._process.end()
+        self.log.close()

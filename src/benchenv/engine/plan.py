@@ -1,0 +1,216 @@
+"""Decides what a run will measure, from configuration and flags alone."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from benchenv import machine
+from benchenv.config.project import Project
+from benchenv.config.scenarios import MAX_CASES, Scenario, matches
+from benchenv.config.suites import Suite
+from benchenv.errors import UsageError
+from benchenv.files import shown
+from benchenv.results.records import Case, Settings, Side
+from benchenv.wording import plural, suggest
+
+_DEFAULTS = {"timeout": 600.0, "threshold": 0.03, "time": 0.1, "min_rounds": 3, "max_rounds": 30}
+_QUICK_TIME = 0.02
+_FEWEST_BLOCKS = 3  # in a round, so that its median can shrug off one
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The flags of `benchenv run`."""
+
+    suite: str | None = None
+    toolchains: Sequence[str] = ()
+    backends: Sequence[str] = ()
+    only: Sequence[str] = ()
+    timeout: float | None = None
+    threshold: float | None = None
+    rounds: int | None = None
+    time: float | None = None
+    quick: bool = False
+    locked: bool = False
+    offline: bool = False
+    allow_skip: bool = False
+    strict: bool = False
+    out: Path | None = None
+    arguments: Sequence[str] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class PlannedCase:
+    case: Case
+    scenario: Scenario
+
+    def exclusion(self, backend: str) -> str | None:
+        """Why a backend is skipped without being started, if it is."""
+        scenario = self.scenario
+        if self.case.device not in scenario.devices:
+            return f"the scenario runs only on {', '.join(scenario.devices)}"
+        if backend != "eager" and scenario.command:
+            return "a command has no backend but eager"
+        if (
+            backend != "eager"
+            and scenario.backends is not None
+            and backend not in scenario.backends
+        ):
+            return "not among the scenario's backends"
+        return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    project: Project
+    request: Request
+    suite: Suite
+    sides: list[Side]
+    backends: list[str]
+    cases: list[PlannedCase]
+    settings: Settings
+    notes: list[str]
+
+    @property
+    def timeout(self) -> float:
+        """The limit for work that belongs to no one scenario."""
+        return float(_setting("timeout", self.request, self.suite, self.project))
+
+
+def _setting(name: str, *levels: object) -> Any:
+    """The value from the first level that gives one."""
+    given = (getattr(level, name, None) for level in levels)
+    return next((value for value in given if value is not None), _DEFAULTS.get(name))
+
+
+def make_plan(project: Project, request: Request) -> Plan:
+    suite = project.suite(request.suite)
+    names = request.toolchains or suite.toolchains or list(project.toolchains)[:1]
+    notes: list[str] = []
+    return Plan(
+        project=project,
+        request=request,
+        suite=suite,
+        sides=[Side(project.toolchain(name).name) for name in dict.fromkeys(names)],
+        backends=list(dict.fromkeys(["eager", *(request.backends or suite.backends)])),
+        cases=_select(project, suite, request),
+        settings=_settings(project, suite, request, notes),
+        notes=notes,
+    )
+
+
+def all_cases(project: Project, suite: Suite, request: Request) -> Iterator[PlannedCase]:
+    scenarios = project.scenarios[suite.device]
+    if (total := sum(scenario.count_cases() for scenario in scenarios)) > MAX_CASES:
+        raise UsageError(f"the scenarios have {total:,} cases in all; the limit is {MAX_CASES:,}")
+    for scenario in scenarios:
+        levels = (request, scenario, suite, project)
+        for name, params in scenario.expand():
+            case = Case(
+                name=name,
+                scenario=scenario.name,
+                params=dict(params),
+                device=suite.device,
+                dtype=params.get("dtype", suite.dtype),
+                batch=params.get("batch", scenario.batch),
+                mode=scenario.mode or suite.mode,
+                timing=scenario.timing,
+                timeout=_setting("timeout", *levels),
+                threshold=_setting("threshold", *levels),
+            )
+            yield PlannedCase(case, scenario)
+
+
+def _select(project: Project, suite: Suite, request: Request) -> list[PlannedCase]:
+    cases = list(all_cases(project, suite, request))
+    if not cases:
+        raise UsageError(
+            f"there are no scenarios in {shown(project.root / project.scenarios_dir)}; "
+            "add a folder there with a scenario.py that defines build(ctx)"
+        )
+    where = project.place / "suites" / str(suite.name)
+    tags = {tag for planned in cases for tag in planned.scenario.tags}
+    for tag in (tag for tag in suite.tags if tag not in tags):
+        raise UsageError(
+            (where / "tags").at(f"no scenario has the tag {tag!r}; {suggest(tag, tags)}")
+        )
+    if suite.tags:
+        cases = [planned for planned in cases if set(suite.tags) & set(planned.scenario.tags)]
+    cases = _narrow(cases, suite.only, (where / "only").at(""), "")
+    return _narrow(cases, request.only, "--only ", f" in the suite {suite.name}" * bool(suite.name))
+
+
+def _narrow(
+    cases: list[PlannedCase], patterns: Sequence[str], origin: str, scope: str
+) -> list[PlannedCase]:
+    chosen: set[str] = set()
+    for pattern in patterns:
+        found = [
+            planned.case.name
+            for planned in cases
+            if matches(pattern, planned.case.name) or matches(pattern, planned.case.scenario)
+        ]
+        # Even beside patterns that match, since a renamed scenario would drop out unseen.
+        if not found:
+            names = [p.case.name if "[" in pattern else p.case.scenario for p in cases]
+            raise UsageError(
+                f"{origin}{pattern!r} matches no case{scope}; {suggest(pattern, names)}"
+            )
+        chosen.update(found)
+    return [planned for planned in cases if not patterns or planned.case.name in chosen]
+
+
+def _settings(project: Project, suite: Suite, request: Request, notes: list[str]) -> Settings:
+    least, most = (_setting(name, suite, project) for name in ("min_rounds", "max_rounds"))
+    if suite.min_rounds or project.min_rounds:
+        most = max(least, most)
+    least = min(least, most)
+    if fixed := 1 if request.quick else request.rounds:
+        least = most = fixed
+    time = _setting("time", request, suite, project)
+    blocks = max(_FEWEST_BLOCKS, math.ceil((suite.samples or 0) / least))
+    if request.quick:
+        time, blocks = request.time or min(time, _QUICK_TIME), 1
+    threads, cpus = _place(project, suite, notes)
+    return Settings(
+        time=time,
+        min_rounds=least,
+        max_rounds=most,
+        min_blocks=blocks,
+        budget=_setting("budget", suite, project),
+        threads=threads,
+        cpus=cpus,
+        quick=request.quick,
+        strict=request.strict,
+        allow_skip=request.allow_skip,
+        table_file=suite.table.file,
+        table_columns=list(suite.table.columns),
+    )
+
+
+def _place(project: Project, suite: Suite, notes: list[str]) -> tuple[int, list[int]]:
+    """The number of threads and the CPUs, which are the same for every arm."""
+    allowed = machine.allowed_cpus()
+    # CPU 0 serves most interrupts, so it is taken last.
+    cores = machine.one_for_each_core(allowed)[::-1]
+    ranked = [*cores, *(cpu for cpu in allowed[::-1] if cpu not in cores)]
+    if not allowed:
+        notes.append("this system has no CPU affinity, so threads run unpinned")
+    elif isinstance(suite.cpus, tuple):
+        if barred := [cpu for cpu in suite.cpus if cpu not in allowed]:
+            place = project.place / "suites" / str(suite.name) / "cpus"
+            raise UsageError(place.at(f"CPU {barred[0]} is not available; choose from {allowed}"))
+        ranked = list(suite.cpus)
+    elif suite.cpus:
+        ranked = ranked[: suite.cpus]
+    there = len(ranked) or os.cpu_count() or 1
+    most = machine.capacity(there, machine.cpu_quota())
+    threads = min(most, suite.threads or (there if suite.cpus else len(cores) or there))
+    if suite.threads and suite.threads > threads:
+        notes.append(
+            f"{suite.threads} threads were asked for; there is room for {plural(threads, 'thread')}"
+        )
+    return threads, ranked if suite.cpus else ranked[:threads]

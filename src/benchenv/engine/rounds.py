@@ -1,0 +1,68 @@
+"""Passes over the cases, each in freshly started interpreters."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from benchenv.engine.bouts import Bout
+from benchenv.engine.ledger import Ledger
+from benchenv.engine.plan import Plan, PlannedCase
+from benchenv.engine.sides import Station
+from benchenv.results.records import Arm, Side
+from benchenv.results.tally import Tally
+from benchenv.wording import plural
+from benchenv.worker.outcomes import Skip
+
+
+def run_rounds(plan: Plan, stations: Mapping[Side, Station], ledger: Ledger, scratch: Path) -> None:
+    settings, started = plan.settings, time.monotonic()
+    for planned in plan.cases:
+        for arm in ledger.tally.arms:
+            if arm.side in stations and (reason := planned.exclusion(arm.backend)):
+                ledger.stop(planned.case, arm, Skip(reason))
+    for number in range(1, settings.max_rounds + 1):
+        due = [(p, arms) for p in plan.cases if (arms := _arms_due(p, number, ledger.tally))]
+        if not due:
+            return
+        if number > 1 and settings.budget and time.monotonic() - started > settings.budget:
+            ledger.note(
+                f"the budget of {settings.budget:g} s ran out after {plural(number - 1, 'round')}"
+            )
+            return
+        ledger.observer.round_started(number, [p.case.name for p, _ in due], settings.min_rounds)
+        with _opened({arm.side for _, arms in due for arm in arms}, stations, number):
+            for planned, arms in due:
+                ledger.observer.case_started(planned.case.name)
+                Bout(plan, planned, number, stations, ledger, scratch).play(arms)
+
+
+@contextlib.contextmanager
+def _opened(sides: set[Side], stations: Mapping[Side, Station], number: int) -> Iterator[None]:
+    """The parents import side by side, and all have finished before anything is timed."""
+    with contextlib.ExitStack() as closing:
+        for side in sides:
+            closing.callback(stations[side].close)
+            stations[side].open(number)
+        for side in sides:
+            stations[side].await_parent()
+        yield
+
+
+def _arms_due(planned: PlannedCase, number: int, tally: Tally) -> list[Arm]:
+    """At first, every arm that still works. Later, those of the undecided gating comparisons."""
+    case = planned.case
+    working = [
+        arm
+        for arm in tally.arms
+        if arm.side in tally.provisioned and (case.name, arm) not in tally.stopped
+    ]
+    if number <= tally.started.settings.min_rounds:
+        return working
+    undecided = {
+        Arm(who.side, who.backend)
+        for comparison in tally.comparisons(case)
+        if comparison.gates and comparison.verdict == "inconclusive"
+        for who in (comparison.reference, comparison.candidate)
+    }
+    return [arm for arm in working if arm in undecided]

@@ -1,0 +1,108 @@
+"""A side during a run: its environment, its preparation, and its parent for the current round."""
+
+import dataclasses
+import shlex
+import sys
+from pathlib import Path
+
+from benchenv.config import placeholders
+from benchenv.engine.parents import Parent
+from benchenv.engine.plan import Plan, PlannedCase
+from benchenv.environments.environment import Environment
+from benchenv.files import slug
+from benchenv.processes import supervised
+from benchenv.processes.reactor import Reactor
+from benchenv.results.records import Side
+from benchenv.worker.backends import BACKENDS
+from benchenv.worker.outcomes import Stop
+
+# The first import of torch compiles it, perhaps on a network disk, whatever a scenario's limit is.
+_LEAST_IMPORT_TIMEOUT = 120
+
+
+def forks(planned: PlannedCase) -> bool:
+    # Apple's frameworks do not survive a fork. A command would inherit its launcher's peak memory.
+    return sys.platform == "linux" and planned.scenario.fork and not planned.scenario.command
+
+
+@dataclasses.dataclass
+class Station:
+    side: Side
+    environment: Environment
+    plan: Plan
+    reactor: Reactor
+    folder: Path  # the run's
+    parent: Parent | None = None
+    broken: tuple[Stop, Path] | None = None
+    """What stops every arm of this side, with its log."""
+
+    def _log(self, name: str) -> Path:
+        return self.folder / "logs" / f"{slug(self.side.label)}.{name}.log"
+
+    def _variables(self, blas_threads: int) -> dict[str, str]:
+        threads = str(self.plan.settings.threads)
+        return {
+            "OMP_NUM_THREADS": threads,
+            "MKL_NUM_THREADS": threads,
+            "OPENBLAS_NUM_THREADS": str(blas_threads),
+            **self.environment.variables,
+        }
+
+    def fresh_variables(self) -> dict[str, str]:
+        return self._variables(self.plan.settings.threads)
+
+    def placeholders(self, workdir: Path) -> dict[str, object]:
+        return {
+            "python": str(self.environment.python),
+            "workdir": str(workdir),
+            "device": self.plan.suite.device,
+            "dtype": self.plan.suite.dtype,
+            "threads": self.plan.settings.threads,
+        }
+
+    def prepare(self) -> None:
+        """Runs the suite's prepare commands, up to the first that fails."""
+        workdir = self.folder / "work" / f"{slug(self.side.label)}.prepare"
+        for words in self.plan.suite.prepare:
+            workdir.mkdir(parents=True, exist_ok=True)
+            argv = placeholders.fill(words, self.placeholders(workdir))
+            command = supervised.Command(argv, self.plan.project.root, self.fresh_variables())
+            subject = f"the suite's prepare command `{shlex.join(words)[:120]}`"
+            log = self._log("prepare")
+            done = supervised.run(self.reactor, command, log, self.plan.timeout, subject)
+            if done.failure:
+                self.broken = done.failure, log
+                return
+
+    def open(self, round_number: int) -> None:
+        """Starts a parent for this round unless one is alive, and does not wait for it."""
+        if self.broken or (self.parent and self.parent.is_alive()):
+            return
+        self.close()
+        wants_torch = self.environment.inventory.has_torch and any(map(forks, self.plan.cases))
+        preloads = ["numpy.random"] if wants_torch else []
+        for backend in self.plan.backends if wants_torch else ():
+            preloads += BACKENDS[backend].preloads
+        # OpenBLAS starts its threads when it is loaded, and a parent must have none.
+        variables = self._variables(blas_threads=1) | {"PYTHONHASHSEED": str(round_number)}
+        self.parent = Parent(
+            self.reactor,
+            supervised.Command([str(self.environment.python)], self.plan.project.root, variables),
+            self._log("parent"),
+            f"round {round_number}",
+            imports=["torch"] if wants_torch else [],
+            preloads=preloads,
+        )
+
+    def await_parent(self) -> None:
+        if self.parent and not self.broken:
+            try:
+                self.parent.await_imports(max(self.plan.timeout, _LEAST_IMPORT_TIMEOUT))
+            except Stop as stop:
+                self.broken = stop, self.parent.log.path
+                self.close()
+
+    def close(self) -> None:
+        if self.parent:
+            self.parent.close()
+            self.parent = None

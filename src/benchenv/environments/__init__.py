@@ -1,0 +1,1 @@
+"""Turns a toolchain into a lock, and a lock into an environment."""

@@ -1,0 +1,78 @@
+"""Makes a virtual environment that holds exactly what a lock lists."""
+
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchenv.config.toolchains import Toolchain
+from benchenv.environments import torch_builds, wheels
+from benchenv.environments.locks import Lock, Pin
+from benchenv.environments.targets import Target
+from benchenv.environments.workshop import Workshop
+from benchenv.errors import ProvisionError
+from benchenv.processes.secrets import redact
+
+
+def create(shop: Workshop, target: Target, folder: Path, log: Path) -> None:
+    arguments = ["venv", "--no-project", "--python", _find_python(target.python), str(folder)]
+    try:
+        shop.uv(arguments, log, f"find Python {target.python}")
+    except ProvisionError as error:
+        raise ProvisionError(
+            f"{error.cause}; put python{target.python} on PATH, or run "
+            f"`uv python install {target.python}` where there is a network",
+            log,
+        ) from None
+
+
+def _find_python(version: str) -> str:
+    """An interpreter's path, or else the version, for uv to find or download."""
+    if f"{platform.python_version()}.".startswith(f"{version}."):
+        return sys.executable
+    # pyenv's shims fail for all but the selected version, which hides the others from uv.
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions")
+    found = [
+        python
+        for python in pyenv.glob("3.*/bin/python")
+        if (name := python.parents[1].name).replace(".", "").isdecimal()
+        and f"{name}.".startswith(f"{version}.")
+    ]
+    return str(max(found, key=lambda path: (len(str(path)), path), default=version))
+
+
+def install(
+    shop: Workshop, toolchain: Toolchain, target: Target, lock: Lock, python: Path, log: Path
+) -> None:
+    """Takes each package from one place: a wheel folder, else torch's index or the usual ones."""
+    links = [*toolchain.find_links, *shop.sources.find_links]
+    local = [
+        wheel
+        for wheel in wheels.scan(links, target)
+        if wheel.name in lock.pins and wheel.version == lock.pins[wheel.name].version
+    ]
+    at_hand = {wheel.name for wheel in local}
+    lacking = [pin for pin in lock.pins.values() if pin.name not in at_hand]
+    from_torch_index = toolchain.torch and not shop.sources.no_index
+    family = [pin for pin in lacking if from_torch_index and pin.name in torch_builds.FAMILY]
+    torch_index = torch_builds.index_for(toolchain, shop.sources)
+    usual = shop.sources.index_arguments() + [f"--find-links={url}" for url in wheels.remote(links)]
+    # A source archive is built with whatever the folders and indexes offer.
+    folders = [f"--find-links={folder}" for folder in filter(None, map(wheels.as_folder, links))]
+    with tempfile.TemporaryDirectory(prefix="benchenv-") as scratch:
+
+        def take(pins: Sequence[Pin], origin: str, arguments: Sequence[str]) -> None:
+            if pins:
+                listed = Path(scratch, "pins.txt")
+                listed.write_text("".join(map(str, pins)), encoding="utf-8")
+                options = ["--python", str(python), "--no-deps", "--require-hashes", *arguments]
+                shop.uv(["pip", "install", "-r", listed, *options], log, f"install from {origin}")
+
+        built = {wheel.name for wheel in local if wheel.filename.endswith(".whl")}
+        take([lock.pins[name] for name in sorted(built)], "wheel folders", ["--no-index", *folders])
+        take(family, redact(torch_index), [f"--default-index={torch_index}"])
+        others = [pin for pin in lock.pins.values() if pin.name not in built and pin not in family]
+        take(others, "the package index", [*usual, *folders])
+    shop.uv(["pip", "check", "--python", python], log, "use this lock, whose packages disagree")

@@ -1,0 +1,107 @@
+"""The lock file: a requirements file of names, versions and hashes, headed by its recipe."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from benchenv.config.toolchains import Toolchain
+from benchenv.environments import torch_builds
+from benchenv.environments.targets import Target
+from benchenv.errors import ProvisionError
+from benchenv.files import shown
+
+FORMAT = 1
+_PIN = re.compile(r"([\w.-]+)===?(\S+)((?:\s+--hash=\w+:\w+)*)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Pin:
+    name: str
+    version: Version
+    hashes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        lines = [torch_builds.exact(self.name, self.version), *(f"--hash={h}" for h in self.hashes)]
+        return " \\\n    ".join(lines) + "\n"
+
+
+@dataclasses.dataclass(frozen=True)
+class Lock:
+    recipe: Mapping[str, Any]
+    pins: Mapping[str, Pin]
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {name: str(pin.version) for name, pin in self.pins.items()}
+
+    def __str__(self) -> str:
+        header = (
+            f"# benchenv lock, format {FORMAT}. Change the toolchain's recipe, not this file.\n"
+            f"# recipe: {json.dumps(self.recipe, sort_keys=True)}\n"
+        )
+        return header + "".join(map(str, self.pins.values()))
+
+
+def recipe_of(toolchain: Toolchain, target: Target) -> dict[str, Any]:
+    """All that decides what gets resolved. Where files come from is left to the hashes."""
+    recipe: dict[str, Any] = {"python": target.python, "requires": sorted(toolchain.requires)}
+    if toolchain.torch:
+        recipe["torch"] = toolchain.torch
+        recipe["accelerator"] = toolchain.accelerator
+        recipe["torch-build"] = "pypi" if toolchain.torch_index == "pypi" else "pytorch"
+    return recipe
+
+
+def parse_pins(text: str) -> dict[str, Pin]:
+    pins = {}
+    for line in re.sub(r"\\\r?\n", " ", text).splitlines():
+        if not (line := line.partition("#")[0].strip()):
+            continue
+        try:
+            if not (match := _PIN.fullmatch(line)):
+                raise InvalidVersion
+            name = canonicalize_name(match[1])
+            pins[str(name)] = Pin(name, Version(match[2]), tuple(re.findall(r"=(\S+)", match[3])))
+        except InvalidVersion:
+            raise ValueError(f"{line[:60]!r} is not an exact version with hashes") from None
+    return pins
+
+
+def read_lock(path: Path) -> Lock | None:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        found = re.search(r"^# benchenv lock, format (\d+)", text, re.MULTILINE)
+        if found and int(found[1]) > FORMAT:
+            raise ProvisionError(
+                f"{shown(path)} has format {found[1]}, and this benchenv reads up to {FORMAT}; "
+                "upgrade benchenv"
+            )
+        recipe = re.search(r"^# recipe: (\{.*\})\s*$", text, re.MULTILINE)
+        return Lock(json.loads(recipe[1]) if recipe else {}, parse_pins(text))
+    except FileNotFoundError:
+        return None
+    except ValueError as error:
+        raise ProvisionError(
+            f"{shown(path)} is damaged: {error}; restore it, or delete it to lock afresh"
+        ) from None
+
+
+def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """What differs between two recipes, or two sets of versions."""
+    found = []
+    for name in sorted(before.keys() | after.keys()):
+        old, new = before.get(name), after.get(name)
+        if isinstance(old, list) and isinstance(new, list):
+            found += [f"{name} lost {item}" for item in old if item not in new]
+            found += [f"{name} gained {item}" for item in new if item not in old]
+        elif old is None or new is None:
+            found.append(f"{name} {new} added" if old is None else f"{name} {old} removed")
+        elif old != new:
+            found.append(f"{name} {old} -> {new}")
+    return found

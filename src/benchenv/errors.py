@@ -1,0 +1,36 @@
+"""Exit codes, and the errors that are reported as a message instead of a traceback."""
+
+import enum
+from pathlib import Path
+
+
+class Exit(enum.IntEnum):
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    SLOWER = 3
+    ENVIRONMENT = 4
+    BUG = 70
+    SKIPPED = 77
+    INTERRUPTED = 130
+
+
+class BenchenvError(Exception):
+    """Something that the user can put right. The message names the cause and the remedy."""
+
+    exit = Exit.USAGE
+
+
+class UsageError(BenchenvError):
+    """A bad flag, configuration or selection."""
+
+
+class ProvisionError(BenchenvError):
+    """An environment could not be made."""
+
+    exit = Exit.ENVIRONMENT
+
+    def __init__(self, cause: str, log: Path | None = None) -> None:
+        super().__init__(f"{cause} (log: {log})" if log else cause)
+        self.cause = cause
+        self.log = log

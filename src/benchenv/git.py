@@ -1,0 +1,57 @@
+"""Reads a repository. Nothing here writes to it, not even its index."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+# Set inside git's hooks, where they would point every command at one repository.
+_LOCATORS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
+
+
+def variables() -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in _LOCATORS}
+    return inherited | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+
+
+def ask(folder: Path, *arguments: str) -> str | None:
+    """A command's output; None if it fails or there is no git."""
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            cwd=folder,
+            env=variables(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+    except OSError:
+        return None
+    return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def is_versioned(folder: Path) -> bool:
+    """False too for a folder that an enclosing repository ignores as a whole."""
+    prefix = ask(folder, "rev-parse", "--show-prefix")
+    return prefix == "" or (prefix is not None and ask(folder, "check-ignore", "-q", ".") is None)
+
+
+def state(folder: Path) -> dict[str, Any] | None:
+    if not is_versioned(folder):
+        return None
+    return {
+        "commit": ask(folder, "rev-parse", "--verify", "--quiet", "HEAD"),
+        "branch": ask(folder, "symbolic-ref", "--short", "--quiet", "HEAD"),
+        "dirty": bool(ask(folder, "status", "--porcelain", "--", ".")),
+    }
+
+
+def files(folder: Path) -> Iterator[Path]:
+    """Tracked and untracked files that are not ignored, those of submodules too."""
+    listed = ask(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard") or ""
+    for name in sorted(set(filter(None, listed.split("\0")))):
+        path = folder / name
+        if path.is_symlink() or path.is_file():
+            yield path
+        elif (path / ".git").exists():
+            yield from files(path)

@@ -1,0 +1,93 @@
+"""Facts about this machine."""
+
+import contextlib
+import functools
+import math
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+_CPUS = Path("/sys/devices/system/cpu")
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+@functools.cache
+def processor() -> tuple[str, str]:
+    """The model, and the instruction sets that decide which compiled code can run on it."""
+    if sys.platform == "darwin":
+        query = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.run(query, capture_output=True, text=True).stdout.strip(), ""
+    facts: dict[str, str] = {}
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        for line in lines:
+            if not line.strip():
+                break
+            name, _, value = line.partition(":")
+            facts[name.strip()] = value.strip()
+    numbers = ("cpu family", "model", "CPU implementer", "CPU part")
+    detail = ", ".join(f"{name} {facts[name]}" for name in numbers if name in facts)
+    model = facts.get("model name") or platform.machine()
+    return f"{model} ({detail})" if detail else model, facts.get("flags", facts.get("Features", ""))
+
+
+def allowed_cpus() -> list[int]:
+    """The CPUs that this process may use; empty where the system has no affinity."""
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
+
+def one_for_each_core(cpus: list[int]) -> list[int]:
+    """Leaves out further hardware threads of a core, which would share its arithmetic units."""
+    cores: dict[str, int] = {}
+    for cpu in cpus:
+        cores.setdefault(_read(_CPUS / f"cpu{cpu}/topology/thread_siblings_list") or str(cpu), cpu)
+    return list(cores.values())
+
+
+def cpu_quota(root: Path = Path("/")) -> float | None:
+    """How many CPUs' worth of time the tightest enclosing cgroup allows."""
+    return min(_quotas(root), default=None)
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        relative = Path(group.lstrip("/"))
+        for level in (relative, *relative.parents):
+            folder = root / "sys/fs/cgroup" / ("cpu" if controllers else "") / level
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            words = " ".join(_read(folder / file) for file in files).split()
+            if len(words) == 2 and all(word.isdecimal() for word in words):
+                yield int(words[0]) / int(words[1])
+
+
+def capacity(cpus: int, quota: float | None) -> int:
+    """How many threads can run at once without being throttled."""
+    return max(1, min(cpus, math.floor(quota or cpus)))
+
+
+def describe() -> dict[str, Any]:
+    return {
+        "hostname": platform.node(),
+        "system": platform.system(),
+        "release": platform.release(),
+        "architecture": platform.machine(),
+        "cpu": processor()[0],
+        "cpus": os.cpu_count(),
+        "allowed_cpus": allowed_cpus() or None,
+        "cpu_quota": cpu_quota(),
+        "governor": _read(_CPUS / "cpu0/cpufreq/scaling_governor") or None,
+        "memory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        "load": round(os.getloadavg()[0], 2),
+    }

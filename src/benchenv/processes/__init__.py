@@ -1,0 +1,1 @@
+"""Child processes under deadlines, with capped logs and no descendants left behind."""

@@ -1,0 +1,77 @@
+"""The runner's one place to wait. It has no threads, which would compete with what is timed."""
+
+import math
+import selectors
+import time
+from collections.abc import Callable
+
+from benchenv.worker.channel import Channel
+
+_SLICE = 0.1
+# A longer gap means that the runner was suspended, which is not the fault of what it waited for.
+_LONGEST_CHARGE = 2.0
+
+
+class Reactor:
+    def __init__(self, on_idle: Callable[[], None] = lambda: None) -> None:
+        self._selector = selectors.PollSelector()
+        self.on_idle = on_idle
+        self.clock = 0.0
+        """Seconds spent waiting. Timeouts are measured on it."""
+
+    def watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
+        self._selector.register(descriptor, selectors.EVENT_READ, on_readable)
+
+    def forget(self, descriptor: int) -> None:
+        if descriptor in self._selector.get_map():
+            self._selector.unregister(descriptor)
+
+    def wait(
+        self, done: Callable[[], object], timeout: float = math.inf, quiet: bool = False
+    ) -> bool:
+        """Serves all descriptors until done. A quiet wait does not even redraw the display."""
+        deadline = self.clock + timeout
+        before = time.monotonic()
+        while not done():
+            if self.clock >= deadline:
+                return False
+            if not quiet:
+                self.on_idle()
+            for key, _ in self._selector.select(min(_SLICE, deadline - self.clock)):
+                key.data()
+            now = time.monotonic()
+            self.clock += min(now - before, _LONGEST_CHARGE)
+            before = now
+        return True
+
+
+class Mailbox:
+    """The runner's end of a channel, filled while the reactor waits."""
+
+    def __init__(self, reactor: Reactor, channel: Channel) -> None:
+        self._reactor = reactor
+        self._channel = channel
+        self.inbox = channel.inbox
+        self.open = True
+        reactor.watch(channel.connection.fileno(), self._read)
+
+    def _read(self) -> None:
+        try:
+            if self._channel.read():
+                return
+        except ValueError:
+            pass  # whoever writes other things than JSON here is past talking to
+        self.close()
+
+    def send(self, message: dict[str, object], *descriptors: int) -> None:
+        """A peer that has gone is noticed by whoever waits for its answer."""
+        try:
+            self._channel.send(message, descriptors)
+        except OSError:
+            return
+
+    def close(self) -> None:
+        if self.open:
+            self.open = False
+            self._reactor.forget(self._channel.connection.fileno())
+            self._channel.connection.close()

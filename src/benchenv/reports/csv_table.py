@@ -1,0 +1,92 @@
+"""The suite's CSV table. A cell with no measurement holds the status."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Iterator
+
+from benchenv.config.placeholders import spell
+from benchenv.results.records import Side
+from benchenv.results.summary import Result, Summary
+
+_FIELDS = (
+    "scenario",
+    "backend",
+    "toolchain",
+    "source",
+    "dtype",
+    "batch",
+    "threads",
+    "mode",
+    "status",
+)
+
+
+def render(summary: Summary) -> str:
+    rows = _chosen_columns(summary) if summary.settings.table_columns else _speed_ups(summary)
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([map(_cell, row) for row in rows])
+    return text.getvalue()
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    text = spell(value)
+    # A spreadsheet would run these as formulas.
+    is_formula = isinstance(value, str) and text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if is_formula else text
+
+
+def _ratios(summary: Summary) -> dict[tuple[str, Side, str], float]:
+    return {
+        (found.case, found.candidate.side, found.candidate.backend): 1 / found.ratio
+        for found in summary.comparisons
+        if found.axis == "backend"
+    }
+
+
+def _speed_ups(summary: Summary) -> Iterator[list[object]]:
+    """A row for each case and side. With no backend but eager, its time is all there is to give."""
+    several, backends, ratios = len(summary.sides) > 1, summary.backends[1:], _ratios(summary)
+    rows: dict[tuple[str, Side], dict[str, Result]] = defaultdict(dict)
+    for result in summary.results:
+        rows[result.case, result.who.side][result.backend] = result
+    yield ["dev", "name", *["toolchain"] * several, *(backends or ["seconds"])]
+    for (case, side), results in rows.items():
+        eager = results["eager"]
+        cells = [
+            ratios.get((case, side, backend), _status(results[backend], eager))
+            for backend in backends
+        ]
+        yield [
+            eager.device,
+            case,
+            *[side.label] * several,
+            *(cells or [eager.seconds or eager.status]),
+        ]
+
+
+def _status(result: Result, eager: Result) -> str:
+    return eager.status if result.status == "ok" else result.status
+
+
+def _chosen_columns(summary: Summary) -> Iterator[list[object]]:
+    """A row for each arm."""
+    chosen, ratios = summary.settings.table_columns, _ratios(summary)
+    apart = ["toolchain"] * (len(summary.sides) > 1) + ["backend"] * (len(summary.backends) > 1)
+    columns = list(dict.fromkeys(["dev", "name", *apart, *chosen]))
+    yield list(columns)
+    for result in summary.results:
+        known: dict[str, object] = {field: getattr(result, field) for field in _FIELDS}
+        if result.seconds is not None:
+            known |= {"seconds": result.seconds, "milliseconds": result.seconds * 1e3}
+            if result.backend == "eager":
+                known["speedup"] = 1.0
+            elif ratio := ratios.get((result.case, result.who.side, result.backend)):
+                known["speedup"] = ratio
+        known |= {name: metric.value for name, metric in result.metrics.items()}
+        known |= {**result.params, "dev": result.device, "name": result.case}
+        yield [
+            known.get(column, "" if result.status == "ok" else result.status) for column in columns
+        ]

@@ -1,0 +1,134 @@
+"""Shows a run as it goes: a live line on a terminal, plain lines anywhere else."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from benchenv.files import shown
+from benchenv.reports import units
+from benchenv.reports.forecast import Forecast
+from benchenv.reports.terminal import arm_name, line
+from benchenv.results import records
+from benchenv.results.records import Arm
+from benchenv.results.summary import Who
+from benchenv.results.tally import Tally
+from benchenv.wording import plural
+
+_REDRAW = 0.25
+_EARLY_FIGURE = 3.0  # a case that takes longer than this shows eager's warm-up time meanwhile
+_HEARTBEAT = 30.0  # CI services end a job that stays silent
+_WARM_SHARE = 0.15  # about what is left of a cold compile once its cache is warm
+
+
+@contextlib.contextmanager
+def progress_on(console: Console) -> Iterator["Progress"]:
+    if not console.is_terminal or console.is_dumb_terminal:
+        yield Progress(console, None)
+        return
+    # No refreshing thread: it would draw while a block is being timed.
+    with Live(console=console, auto_refresh=False, transient=True) as live:
+        yield Progress(console, live)
+
+
+class Progress:
+    def __init__(self, console: Console, live: Live | None) -> None:
+        self._console = console
+        self._live = live
+        self._forecast = Forecast()
+        self._started = self._drawn = self._spoke = self._case_since = time.monotonic()
+        self._round = self._rounds = self._position = self._count = self._sides = 0
+        self._cases: dict[str, records.Case] = {}
+        self._case = self._activity = ""
+        self._early: list[str] = []
+
+    def say(self, text: str, style: str = "") -> None:
+        self._spoke = time.monotonic()
+        line(self._console, text, style)
+
+    def doing(self, text: str) -> None:
+        self._activity = text
+
+    def _time_left(self) -> str:
+        left = self._forecast.seconds_left()
+        if left is None:
+            return ""
+        # Only the rounds themselves can tell how many more a verdict will need.
+        return f", {'at least' if self._sides > 1 else 'about'} {units.clock(left)} left"
+
+    def _place(self) -> str:
+        total = f"/{self._rounds}" if self._round <= self._rounds else ""
+        return f"round {self._round}{total}, case {self._position}/{self._count}"
+
+    def refresh(self) -> None:
+        now = time.monotonic()
+        if now - self._drawn < _REDRAW:
+            return
+        self._drawn = now
+        while self._early and now - self._case_since > _EARLY_FIGURE:
+            self.say(self._early.pop(0), "dim")
+        where = f"{self._place()}{self._time_left()}: {self._case} " if self._round else ""
+        status = units.printable(f"[{units.clock(now - self._started)}] {where}{self._activity}")
+        if self._live:
+            self._live.update(Text(status, "cyan", no_wrap=True, overflow="ellipsis"), refresh=True)
+        elif now - self._spoke > _HEARTBEAT:
+            self.say(status)
+
+    def round_started(self, number: int, cases: list[str], planned_rounds: int) -> None:
+        self._forecast.start_round(cases, max(0, planned_rounds - number))
+        self._round, self._rounds = number, planned_rounds
+        self._position, self._count, self._case = 0, len(cases), ""
+        self.doing("starting interpreters")
+        if number <= planned_rounds:
+            self.say(f"round {number} of {planned_rounds}{self._time_left()}", "bold")
+        else:
+            self.say(f"round {number}, for {plural(len(cases), 'undecided case')}", "bold")
+
+    def case_started(self, case: str) -> None:
+        self._forecast.start_case(case)
+        self._position += 1
+        self._case, self._case_since, self._early = case, time.monotonic(), []
+
+    def first_figure(self, case: str, arm: Arm, seconds: float) -> None:
+        name = arm_name(self._sides, case, Who.of(arm))
+        self._early.append(f"  {name}: about {units.duration(seconds)} in warm-up")
+
+    def recorded(self, entry: records.Entry, tally: Tally, folder: Path) -> None:
+        match entry:
+            case records.Started():
+                self._sides = len(entry.sides)
+                self._cases = {case.name: case for case in entry.cases}
+                self.say(f"{plural(len(entry.cases), 'case')}; {', '.join(entry.backends)}")
+            case records.Noted():
+                self.say(f"note: {entry.text}", "yellow")
+            case records.Provisioned():
+                torch = f", torch {entry.packages['torch']}" if "torch" in entry.packages else ""
+                self.say(f"{entry.side.label}: Python {entry.python}{torch}")
+            case records.Unprovisioned():
+                self.say(f"{entry.side.label}: its environment could not be made", "red")
+            case records.Stopped() if entry.log:
+                name = arm_name(self._sides, entry.case, Who.of(entry.arm))
+                log = "" if entry.status == "skipped" else f" (log: {shown(folder / entry.log)})"
+                self.say(f"  {name}: {entry.status}: {entry.reason}{log}", "red" if log else "dim")
+            case records.Timed():
+                self._show_round(entry, tally)
+
+    def _show_round(self, timed: records.Timed, tally: Tally) -> None:
+        self._early = []
+        for timing in timed.timings:
+            if timing.compile_cache == "cold":
+                self._forecast.discount(timing.metrics["compile_time"].value * (1 - _WARM_SHARE))
+        if timed.round > 1:
+            return
+        figures = [
+            timing.arm.backend
+            + f" on {timing.arm.side.label}" * (self._sides > 1)
+            + f" {units.duration(tally.result(self._cases[timed.case], timing.arm).seconds or 0)}"
+            for timing in timed.timings
+        ]
+        progress = "" if self._live else f"  [{self._position}/{self._count}{self._time_left()}]"
+        self.say(f"  {timed.case}: {', '.join(figures)}{progress}")

@@ -1,0 +1,56 @@
+"""Numbers and users' text, as they are shown."""
+
+import re
+
+from benchenv.results.summary import Comparison, Result
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that text cannot steer a terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def _three_digits(value: float) -> str:
+    return (
+        f"{value:.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
+    )
+
+
+def duration(seconds: float) -> str:
+    for scale, unit in ((1, "s"), (1e-3, "ms"), (1e-6, "µs")):
+        if seconds >= scale * 0.9995:
+            return f"{_three_digits(seconds / scale)} {unit}"
+    return f"{_three_digits(seconds * 1e9)} ns"
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+
+
+def size(amount: float) -> str:
+    return f"{amount / 1e9:.2f} GB" if amount >= 999.5e6 else f"{amount / 1e6:.0f} MB"
+
+
+def _factor(value: float) -> str:
+    if value >= 1e4:
+        return ">9999"
+    return f"{value:.3f}" if 0.0005 <= value < 0.1 else _three_digits(value)
+
+
+def speed_up(comparison: Comparison) -> str:
+    """The inverse of the ratio, so that more is better."""
+    text = f"{_factor(1 / comparison.ratio)}x"
+    if comparison.low is None or comparison.high is None:
+        return text
+    return f"{text} [{_factor(1 / comparison.high)}, {_factor(1 / comparison.low)}]"
+
+
+def compile_time(result: Result) -> str:
+    if not (metric := result.metrics.get("compile_time")):
+        return ""
+    return f"{metric.value:.1f} s {result.compile_cache or ''}".strip()

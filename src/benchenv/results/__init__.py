@@ -1,0 +1,1 @@
+"""What a run records, and what is derived from it."""

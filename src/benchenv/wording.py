@@ -1,0 +1,21 @@
+"""Small pieces of messages."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def brief(items: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The nearest valid name, or else the list of them."""
+    names = {name.lower(): name for name in known}
+    if close := difflib.get_close_matches(word.lower(), names, n=1):
+        return f"did you mean {names[close[0]]!r}?"
+    return f"choose from {brief(sorted(names.values()), 30)}" if names else "there are none"

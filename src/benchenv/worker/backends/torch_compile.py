@@ -1,0 +1,67 @@
+"""Backends made of `torch.compile`."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import shlex
+import shutil
+import sys
+from typing import Any
+
+from ..outcomes import Skip, Stop
+from ..workload import Workload
+from . import Compiled
+
+
+def dynamo(workload: Workload) -> Compiled:
+    return _compile(workload, backend="eager")
+
+
+def inductor(workload: Workload) -> Compiled:
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    if workload.spec.device == "cpu" and not shutil.which((shlex.split(compiler) or [""])[0]):
+        raise Skip(
+            f"inductor needs a C++ compiler and {compiler} is missing; install it or set CXX"
+        )
+    options = dict(workload.spec.options)
+    if not workload.draws_random:
+        return _compile(workload, backend="inductor", options=options or None)
+    compiled = _compile(workload, backend="inductor", options=options | {"fallback_random": True})
+    note = "compiled with fallback_random, since inductor's own random numbers cannot be checked"
+    return dataclasses.replace(compiled, notes=(note,))
+
+
+def _compile(workload: Workload, **settings: Any) -> Compiled:
+    torch, name = workload.torch, workload.spec.backend
+    if not hasattr(torch, "compile"):
+        raise Skip(f"torch {torch.__version__} has no torch.compile")
+    from torch._dynamo import config
+    from torch._dynamo.utils import counters
+
+    # Left alone, dynamo answers both of these by quietly running eager.
+    config.suppress_errors = False
+    for limit in ("fail_on_recompile_limit_hit", "fail_on_cache_limit_hit"):
+        if hasattr(config, limit):
+            setattr(config, limit, True)
+    counters.clear()
+
+    def verify() -> None:
+        if any(
+            "_limit" in cause or "ecompile limit" in cause for cause in counters["unimplemented"]
+        ):
+            raise Stop("failed", f"{name} hit its recompile limit and fell back to eager")
+        if not counters["stats"]["unique_graphs"]:
+            raise Skip(f"{name} captured no graph, so this would be eager's time")
+
+    def cache_state() -> str | None:
+        if counters["inductor"]["fxgraph_cache_miss"]:
+            return "cold"
+        return "warm" if counters["inductor"]["fxgraph_cache_hit"] else None
+
+    return Compiled(
+        torch.compile(workload.fn, **settings),
+        verify,
+        lambda: counters["frames"]["total"],
+        cache_state,
+    )

@@ -1,0 +1,45 @@
+"""Backends made of a TorchScript trace."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..outcomes import Skip
+from ..workload import Workload
+from . import Compiled
+from .flat import Flat
+
+
+def traced(workload: Workload) -> Compiled:
+    flat, module = _trace(workload)
+    return Compiled(flat.unflatten(module))
+
+
+def optimized(workload: Workload) -> Compiled:
+    _require(torch.jit, "optimize_for_inference")
+    flat, module = _trace(workload)
+    return Compiled(flat.unflatten(torch.jit.optimize_for_inference(module.eval())))
+
+
+def static_runtime(workload: Workload) -> Compiled:
+    _require(torch._C, "_jit_to_static_module")
+    flat, module = _trace(workload)
+    return Compiled(flat.unflatten(torch._C._jit_to_static_module(module.eval()._c)))
+
+
+def _require(module: Any, name: str) -> None:
+    if not hasattr(module, name):
+        raise Skip(f"torch {torch.__version__} has no {module.__name__}.{name}")
+
+
+def _trace(workload: Workload) -> tuple[Flat, Any]:
+    _require(torch.jit, "trace")
+    flat = Flat(workload)
+    with workload.preserved():
+        # The tracer's own check would take random numbers and changed inputs for mistakes.
+        module = torch.jit.trace(flat, tuple(workload.inputs), check_trace=False)
+    if not isinstance(module, torch.jit.ScriptModule) or module is flat:
+        raise Skip("TorchScript is switched off, so this would be eager's time")
+    return flat, module

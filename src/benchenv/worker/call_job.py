@@ -1,0 +1,143 @@
+"""Builds, compiles, checks and times a Python scenario."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import traceback
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+from . import backends, checks, memory, runtime
+from .channel import Message
+from .context import Context
+from .loading import load_scenario
+from .outcomes import Stop, describe
+from .placement import Pinning
+from .spec import Spec
+from .timing import SHORT_CALL, Timer
+from .workload import Workload, unpack
+
+_MOST_WARM_UPS = 20
+
+
+class CallJob:
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self.metrics: dict[str, dict[str, Any]] = {}
+        backends.require(spec)
+        self.torch = runtime.configure(spec)
+        dtype = getattr(self.torch, spec.dtype) if self.torch else spec.dtype
+        self.ctx = Context(spec, dtype, self.metrics)
+        runtime.seed(self.torch, spec.device)
+        self.scenario = load_scenario(spec.folder)
+        if not (build := self._hook("build")):
+            raise Stop("failed", "scenario.py must define build(ctx)")
+        runtime.seed(self.torch, spec.device)
+        self.workload = Workload(*unpack(build()), spec, self.torch, self._hook("loss"))
+        if self.torch:
+            self.torch.set_grad_enabled(spec.mode != "inference")
+
+    def _hook(self, name: str) -> Callable[..., Any] | None:
+        function = getattr(self.scenario, name, None)
+        return functools.partial(function, self.ctx) if callable(function) else None
+
+    def get_ready(self) -> Message:
+        spec, workload = self.spec, self.workload
+        witness: checks.Recorder | checks.Checker | None = None
+        if spec.reference and self.torch:
+            role = checks.Recorder if spec.backend == "eager" else checks.Checker
+            witness = role(workload, spec.reference)
+        started = perf_counter()
+        self.compiled = backends.compile_with(workload)
+        compiling = perf_counter() - started
+        self.timer = Timer(
+            workload.bind(self.compiled.fn),
+            self._hook("reset"),
+            runtime.synchronizer(self.torch, spec.device),
+            enqueue_only=spec.timing == "enqueue",
+        )
+        first_calls = self._check(witness)
+        self.compiled.verify()
+        peak_before_timing = memory.peak()
+        estimate = self._warm_up()
+        # Most backends compile inside their first calls.
+        compiling += sum(max(0, seconds - estimate) for seconds in first_calls)
+        return {
+            "estimate": estimate,
+            "step": self.step,
+            "compile_seconds": None if spec.backend == "eager" else compiling,
+            "compile_cache": self.compiled.cache_state(),
+            "peak": peak_before_timing,
+            "threads": self.torch.get_num_threads() if self.torch else spec.threads,
+            "notes": list(self.compiled.notes),
+            "inputs": self._describe_inputs(),
+        }
+
+    def _check(self, witness: checks.Recorder | checks.Checker | None) -> list[float]:
+        """Makes the first calls and judges their outputs. Returns how long each took."""
+        durations = []
+        for number in range(checks.CALLS if witness else 1):
+            runtime.seed(self.torch, self.spec.device)
+            if self.timer.reset:
+                self.timer.reset()
+            started = perf_counter()
+            output = self.timer.call()
+            if self.timer.synchronize:
+                self.timer.synchronize()
+            durations.append(perf_counter() - started)
+            if witness:
+                witness.see(output)
+            if number == 0:
+                self._check_alone(output)
+        return durations
+
+    def _check_alone(self, output: Any) -> None:
+        if not (check := self._hook("check")):
+            checks.refuse_nan(self.workload, output)
+            return
+        try:
+            verdict = check(output)
+        except Exception as error:
+            traceback.print_exc()
+            raise Stop("wrong", f"check raised {describe(error)}") from None
+        # `return torch.allclose(...)` is an easy slip, and must not pass for approval.
+        if verdict is not None and not verdict:
+            raise Stop("wrong", f"check returned {verdict!r}")
+
+    def _warm_up(self) -> float:
+        gc.freeze()
+        memory.forget_peak()
+        for _ in range(_MOST_WARM_UPS):
+            self.compilations = self.compiled.compilations()
+            self.pinning = Pinning(self.spec.cpus)
+            estimate, self.step = self.timer.warm_up(self.spec.warm_up)
+            if self.compiled.compilations() == self.compilations:
+                self.pinning.pin()
+                return estimate
+        raise Stop("failed", f"{self.spec.backend} keeps recompiling, so it cannot be timed")
+
+    def _describe_inputs(self) -> list[str]:
+        return [
+            f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+            for tensor in (self.workload.inputs[:100] if self.torch else ())
+            if not tensor.is_nested
+        ]
+
+    def block(self, calls: int) -> Message:
+        if self.step < SHORT_CALL:
+            self.timer.time(1)
+        started = perf_counter()
+        seconds = self.timer.time(calls)
+        spent = perf_counter() - started
+        if self.compiled.compilations() != self.compilations:
+            raise Stop("failed", f"{self.spec.backend} recompiled while it was being timed")
+        if self.pinning.undo_if_threads_appeared():
+            return self.block(calls)
+        return {"seconds": seconds, "spent": spent, "pinned": bool(self.pinning.pinned)}
+
+    def finish(self) -> Message:
+        self.compiled.verify()
+        peak = memory.peak()
+        return {"peak": peak, "metrics": {"peak_memory": memory.metric(peak), **self.metrics}}

@@ -1,0 +1,64 @@
+"""The `ctx` that a scenario's functions receive."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from .outcomes import Skip
+
+if TYPE_CHECKING:
+    from .spec import Spec
+
+
+class Context:
+    """What a scenario may ask about its case, and what it may report."""
+
+    params: dict[str, Any]
+    """This case's parameters."""
+    batch: int
+    device: str
+    """`cpu`, `cuda` or `mps`."""
+    dtype: Any
+    """A `torch.dtype`; its name in a toolchain without torch."""
+    mode: str
+    """`inference`, `train` or `step`."""
+    threads: int
+    artifacts: dict[str, Path]
+    """The files that deps built, by name."""
+
+    def __init__(self, spec: Spec, dtype: Any, metrics: dict[str, dict[str, Any]]) -> None:
+        self.params = spec.params
+        self.batch = spec.batch
+        self.device = spec.device
+        self.dtype = dtype
+        self.mode = spec.mode
+        self.threads = spec.threads
+        self.artifacts = {}
+        self._workdir = Path(spec.workdir)
+        self._metrics = metrics
+
+    @property
+    def workdir(self) -> Path:
+        """A folder for this arm of this case alone, kept with the run."""
+        self._workdir.mkdir(parents=True, exist_ok=True)
+        return self._workdir
+
+    def skip(self, reason: str) -> NoReturn:
+        """Ends this arm as `skipped`."""
+        raise Skip(str(reason))
+
+    def work(self, flops: float | None = None, bytes: float | None = None) -> None:
+        """States the work of one call, from which GFLOP/s and GB/s are derived."""
+        if flops is not None:
+            self.metric("flops", flops, "flop")
+        if bytes is not None:
+            self.metric("bytes", bytes, "byte")
+
+    def metric(self, name: str, value: float, unit: str = "") -> None:
+        """Records a figure of the scenario's own beside the time."""
+        number = value if type(value) is int else float(value)
+        if not math.isfinite(number):
+            raise ValueError(f"the metric {name!r} is {number}; it must be a finite number")
+        self._metrics[str(name)] = {"value": number, "unit": str(unit)}

@@ -1,0 +1,42 @@
+"""Imports a scenario, with its own folder and the scenarios folder on the path."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+from importlib import machinery
+from types import CodeType, ModuleType
+
+
+class _FreshLoader(machinery.SourceFileLoader):
+    """Never reads or writes bytecode, whose check misses an edit made within the same second."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+def load_scenario(folder: str) -> ModuleType:
+    scenarios = os.path.dirname(folder)
+
+    def finder(path: str) -> machinery.FileFinder:
+        inside = path == scenarios or path.startswith(scenarios + os.sep)
+        if not inside or path.startswith(sys.prefix + os.sep):
+            raise ImportError
+        return machinery.FileFinder(
+            path,
+            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+            (_FreshLoader, machinery.SOURCE_SUFFIXES),
+        )
+
+    sys.path_hooks.insert(0, finder)
+    sys.path.insert(0, folder)
+    # Last, so that a scenario called `json` or `transformers` hides nothing.
+    sys.path.append(scenarios)
+    file = os.path.join(folder, "scenario.py")
+    loader = _FreshLoader("scenario", file)
+    spec = importlib.util.spec_from_file_location("scenario", file, loader=loader)
+    assert spec is not None
+    module = sys.modules["scenario"] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module

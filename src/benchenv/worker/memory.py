@@ -1,0 +1,27 @@
+"""Peak resident memory of this process."""
+
+from __future__ import annotations
+
+import contextlib
+import resource
+import sys
+
+RUSAGE_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+def peak() -> int:
+    with contextlib.suppress(OSError), open("/proc/self/status", "rb") as status:
+        for line in status:
+            if line.startswith(b"VmHWM:"):
+                return int(line.split()[1]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RUSAGE_UNIT
+
+
+def metric(size: int) -> dict[str, object]:
+    return {"value": size, "unit": "byte"}
+
+
+def forget_peak() -> None:
+    """Starts the peak anew (Linux only), so that a compiler's appetite is not the workload's."""
+    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as file:
+        file.write(b"5")

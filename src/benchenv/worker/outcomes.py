@@ -1,0 +1,42 @@
+"""The ways in which an arm can end without a measurement."""
+
+from __future__ import annotations
+
+import signal
+
+SKIP_CODE = 77
+
+
+class Stop(BaseException):
+    """Ends an arm. Not an Exception, so that a scenario's own handlers let it through."""
+
+    def __init__(self, status: str, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.reason = reason
+
+
+class Skip(Stop):
+    def __init__(self, reason: str) -> None:
+        super().__init__("skipped", reason)
+
+
+def describe(error: BaseException) -> str:
+    """An exception in one line."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    message = " ".join(lines[:2] if lines and lines[0].endswith(":") else lines[:1])
+    return f"{type(error).__name__}: {message[:300]}" if message else type(error).__name__
+
+
+def judge_exit(code: int, subject: str) -> Stop:
+    """What it means that a process ended with this code, when it should not have."""
+    if code == SKIP_CODE:
+        return Skip(f"{subject} exited with {SKIP_CODE}")
+    if code >= 0:
+        return Stop("failed", f"{subject} exited with {code}")
+    try:
+        name = signal.Signals(-code).name
+    except ValueError:
+        name = f"signal {-code}"
+    hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
+    return Stop("crashed", f"{subject} was killed by {name}{hint}")

@@ -1,0 +1,31 @@
+"""All that an arm is told about its job."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    folder: str
+    workdir: str
+    params: dict[str, Any]
+    backend: str
+    options: dict[str, Any]
+    device: str
+    dtype: str
+    batch: int
+    mode: str
+    timing: str
+    threads: int
+    cpus: list[int]  # empty where the system has no affinity
+    needs: list[str]
+    has_torch: bool
+    warm_up: float  # seconds
+    command: list[str] | None
+    prepare: list[list[str]]
+    # Where eager leaves its outputs for the other backends; None when there are no others.
+    reference: str | None
+    rtol: float | None
+    atol: float | None

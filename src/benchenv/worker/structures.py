@@ -1,0 +1,90 @@
+"""Walks nested outputs and inputs."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+_MOST_OBJECTS = 200_000
+
+
+def _parts(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value inside lists, tuples, mappings and dataclasses, with the way to it."""
+    if (parts := _parts(value)) is None:
+        yield path, value
+    else:
+        for key, part in parts.items():
+            yield from leaves(part, f"{path}[{key!r}]")
+
+
+def rebuild(template: Any, replacements: Iterator[Any], kind: type) -> Any:
+    """A copy of a nested value, in which each leaf of a kind is the next replacement."""
+    if (old := _parts(template)) is None:
+        return next(replacements) if isinstance(template, kind) else template
+    parts = {key: rebuild(part, replacements, kind) for key, part in old.items()}
+    if isinstance(template, list | tuple):
+        return getattr(template, "_make", type(template))(list(parts.values()))
+    duplicate = copy.copy(template)
+    for key, part in parts.items():
+        if isinstance(template, Mapping):
+            duplicate[key] = part
+        else:
+            object.__setattr__(duplicate, key, part)
+    return duplicate
+
+
+def reachable(torch: Any, *roots: Any) -> tuple[list[Any], list[Any]]:
+    """The outermost modules, and all tensors, that a callable and its arguments can reach."""
+    modules, tensors = [], []
+    seen: dict[int, Any] = {}
+    stack = [(root, False) for root in reversed(roots)]
+    while stack and len(seen) < _MOST_OBJECTS:
+        value, in_module = stack.pop()
+        if id(value) in seen or isinstance(value, str | int | float | type | types.ModuleType):
+            continue
+        seen[id(value)] = value
+        if isinstance(value, torch.Tensor):
+            tensors.append(value)
+            continue
+        is_module = isinstance(value, torch.nn.Module)
+        if is_module and not in_module:
+            modules.append(value)
+        held = (
+            [*value.parameters(recurse=False), *_held_by(value)] if is_module else _held_by(value)
+        )
+        stack.extend((part, in_module or is_module) for part in reversed(held))
+    return modules, tensors
+
+
+def _held_by(value: Any) -> list[Any]:
+    if isinstance(value, dict | list | tuple):
+        return list(value.values() if isinstance(value, dict) else value)
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, types.MethodType):
+        return [value.__self__, value.__func__]
+    if isinstance(value, types.FunctionType):
+        held: list[Any] = [value.__defaults__, value.__kwdefaults__]
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):  # a cell not yet assigned
+                held.append(cell.cell_contents)
+        # Following a library's globals would reach half the interpreter.
+        if value.__module__ == "scenario":
+            held += [value.__globals__.get(name) for name in value.__code__.co_names]
+        return held
+    return list(getattr(value, "__dict__", {}).values())

@@ -1,0 +1,79 @@
+"""Keeps hold of a process's descendants, and ends them.
+
+On Linux a process can adopt its orphaned descendants, so however they detach they end up as its
+children. A child's id cannot be reused until it is reaped, so only our own are ever signalled.
+Elsewhere only process groups are tracked.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+from collections.abc import Collection
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+def adopt_orphans() -> None:
+    if _prctl:
+        _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+
+
+def watch_children() -> int:
+    """A descriptor that becomes readable whenever a child ends."""
+    readable, writable = os.pipe()
+    os.set_blocking(writable, False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    return readable
+
+
+def reap() -> dict[int, int]:
+    """The exit codes of the children that have ended; negative for a signal."""
+    ended = {}
+    with contextlib.suppress(ChildProcessError):
+        while (found := os.waitpid(-1, os.WNOHANG))[0]:
+            ended[found[0]] = os.waitstatus_to_exitcode(found[1])
+    return ended
+
+
+def children() -> list[int]:
+    if sys.platform != "linux":
+        return []
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return []  # the usual answer, at no cost
+    found, me = [], os.getpid()
+    for entry in filter(str.isdecimal, os.listdir("/proc")):
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{entry}/stat", "rb") as file:
+            if int(file.read().rpartition(b")")[2].split()[1]) == me:
+                found.append(int(entry))
+    return found
+
+
+def kill(pids: Collection[int]) -> None:
+    """Kills and reaps children of this process, with the groups that they lead."""
+    for pid in pids:
+        for send in (os.killpg, os.kill):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                send(pid, signal.SIGKILL)
+    for pid in pids:
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(pid, 0)
+
+
+def sweep(keep: Collection[int] = ()) -> None:
+    """Ends all other children, generation by generation."""
+    while strays := [pid for pid in children() if pid not in keep]:
+        kill(strays)

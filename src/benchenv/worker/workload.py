@@ -1,0 +1,109 @@
+"""What a scenario built, and how each mode calls it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from . import runtime, structures
+from .outcomes import Stop
+from .spec import Spec
+
+Function = Callable[..., Any]
+
+
+@dataclasses.dataclass
+class Workload:
+    """A callable and its inputs. This is what a backend is given."""
+
+    fn: Function
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    spec: Spec
+    torch: Any
+    loss: Function | None
+    # What eager was seen to do, known by the time that a backend is asked.
+    draws_random: bool = False
+    keeps_state: bool = False
+
+    @functools.cached_property
+    def _reachable(self) -> tuple[list[Any], list[Any]]:
+        return structures.reachable(self.torch, self.args, self.kwargs, self.fn)
+
+    @property
+    def modules(self) -> list[Any]:
+        return self._reachable[0]
+
+    @property
+    def tensors(self) -> list[Any]:
+        """Inputs, parameters, buffers and whatever else the callable holds."""
+        return self._reachable[1]
+
+    @property
+    def trained(self) -> list[Any]:
+        return [tensor for tensor in self.tensors if tensor.requires_grad and tensor.is_leaf]
+
+    @property
+    def inputs(self) -> list[Any]:
+        return self.tensors_in((self.args, self.kwargs))
+
+    def tensors_in(self, value: Any) -> list[Any]:
+        kind = self.torch.Tensor if self.torch else ()
+        return [leaf for _, leaf in structures.leaves(value) if isinstance(leaf, kind)]
+
+    @contextlib.contextmanager
+    def preserved(self) -> Iterator[None]:
+        """Undoes what trial calls, such as a tracer's, do to the tensors."""
+        dense = [tensor for tensor in self.tensors if tensor.layout == self.torch.strided]
+        saved = [tensor.detach().clone() for tensor in dense]
+        runtime.seed(self.torch, self.spec.device)
+        yield
+        with self.torch.no_grad():
+            for tensor, before in zip(dense, saved, strict=True):
+                if not self.torch.equal(tensor, before):
+                    tensor.copy_(before)
+
+    def bind(self, fn: Function) -> Callable[[], Any]:
+        """One call in this workload's mode, with `fn` standing in for the scenario's."""
+        forward = (
+            functools.partial(fn, *self.args, **self.kwargs) if self.args or self.kwargs else fn
+        )
+        if self.spec.mode != "train":
+            return forward
+        if not self.torch:
+            raise Stop("failed", 'mode = "train" takes torch, which this toolchain lacks')
+        trained, loss = self.trained, self.loss or self._mean_square
+
+        def train() -> Any:
+            for tensor in trained:
+                tensor.grad = None
+            output = forward()
+            loss(output).backward()
+            return output
+
+        return train
+
+    def _mean_square(self, output: Any) -> Any:
+        # Not the plain mean, whose gradient vanishes behind a normalisation or a softmax.
+        parts = [tensor for tensor in self.tensors_in(output) if tensor.requires_grad]
+        if not parts:
+            raise Stop("failed", 'mode = "train" needs an output that has a gradient')
+        losses = [part.float().square().mean() if part.dim() else part for part in parts]
+        return sum(losses[1:], losses[0])
+
+
+def unpack(built: Any) -> tuple[Function, tuple[Any, ...], dict[str, Any]]:
+    parts = built if isinstance(built, tuple) else (built,)
+    if 1 <= len(parts) <= 3:
+        defaults: list[Any] = [None, (), {}]
+        fn, args, kwargs = [*parts, *defaults[len(parts) :]]
+        if callable(fn) and isinstance(args, tuple | list) and isinstance(kwargs, dict):
+            return fn, tuple(args), kwargs
+    got = ", ".join(type(part).__name__ for part in parts[:4])
+    raise Stop(
+        "failed",
+        f"build must return fn, (fn, args) or (fn, args, kwargs), with args a tuple; got ({got})",
+    )
