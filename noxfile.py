@@ -98,6 +98,16 @@ def develop(session: nox.Session) -> None:
     session.log("Activate it with: source .venv/bin/activate")
 
 
+@nox.session(default=False, allow_parallel=False)
+def benchmarks(session: nox.Session) -> None:
+    """Run a script in benchmarks/ by name, as in: -- overhead."""
+    scripts = sorted(path.stem for path in ROOT.glob("benchmarks/[!_]*.py"))
+    name, *arguments = session.posargs or [""]
+    if name not in scripts:
+        session.error(f"after --, name one of: {', '.join(scripts)}")
+    session.run(sys.executable, ROOT / "benchmarks" / f"{name}.py", *arguments)
+
+
 @nox.session(name="lock-tools", default=False)
 def lock_tools(session: nox.Session) -> None:
     """Lock the launcher and the development tools. Add -- --upgrade for newer versions."""

@@ -1,0 +1,44 @@
+import pytest
+
+from support.packages import Index
+from support.projects import REPOSITORY, Project, ordinary_variables, processes_in, sealed_variables
+
+
+@pytest.fixture
+def project(tmp_path):
+    """An empty project, whose default toolchain has no packages. No process may outlive a test."""
+    made = Project(tmp_path / "project", sealed_variables(tmp_path / "uv-cache"))
+    made.configure("")
+    yield made
+    assert processes_in(made.root) == []
+
+
+@pytest.fixture
+def index(tmp_path, project):
+    """The project's default package index."""
+    served = Index(tmp_path / "index")
+    project.variables["PIP_INDEX_URL"] = served.url()
+    yield served
+    served.close()
+
+
+@pytest.fixture(scope="session")
+def torch_project(tmp_path_factory):
+    """A project with this repository's pinned toolchain and lock. Its caches serve many tests."""
+    made = Project(tmp_path_factory.mktemp("torch") / "project", ordinary_variables())
+    recipe = (REPOSITORY / "pyproject.toml").read_text().split("[tool.benchenv.toolchains.")[1]
+    made.toolchain = "[toolchains." + recipe.split("\n\n")[0] + "\n"
+    made.configure(made.toolchain)
+    for lock in REPOSITORY.glob("constraints/pinned-cpu.*"):
+        made.write(f"constraints/{lock.name}", lock.read_text())
+    made.benchenv("provision", "pinned-cpu")
+    return made
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    # One worker takes all the tests with real torch, so that it is installed and compiled once.
+    for item in items:
+        if "torch_project" in item.fixturenames:
+            item.add_marker(pytest.mark.torch)
+            item.add_marker(pytest.mark.xdist_group("torch"))

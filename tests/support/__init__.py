@@ -1,0 +1,1 @@
+"""Real projects, wheels and indexes for the tests to work on."""

@@ -1,0 +1,103 @@
+import ast
+import json
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+from support.projects import REPOSITORY, TRIVIAL
+
+SOURCE = REPOSITORY / "src/benchenv"
+
+# A module may import its own part and those on later lines.
+LAYERS = [
+    ["__main__", "sessions"],
+    ["cli"],
+    ["reports"],
+    ["engine"],
+    ["environments"],
+    ["processes", "results", "config"],
+    ["git", "machine", "errors", "files", "wording", "__init__"],
+    ["worker"],
+]
+DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
+FROM_TOOLCHAINS = {"torch", "numpy", "onnxruntime"}
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def part_of(path):
+    return Path(path.relative_to(SOURCE).parts[0]).stem
+
+
+def test_imports_only_point_down_the_layers():
+    upward = [
+        (str(path), name)
+        for path in SOURCE.rglob("*.py")
+        for name in imports_of(path)
+        if name.startswith("benchenv.")
+        and (target := name.split(".")[1]) not in (part_of(path), "__version__")
+        and DEPTH[target] <= DEPTH[part_of(path)]
+    ]
+    assert upward == []
+
+
+def test_the_worker_imports_only_the_standard_library_and_what_toolchains_provide():
+    used = {
+        name.split(".")[0] for path in SOURCE.glob("worker/**/*.py") for name in imports_of(path)
+    }
+    assert used - sys.stdlib_module_names <= FROM_TOOLCHAINS
+
+
+def test_the_host_never_imports_torch():
+    host = [path for path in SOURCE.rglob("*.py") if part_of(path) != "worker"]
+    assert FROM_TOOLCHAINS.isdisjoint(n.split(".")[0] for path in host for n in imports_of(path))
+
+
+def test_the_source_names_no_suite_or_scenario_of_this_repository():
+    names = ["bench-cpu", "baseline-cpu", "pinned-cpu", "resnet", "train_step"]
+    text = "".join(path.read_text() for path in SOURCE.rglob("*.py"))
+    assert [name for name in names if name in text] == []
+
+
+def test_the_worker_starts_in_an_empty_environment_and_sees_nothing_of_the_host(project):
+    venv.create(project.root / "empty", symlinks=True)
+    project.configure('toolchains.empty.interpreter = "empty/bin/python"')
+    project.scenario(
+        "look",
+        """
+        import importlib.util, json
+
+        def build(ctx):
+            names = ["benchenv", "nox", "msgspec", "pytest", "arm", "channel", "decoy"]
+            seen = [name for name in names if importlib.util.find_spec(name)]
+            (ctx.workdir / "seen.json").write_text(json.dumps(seen))
+            return lambda: None
+        """,
+    )
+    project.write("decoy.py", "")
+    ran = project.run(env={"PYTHONPATH": str(project.root)})
+    assert json.loads(next(ran.folder.rglob("seen.json")).read_text()) == []
+    assert [e["packages"] for e in ran.json["environments"].values()] == [{}]
+
+
+def test_the_worker_runs_on_the_oldest_python_it_supports(project):
+    candidates = [shutil.which("python3.10"), *Path.home().glob(".pyenv/versions/3.10*/bin/python")]
+    if not any(
+        c and subprocess.run([c, "-V"], capture_output=True).returncode == 0 for c in candidates
+    ):
+        pytest.skip("this machine has no Python 3.10")
+    project.configure('toolchains.old.python = "3.10"')
+    project.scenario("code", TRIVIAL)
+    project.scenario("command", None, 'command = ["{python}", "-V"]')
+    (environment,) = project.run().json["environments"].values()
+    assert environment["python"].startswith("3.10.")
