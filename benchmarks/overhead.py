@@ -54,7 +54,10 @@ def cost_of_a_case(project: Scratch) -> None:
     )
     project.write("suite/__init__.py", "")
     settings = {"version": 1, "project": "p", "repo": ".", "benchmark_dir": "suite"}
-    project.write("asv.conf.json", json.dumps(settings | {"branches": ["HEAD"]}))
+    project.write(
+        "asv.conf.json",
+        json.dumps(settings | {"branches": ["HEAD"], "environment_type": "existing"}),
+    )
     project.output("git", "init")
     identity = ["-c", "user.name=b", "-c", "user.email=b@example.invalid"]
     project.output("git", *identity, "commit", "--allow-empty", "-m", "Start")

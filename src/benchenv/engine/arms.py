@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 import re
 import signal
@@ -14,6 +15,7 @@ from benchenv.worker.channel import Channel, Message
 from benchenv.worker.outcomes import Stop, judge_exit
 from benchenv.worker.spec import Spec
 
+_SOCKET_ROOM = 4096
 _STACK_WAIT = 0.3
 _MEMORY_PERIOD = 0.1
 
@@ -39,16 +41,25 @@ class LiveArm:
 
     def start(self, spec: Spec, fresh: dict[str, str] | None) -> Message:
         """Returns when the arm is built, checked and warm."""
+        order = vars(spec)
+        # Sent ahead, the arm need not wait for the parent's answer. A large one would block here.
+        if ahead := len(json.dumps(order)) < _SOCKET_ROOM:
+            self._line.send(order)
         with self._theirs:
             self.pid = self.parent.start_arm(fresh, self._theirs.fileno(), self.log.inlet)
-        return self.ask(vars(spec), quiet=False)
+        if not ahead:
+            self._line.send(order)
+        return self._await_answer(quiet=False)
 
-    def ask(self, order: Message, quiet: bool = True) -> Message:
-        """Raises Stop unless the arm answers well. Only this wait counts towards its timeout."""
+    def ask(self, order: Message) -> Message:
         if self._paused:
             self._paused = False
             self._signal_group(signal.SIGCONT)
         self._line.send(order)
+        return self._await_answer(quiet=True)
+
+    def _await_answer(self, quiet: bool) -> Message:
+        """Raises Stop unless the arm answers well. Only this wait counts towards its timeout."""
         started = self._reactor.clock
         in_time = self._reactor.wait(self._is_settled, self._time_left, quiet)
         self._time_left -= self._reactor.clock - started

@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from benchenv.config import placeholders
@@ -42,25 +42,29 @@ class Bout:
         self.live: list[LiveArm] = []
 
     def play(self, arms: Sequence[Arm]) -> None:
+        timings: list[records.Timing] = []
+        try:
+            timings = self._measure(arms)
+        finally:
+            with self._ending(self.live):
+                if timings:
+                    self.ledger.record(records.Timed(self.case.name, self.round, timings))
+
+    def _measure(self, arms: Sequence[Arm]) -> list[records.Timing]:
         # Eager goes first, since the others are checked against it. Beyond that, being started
         # first must not favour one side in every round.
         shuffled = self.rng.sample(arms, len(arms))
-        try:
-            players: list[Player] = []
-            for arm in sorted(shuffled, key=lambda arm: arm.backend != "eager"):
-                checked = any(other.side == arm.side and other.backend != "eager" for other in arms)
-                if player := self._start(arm, checked):
-                    players.append(player)
-                    self._hold(player, len(arms))
-            self.ledger.observer.doing("timing")
-            players = take_turns(
-                players, self.plan.settings, self.rng, self._drop, self.ledger.observer.refresh
-            )
-            timings = {player.arm: timing for player in players if (timing := self._finish(player))}
-            if ordered := [timings[arm] for arm in arms if arm in timings]:
-                self.ledger.record(records.Timed(self.case.name, self.round, ordered))
-        finally:
-            self._end(self.live)
+        players: list[Player] = []
+        for arm in sorted(shuffled, key=lambda arm: arm.backend != "eager"):
+            checked = any(other.side == arm.side and other.backend != "eager" for other in arms)
+            if player := self._start(arm, checked):
+                players.append(player)
+                self._hold(player, len(arms))
+        observer = self.ledger.observer
+        observer.doing("timing")
+        players = take_turns(players, self.plan.settings, self.rng, self._drop, observer.refresh)
+        players.sort(key=lambda player: arms.index(player.arm))
+        return [timing for player in players if (timing := self._finish(player))]
 
     def _hold(self, player: Player, arms: int) -> None:
         if arms > 1:
@@ -151,13 +155,16 @@ class Bout:
         )
 
     def _drop(self, player: Player, stop: Stop) -> None:
-        self._end([player.live])
-        self.ledger.stop(self.case, player.arm, stop, player.live.log.path)
+        with self._ending([player.live]):
+            self.ledger.stop(self.case, player.arm, stop, player.live.log.path)
 
-    def _end(self, arms: Sequence[LiveArm]) -> None:
+    @contextlib.contextmanager
+    def _ending(self, arms: Sequence[LiveArm]) -> Iterator[None]:
         self.live = [live for live in self.live if live not in arms]
-        with contextlib.ExitStack() as closing:
+        with contextlib.ExitStack() as ending:
             for live in arms:
-                closing.callback(live.close)
+                ending.callback(live.close)
             for parent in {live.parent for live in arms}:
-                parent.end_arms([live.pid for live in arms if live.parent is parent and live.pid])
+                pids = [live.pid for live in arms if live.parent is parent and live.pid]
+                ending.enter_context(parent.ending(pids))
+            yield

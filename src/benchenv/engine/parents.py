@@ -1,7 +1,8 @@
 """The runner's handle on a side's parent interpreter."""
 
+import contextlib
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchenv.processes.logs import Log
@@ -50,14 +51,16 @@ class Parent:
         self._line.send({"do": "start", "fork": fresh is None, "env": fresh}, channel, log)
         return int(self._answer(_ANSWER_TIMEOUT, "start an arm")["pid"])
 
-    def end_arms(self, pids: Sequence[int]) -> None:
-        """Returns when these arms and all their descendants are gone."""
+    @contextlib.contextmanager
+    def ending(self, pids: Sequence[int]) -> Iterator[None]:
+        """By the end of the block, these arms and all their descendants are gone."""
         self._line.send({"do": "end", "pids": list(pids)})
         try:
-            self._answer(_ANSWER_TIMEOUT, "end an arm")
-        except Stop:
-            return  # the parent is gone, and its keeper has ended the whole tree
+            yield
         finally:
+            # Without an answer the parent is gone, and its keeper has ended the whole tree.
+            with contextlib.suppress(Stop):
+                self._answer(_ANSWER_TIMEOUT, "end an arm")
             for pid in pids:
                 self._exits.pop(pid, None)
 

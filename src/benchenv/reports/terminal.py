@@ -36,7 +36,10 @@ def open_console(file: IO[str] | None = None) -> Console:
 
 def line(console: Console, text: str, style: str = "") -> None:
     """Unwrapped, so that paths and commands can be copied."""
-    console.print(Text(printable(text), style), soft_wrap=True)
+    if console.is_terminal:
+        console.print(Text(printable(text), style), soft_wrap=True)
+    else:
+        print(printable(text), file=console.file, flush=True)  # a tenth of the cost
 
 
 def arm_name(summary_sides: int, case: str, who: Who) -> str:

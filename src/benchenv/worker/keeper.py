@@ -37,6 +37,7 @@ def main(descriptor: str) -> None:
         code = tree.reap().get(pid)
     if code is None:
         tree.kill([pid])
+        tree.wait([pid])
     else:
         with contextlib.suppress(OSError):
             os.killpg(pid, signal.SIGKILL)

@@ -13,6 +13,7 @@ import importlib
 import os
 import select
 import signal
+import socket
 import sys
 import traceback
 from typing import NoReturn
@@ -36,7 +37,7 @@ def main(descriptor: str) -> None:
         runner.send({"event": "failed", "reason": f"cannot import {module}: {describe(error)}"})
         return
     # These only save each arm some time. An arm that needs a broken one reports it itself.
-    for module in order["preloads"]:
+    for module in [f"{__package__}.backends.eager", *order["preloads"]]:
         with contextlib.suppress(Exception):
             importlib.import_module(module)
     # Otherwise each fork's first collection would touch, and so copy, every page of the heap.
@@ -48,6 +49,7 @@ class Parent:
     def __init__(self, runner: Channel) -> None:
         self.runner = runner
         self.arms: set[int] = set()
+        self.spare: tuple[int, Channel] | None = None
         self.helpers = set(tree.children())
         self.child_ended = tree.watch_children()
 
@@ -68,7 +70,10 @@ class Parent:
         if self.child_ended in readable:
             os.read(self.child_ended, 4096)
             for pid, code in tree.reap().items():
-                if pid in self.arms:
+                if self.spare and pid == self.spare[0]:
+                    self.spare[1].connection.close()
+                    self.spare = None
+                elif pid in self.arms:
                     self.arms.remove(pid)
                     with contextlib.suppress(OSError):
                         os.killpg(pid, signal.SIGKILL)
@@ -81,42 +86,61 @@ class Parent:
         return True
 
     def _start(self, order: Message) -> Message:
-        channel, log = self.runner.descriptors.popleft(), self.runner.descriptors.popleft()
-        if (pid := os.fork()) == 0:
-            self._become_arm(order, channel, log)
-        with contextlib.suppress(OSError):
-            os.setpgid(pid, pid)
-        os.close(channel)
-        os.close(log)
+        descriptors = [self.runner.descriptors.popleft() for _ in ("channel", "log")]
+        (pid, line), self.spare = self.spare or self._fork(descriptors), None
+        with line.connection, contextlib.suppress(OSError):  # a death is reported as any other
+            line.send(order, descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
         self.arms.add(pid)
+        # Forking torch takes milliseconds, so the next fork is made while this arm is built. The
+        # answer follows it, and so does all timing.
+        self.spare = self._fork([])
         return {"event": "started", "pid": pid}
 
     def _end(self, order: Message) -> Message:
+        ending = self.arms.intersection(order["pids"])
+        self.arms -= ending
+        tree.kill(ending)
+        tree.wait(ending)
         # A live arm adopts its own orphans, so any stray here belongs to one that has ended.
-        tree.kill(self.arms.intersection(order["pids"]))
-        self.arms.difference_update(order["pids"])
-        tree.sweep(keep=self.arms | self.helpers)
+        tree.sweep(keep={*self.arms, *self.helpers, self.spare[0] if self.spare else 0})
         return {"event": "ended"}
 
-    def _become_arm(self, order: Message, channel: int, log: int) -> NoReturn:
-        try:
-            os.setpgid(0, 0)
-            tree.adopt_orphans()
-            tree.die_with_parent()
-            os.close(signal.set_wakeup_fd(-1))
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            os.close(self.child_ended)
-            self.runner.connection.close()
-            os.dup2(log, 1)
-            os.dup2(log, 2)
-            os.close(log)
-            if order["fork"]:
-                arm.main(str(channel))
-            os.set_inheritable(channel, True)
-            boot = os.path.join(os.path.dirname(__file__), "boot.py")
-            argv = [sys.executable, boot, "arm", str(channel)]
-            os.execve(sys.executable, argv, {**os.environ, **order["env"]})
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(1)
+    def _fork(self, unwanted: list[int]) -> tuple[int, Channel]:
+        """A child that sleeps until it is told which arm to be."""
+        ours, theirs = socket.socketpair()
+        if (pid := os.fork()) == 0:
+            try:
+                ours.close()
+                self.runner.connection.close()
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                for descriptor in (*unwanted, self.child_ended, signal.set_wakeup_fd(-1)):
+                    os.close(descriptor)
+                _become_arm(Channel(theirs))
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        theirs.close()
+        with contextlib.suppress(OSError):
+            os.setpgid(pid, pid)
+        return pid, Channel(ours)
+
+
+def _become_arm(parent: Channel) -> None:
+    tree.adopt_orphans()
+    tree.die_with_parent()
+    if (order := parent.receive()) is None:
+        return
+    parent.connection.close()
+    channel, log = parent.descriptors
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.close(log)
+    if order["fork"]:
+        arm.main(str(channel))
+    os.set_inheritable(channel, True)
+    boot = os.path.join(os.path.dirname(__file__), "boot.py")
+    argv = [sys.executable, boot, "arm", str(channel)]
+    os.execve(sys.executable, argv, {**os.environ, **order["env"]})

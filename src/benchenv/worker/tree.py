@@ -50,24 +50,27 @@ def reap() -> dict[int, int]:
 def children() -> list[int]:
     if sys.platform != "linux":
         return []
+    return [pid for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))) if _is_child(pid)]
+
+
+def _is_child(pid: int) -> bool:
+    # Only a parent may wait for a process, and asking is far cheaper than reading its status.
     try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
-        return []  # the usual answer, at no cost
-    found, me = [], os.getpid()
-    for entry in filter(str.isdecimal, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{entry}/stat", "rb") as file:
-            if int(file.read().rpartition(b")")[2].split()[1]) == me:
-                found.append(int(entry))
-    return found
+        return False
+    return True
 
 
 def kill(pids: Collection[int]) -> None:
-    """Kills and reaps children of this process, with the groups that they lead."""
+    """Kills children of this process, with the groups that they lead."""
     for pid in pids:
         for send in (os.killpg, os.kill):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 send(pid, signal.SIGKILL)
+
+
+def wait(pids: Collection[int]) -> None:
     for pid in pids:
         with contextlib.suppress(ChildProcessError):
             os.waitpid(pid, 0)
@@ -77,3 +80,4 @@ def sweep(keep: Collection[int] = ()) -> None:
     """Ends all other children, generation by generation."""
     while strays := [pid for pid in children() if pid not in keep]:
         kill(strays)
+        wait(strays)
