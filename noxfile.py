@@ -81,6 +81,15 @@ def test(session: nox.Session) -> None:
     )
 
 
+def setup_lint(session: nox.Session) -> None:
+    """Install the locked lint and test tools."""
+    session.log(f"They are in {tools(session).relative_to(ROOT)}")
+
+
+for spelling in ("setup_lint", "setup-lint", "lint-deps"):
+    nox.session(name=spelling, default=False)(setup_lint)
+
+
 @nox.session(name="format", default=False)
 def format_code(session: nox.Session) -> None:
     """Apply ruff's fixes and formatting."""

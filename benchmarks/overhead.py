@@ -95,7 +95,9 @@ def start_up(project: Scratch) -> None:
     def check_environment() -> float:
         started = time.perf_counter()
         loaded = load_project(project.root)
-        with provisioned(Workshop(loaded, Reactor(), print, print), loaded.toolchain("t"), Path()):
+        with provisioned(
+            Workshop(loaded, Reactor(), print, print, print), loaded.toolchain("t"), Path()
+        ):
             return time.perf_counter() - started
 
     python, lock = project.program("t", "python"), next(project.root.glob("constraints/t.*"))

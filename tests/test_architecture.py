@@ -20,7 +20,9 @@ LAYERS = [
     ["engine"],
     ["environments"],
     ["processes", "results", "config"],
-    ["git", "machine", "errors", "files", "wording", "__init__"],
+    ["trees"],
+    ["git", "gpu", "machine"],
+    ["errors", "files", "wording", "__init__"],
     ["worker"],
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}

@@ -2,22 +2,12 @@ import hashlib
 import shutil
 import sys
 import venv
+from pathlib import Path
 
 import pytest
 
 from support.packages import make_wheel
 from support.projects import FAST, NOWHERE
-
-
-def lock_of(project, name="t"):
-    (path,) = project.root.glob(f"constraints/{name}.*.txt")
-    return path
-
-
-def installed(project, *arguments, **settings):
-    project.scenario("s", None, 'command = "true"')
-    (environment,) = project.run(*arguments, **settings).json["environments"].values()
-    return environment["packages"]
 
 
 def site_packages(project):
@@ -28,8 +18,8 @@ def test_an_environment_comes_from_a_hashed_lock_and_a_second_run_needs_nothing(
     wheel = index.publish("apple", "1.0", requires=["seed"])
     index.publish("seed", "2.0")
     project.configure('toolchains.t.requires = ["apple"]')
-    assert installed(project) == {"apple": "1.0", "seed": "2.0"}
-    text = lock_of(project).read_text()
+    assert project.installed() == {"apple": "1.0", "seed": "2.0"}
+    text = project.lock_of().read_text()
     assert hashlib.sha256(wheel.read_bytes()).hexdigest() in text
     assert "127.0.0.1" not in text
     index.publish("apple", "1.1")
@@ -47,13 +37,13 @@ def test_a_changed_recipe_is_relocked_and_rebuilt_with_the_reason(project, index
     project.benchenv("provision")
     index.publish("apple", "1.1")
     project.configure('toolchains.t.requires = ["apple", "pear"]')
-    before = lock_of(project).read_text()
+    before = project.lock_of().read_text()
     assert "--locked forbids" in project.benchenv("provision", "--locked", expect=4).output
-    assert lock_of(project).read_text() == before
+    assert project.lock_of().read_text() == before
     said = project.benchenv("provision").stdout
     assert "its recipe changed: requires lost plum, requires gained pear" in said
     assert "its lock changed: pear 1.0 added, plum 1.0 removed" in said
-    assert installed(project) == {"apple": "1.0", "pear": "1.0"}
+    assert project.installed() == {"apple": "1.0", "pear": "1.0"}
     assert "apple 1.0 -> 1.1" in project.benchenv("lock", "--upgrade").stdout
 
 
@@ -97,7 +87,7 @@ def test_wheel_folders_are_tried_before_any_index(project, index, setting):
         },
         "uv variable": {"UV_FIND_LINKS": str(folder)},
     }.get(setting, {})
-    assert installed(project) == {"torch": "2.13.0+cpu", "apple": "1.0"}
+    assert project.installed() == {"torch": "2.13.0+cpu", "apple": "1.0"}
     assert index.requests == []
 
 
@@ -114,7 +104,7 @@ def test_indexes_supply_only_what_the_folders_lack(project, index):
         find-links = ["wheels", "absent"]
         """
     )
-    assert installed(project) == {"torch": "2.13.0+cpu", "apple": "1.0", "pear": "2.0"}
+    assert project.installed() == {"torch": "2.13.0+cpu", "apple": "1.0", "pear": "2.0"}
     assert not [path for path in index.requests if path.startswith("/whl")]
 
 
@@ -128,7 +118,7 @@ def test_a_folder_supplies_torch_only_if_its_variant_version_and_platform_match(
         f'toolchains.t = {{torch = "2.13.0", torch-index = "{index.url("whl/cpu")}", '
         'find-links = "wheels"}'
     )
-    assert installed(project) == {"torch": "2.13.0+cpu"}
+    assert project.installed() == {"torch": "2.13.0+cpu"}
 
 
 def test_a_wheel_whose_bytes_changed_is_refused(project):
@@ -159,7 +149,8 @@ def test_an_interpreter_is_recorded_and_never_changed(project):
         'toolchains.t.interpreter = "own/bin/python"\ntoolchains.u.interpreter = "x/y"'
     )
     project.scenario("uses", "import apple\ndef build(ctx):\n    return int")
-    assert installed(project) == {"apple": "1.0"}
+    (environment,) = project.run().json["environments"].values()
+    assert environment["packages"] == {"apple": "1.0"}
     assert sorted((project.root / "own").rglob("*")) == before
     assert "toolchains.u.interpreter" in project.run("-t", "u", expect=4).stdout
 
@@ -183,7 +174,7 @@ def test_bytecode_is_kept_and_caches_belong_to_one_environment(project):
     project.run("-t", "t", "-t", "u", env=users)
     seen = set((project.root / "scenarios/s/seen").read_text().splitlines())
     assert len(seen) == 8
-    assert all(path.startswith(str(project.root / ".benchenv/cache")) for path in seen)
+    assert all(Path(path).resolve().is_relative_to(project.root / ".benchenv") for path in seen)
     assert list(site_packages(project).glob("apple/__pycache__/*.pyc"))
 
 
@@ -211,4 +202,4 @@ def test_clean_removes_environments_wherever_they_are_and_keeps_runs_and_baselin
 
 def test_the_default_python_is_the_one_that_runs_benchenv(project):
     project.benchenv("lock")
-    assert lock_of(project, "default").name.endswith(f".py3{sys.version_info.minor}.txt")
+    assert project.lock_of("default").name.endswith(f".py3{sys.version_info.minor}.txt")

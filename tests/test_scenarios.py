@@ -43,6 +43,9 @@ def test_each_way_of_not_working_has_its_status_and_no_time(project):
         "bad_check": (check + "assert output == 2, 'not two'", "wrong", "not two"),
         "false_check": (check + "return output == 2", "wrong", "check returned False"),
         "nan": (body("return lambda: [float('nan')]"), "wrong", "output[0] has NaN"),
+        "generator": (body("return lambda: (1 / 0 for _ in 'x')"), "failed", "without running"),
+        "reserved": (body("ctx.metric('peak_memory', 3, 'GB')"), "failed", "another name"),
+        "check_arity": (body("return int") + "def check(ctx): pass", "failed", "(ctx, output)"),
         "needy": ("import absent", "skipped", "needs absent.part"),
         "elsewhere": ("", "skipped", "runs only on cuda"),
     }

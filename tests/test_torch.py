@@ -1,12 +1,15 @@
 """Real torch, from the committed lock."""
 
+import contextlib
 import csv
+import datetime
 import os
 import shutil
 
 import pytest
 
-from support.projects import REPOSITORY
+from support.packages import Index, relabel
+from support.projects import REPOSITORY, Project
 
 TRACERS = ("ts", "ofi", "sr", "onnx")
 
@@ -208,3 +211,77 @@ def test_each_compute_thread_is_pinned_to_a_cpu_of_its_own(project):
     result = project.run("--time", "0.1").result("s")
     assert result["pinned"]
     assert result["metrics"]["own_cpus"]["value"] >= min(2, result["threads"])
+
+
+def test_an_export_never_folds_the_workload_into_a_constant(project):
+    code = """
+import random, torch
+
+def build(ctx):
+    layer, x = torch.nn.Linear(512, 512), torch.randn(256, 512)
+    batches = iter([x + n for n in range(3)] * 10**5)
+    return {}
+"""
+    inexpressible = {
+        "no_inputs": "lambda: layer(torch.ones(256, 512))",
+        "numpy": "(lambda a: layer(torch.from_numpy(a))), (x.numpy(),)",
+        "number": "(lambda a: (a + 1, layer(a).sum().item())), (x + 0,)",
+        "python_random": "(lambda a: a * random.random()), (x + 0,)",
+        "iterator": "(lambda a: layer(a + next(batches))), (x + 0,)",
+    }
+    for name, built in inexpressible.items():
+        project.scenario(name, code.format(built))
+    # Were x a constant of the graph, the later calls would not see what reset does to it.
+    changing = "\ndef reset(ctx):\n    ctx.x.add_(1)"
+    project.scenario(
+        "closure", code.format("setattr(ctx, 'x', x) or (lambda: layer(x))") + changing
+    )
+    ran = project.run(*with_backends(*TRACERS))
+    for backend in TRACERS:
+        closure = "skipped" if backend == "onnx" else "ok"
+        assert statuses(ran, backend) == dict.fromkeys(inexpressible, "skipped") | {
+            "closure": closure
+        }
+
+
+def test_less_usual_workloads_are_neither_failed_nor_wrong(project):
+    autocast = "with torch.autocast('cpu'): return (layer(x).tanh() * 1.7 + 0.3).float()"
+    project.scenario("autocast", workload(autocast))
+    project.scenario("lazy", workload("return layer(x)", "layer = torch.nn.LazyLinear(8)"))
+    frozen = "torch.inference_mode()(torch.randn)(4, 8)"
+    project.scenario("inference_tensor", workload("return layer(x)", inputs=frozen))
+    huge = "torch.sparse_coo_tensor([[0], [1]], [1.0], (10**6, 10**6))"
+    project.scenario("sparse", workload("return x * 2", inputs=huge), 'backends = "eager"')
+    loader = "loader = torch.utils.data.DataLoader(torch.ones(8), 4, num_workers=1)"
+    project.scenario(
+        "loader", workload("return sum(loader)", loader), "backends = []\ntimeout = 60"
+    )
+    ran = project.run("-b", "inductor")
+    assert set(statuses(ran, "eager").values()) == {"ok"}
+    assert statuses(ran, "inductor")["autocast"] == "ok"
+
+
+def test_the_native_examples_build_against_real_torch_and_run(project):
+    clone = Project(project.root.parent / "native", project.variables)
+    for name in ("examples", "scenarios", "constraints"):
+        shutil.copytree(REPOSITORY / name, clone.root / name)
+    shutil.copy(REPOSITORY / "pyproject.toml", clone.root)
+    ran = clone.run("bench-native", flags=["--quick"])
+    assert list(ran.statuses().values()) == ["ok"] * 3
+
+
+def test_a_nightly_runs_from_end_to_end_beside_the_pinned_torch(project, tmp_path):
+    release = next(project.root.glob(".benchenv/envs/pinned-cpu/lib/*/site-packages/torch-*-info"))
+    version = f"2.14.0.dev{datetime.date.today():%Y%m%d}+cpu"
+    with contextlib.closing(Index(tmp_path)) as index:
+        relabel(release, version, tmp_path / "whl/nightly/cpu")
+        url = index.url("whl/nightly/cpu")
+        nightly = f'[toolchains.nightly]\npython = "3.11"\ntorch = "nightly"\ntorch-index = "{url}"'
+        project.configure(project.toolchain + nightly)
+        project.scenario("s", workload("return layer(x)"))
+        ran = project.run("-t", "pinned-cpu", "-t", "nightly", "--rounds", "2", expect=None)
+    versions = [
+        environment["torch"]["version"] for environment in ran.json["environments"].values()
+    ]
+    assert versions == ["2.13.0+cpu", version]
+    assert [(c["axis"], c["rounds"]) for c in ran.json["comparisons"]] == [("toolchain", 2)]

@@ -91,3 +91,25 @@ def describe() -> dict[str, Any]:
         "memory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
         "load": round(os.getloadavg()[0], 2),
     }
+
+
+def noise(facts: dict[str, Any]) -> list[str]:
+    """What makes timings on this machine vary, each with its remedy."""
+    found, cpus = [], len(facts["allowed_cpus"] or ()) or facts["cpus"]
+    if facts["load"] > 0.25 * facts["cpus"]:
+        found.append(f"the load is {facts['load']} on {facts['cpus']} CPUs; stop other work")
+    if facts["governor"] not in (None, "performance"):
+        found.append(
+            f"the {facts['governor']} governor varies the clock; "
+            "try `sudo cpupower frequency-set -g performance`"
+        )
+    if (quota := facts["cpu_quota"]) and quota < cpus:
+        found.append(
+            f"a quota of {quota:g} CPUs pauses processes that exceed it, so runs keep to "
+            f"{capacity(cpus, quota)} of {cpus}; raise the container's limit for more"
+        )
+    if "hypervisor" in processor()[1].split():
+        found.append(
+            "this is a virtual machine, whose neighbours cannot be seen; expect more rounds"
+        )
+    return found

@@ -19,7 +19,7 @@ _Arguments = Callable[[Sequence[str]], list[str]]
 
 
 def register(prefix: str = "") -> None:
-    """Adds a session for each suite, and `baseline`, `setup` and `clean`.
+    """Adds a session for each suite, `baseline`, and those that look after environments.
 
     Call it after your own sessions: a name that is taken stays yours. None runs by default.
     """
@@ -29,9 +29,11 @@ def register(prefix: str = "") -> None:
     except BenchenvError as error:
         print(f"benchenv: error: {error}", file=sys.stderr)
         raise SystemExit(error.exit) from None
-    suites, toolchains = (
-        found if isinstance(found := table.get(name), dict) else {}
-        for name in ("suites", "toolchains")
+    suites, toolchains, hardware = (
+        {name: part for name, part in found.items() if isinstance(part, dict)}
+        if isinstance(found := table.get(section), dict)
+        else {}
+        for section in ("suites", "toolchains", "hardware")
     )
 
     def add(name: str, purpose: str, arguments: _Arguments) -> None:
@@ -39,19 +41,41 @@ def register(prefix: str = "") -> None:
             call(session, arguments)
 
         session.__doc__ = purpose
-        if prefix + name not in nox.registry.get():
-            # benchenv owns the environments: Nox would reuse one whose pins have changed.
-            nox.session(name=prefix + name, python=False, default=False, allow_parallel=False)(
-                session
-            )
+        for spelling in dict.fromkeys([prefix + name, prefix + name.replace("_", "-")]):
+            if spelling not in nox.registry.get() and (
+                spelling == prefix + name or spelling not in suites
+            ):
+                # benchenv owns the environments: Nox would reuse one whose pins have changed.
+                nox.session(name=spelling, python=False, default=False, allow_parallel=False)(
+                    session
+                )
 
     # A suite may be called baseline too, and then the session runs that suite and saves it.
     own = ["baseline"] * ("baseline" in suites)
     add("baseline", "Measure, and save the run as the baseline.", _passing("baseline", *own))
     for name, suite in suites.items():
-        described = isinstance(suite, dict) and suite.get("description")
-        add(name, str(described or f"Run the suite {name}."), _passing("run", name))
-    add("setup", "Build the first toolchain's environment.", _providing(list(toolchains)[:1]))
+        add(name, str(suite.get("description", f"Run the suite {name}.")), _passing("run", name))
+    add(
+        "setup",
+        "Build the first toolchain's environment.",
+        _picking("provision", [*toolchains][:1]),
+    )
+    if nightly := [n for n, t in toolchains.items() if "nightly" in str(t.get("torch")).lower()]:
+        add(
+            "setup_nightly",
+            "Build the first nightly toolchain.",
+            _picking("provision", nightly[:1]),
+        )
+    add("clone-deps", "Clone git deps at their locked commits.", _picking("clone-deps"))
+    add("pull-deps", "Move git deps to their newest commits, and relock.", _picking("pull-deps"))
+    add("build-deps", "Build deps, in order.", _picking("build-deps", []))
+    if hardware:
+        add(
+            "build-binaries",
+            "Build the artifacts of $HARDWARE_CATEGORY.",
+            _picking("build-binaries"),
+        )
+    add("doctor", "Say what can run here, and what adds noise.", lambda _: ["doctor"])
     add("clean", "Remove environments and caches; keep runs and baselines.", lambda _: ["clean"])
 
 
@@ -59,11 +83,14 @@ def _passing(*words: str) -> _Arguments:
     return lambda flags: [*words, *flags]
 
 
-def _providing(toolchains: Sequence[str]) -> _Arguments:
+def _picking(command: str, toolchains: Sequence[str] | None = None) -> _Arguments:
+    """For a command that takes only some of a run's flags, and toolchains if it has a default."""
+
     def arguments(flags: Sequence[str]) -> list[str]:
         options, rest = split_run_flags(flags)
         switches = [f"--{name}" for name in ("locked", "offline") if getattr(options, name)]
-        return ["provision", *(options.toolchains or toolchains), *rest, *switches]
+        chosen = [] if toolchains is None else options.toolchains or rest or toolchains
+        return [command, *dict.fromkeys([*chosen, *rest]), *switches]
 
     return arguments
 

@@ -1,7 +1,17 @@
 """Small pieces of messages."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=\[)")
+
+
+def printable(text: str) -> str:
+    """One line that can steer neither a terminal nor a CI runner that reads the output."""
+    spelled = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    return _WORKFLOW_COMMAND.sub(lambda match: f"{match[0]} ", spelled)
 
 
 def plural(count: int, noun: str) -> str:

@@ -1,6 +1,7 @@
 import base64
 import hashlib
 import http.server
+import importlib.metadata
 import re
 import threading
 import zipfile
@@ -86,3 +87,51 @@ class Index:
 
     def _fragment(self, file):
         return f"#sha256={hashlib.sha256(file.read_bytes()).hexdigest()}" * self.lists_hashes
+
+
+# A build backend with no requirements. It packs the folder named in NAME, and notes what it saw.
+BACKEND = """
+import importlib.util, os, pathlib, runpy, zipfile
+
+def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
+    about = runpy.run_path("about.py")
+    name, version = about["NAME"], about.get("VERSION", "1.0")
+    torch = name != "torch" and importlib.util.find_spec("torch") and __import__("torch")
+    info, file = f"{name}-{version}.dist-info", f"{name}-{version}-py3-none-any.whl"
+    files = {str(path): path.read_text() for path in pathlib.Path().glob("[!_]*/*.py")}
+    files[f"{name}/built.py"] = f"TORCH = {torch and torch.__version__!r}"
+    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    lines += [f"Requires-Dist: {line}" for line in about.get("REQUIRES", [])]
+    files[f"{info}/METADATA"] = "\\n".join([*lines, ""])
+    files[f"{info}/WHEEL"] = "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n"
+    files[f"{info}/RECORD"] = "".join(f"{path},,\\n" for path in [*files, f"{info}/RECORD"])
+    with zipfile.ZipFile(os.path.join(wheel_directory, file), "w") as archive:
+        for path, text in files.items():
+            archive.writestr(path, text)
+    return file
+"""
+
+
+def make_package(project, folder, name, code="", requires=(), static=True, extra=""):
+    """The sources of a Python package."""
+    table = f'[project]\nname = "{name}"\nversion = "1.0"\ndependencies = {list(requires)}\n{extra}'
+    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    project.write(f"{folder}/pyproject.toml", system + table * static)
+    project.write(f"{folder}/backend.py", BACKEND)
+    project.write(f"{folder}/about.py", f"NAME = {name!r}\nREQUIRES = {list(requires)}\n")
+    project.write(f"{folder}/{name}/__init__.py", code)
+
+
+def relabel(dist_info, version, folder):
+    """Packs an installed torch as a wheel of another version."""
+    found = importlib.metadata.Distribution.at(dist_info)
+    tag, info = re.search(r"Tag: (\S+)", found.read_text("WHEEL"))[1], f"torch-{version}.dist-info"
+    folder.mkdir(parents=True)
+    with zipfile.ZipFile(folder / f"torch-{version}-{tag}.whl", "w") as archive:
+        for file in found.files:
+            name = str(file).replace(dist_info.name, info)
+            if file.name in ("METADATA", "version.py") and len(file.parts) == 2:
+                archive.writestr(name, file.read_text().replace(found.version, version))
+            elif name == f"{info}/WHEEL" or not name.startswith(("..", info, "torch/include")):
+                archive.write(file.locate(), name)
+        archive.writestr(f"{info}/RECORD", "".join(f"{name},,\n" for name in archive.namelist()))

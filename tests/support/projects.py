@@ -148,6 +148,21 @@ class Project:
         process = self.start("benchenv", command, *flags, *arguments, "--out", folder, **settings)
         return self.finish(process, folder, expect)
 
+    def installed(self, *arguments, **settings):
+        """The packages of the one toolchain that a run uses."""
+        self.scenario("true", None, 'command = "true"')
+        ran = self.run("--only", "true", *arguments, **settings)
+        (environment,) = ran.json["environments"].values()
+        return environment["packages"]
+
+    def lock_of(self, name="t"):
+        (path,) = [
+            path
+            for folder in ("constraints", ".benchenv/locks")
+            for path in self.root.glob(f"{folder}/{name}.*.txt")
+        ]
+        return path
+
     def git(self, *arguments, cwd="."):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
         return subprocess.run(

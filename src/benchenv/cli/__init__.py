@@ -12,6 +12,7 @@ from benchenv.cli.parser import parse
 from benchenv.errors import BenchenvError, Exit
 from benchenv.processes.interrupts import interruptible
 from benchenv.processes.secrets import redact
+from benchenv.wording import printable
 
 _MACHINE_TROUBLE = {
     errno.ENOSPC: "free some space, or move environments with BENCHENV_HOME",
@@ -55,7 +56,7 @@ def invoke(arguments: Sequence[str]) -> Outcome:
 
 
 def _complain(code: Exit, message: str) -> Outcome:
-    message = redact(message)
+    message = "\n".join(map(printable, redact(message).split("\n")))
     print(f"benchenv: error: {message}", file=sys.stderr)
     return Outcome(code, message.splitlines()[0].rstrip(":"))
 

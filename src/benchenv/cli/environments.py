@@ -1,15 +1,18 @@
-"""`benchenv lock`, `benchenv provision` and `benchenv clean`."""
+"""The commands that lock, build and remove environments and deps."""
 
+import contextlib
 import functools
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from benchenv.cli import Outcome
-from benchenv.config.project import load_project
-from benchenv.config.toolchains import Toolchain
+from benchenv.config.project import Project, load_project
+from benchenv.environments import guards
 from benchenv.environments import provision as provisioning
-from benchenv.environments.locking import ensure_lock
+from benchenv.environments.clones import Clone
+from benchenv.environments.dep_sources import locate
+from benchenv.environments.locking import ensure_lock, lock_path, remember_requirements
 from benchenv.environments.targets import Target
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import Exit, ProvisionError, UsageError
@@ -18,53 +21,94 @@ from benchenv.processes.reactor import Reactor
 from benchenv.processes.secrets import redact
 from benchenv.reports.progress import progress_on
 from benchenv.reports.terminal import open_console
+from benchenv.wording import plural
+
+_Work = Callable[[Workshop, str, Path], None]
+
+
+@contextlib.contextmanager
+def workshop(project: Project, options: Namespace) -> Iterator[Workshop]:
+    with progress_on(open_console()) as progress:
+        say, reactor = progress.say, Reactor(progress.refresh)
+        yield Workshop(project, reactor, say, say, progress.doing, options.locked, options.offline)
+
+
+def _for_each(project: Project, options: Namespace, names: Sequence[str], work: _Work) -> Outcome:
+    """One failure does not stop the others."""
+    failed = []
+    with workshop(project, options) as shop:
+        if not names:
+            shop.say(f"nothing for {options.command} to do in this project")
+        for name in names:
+            shop.doing(name)
+            try:
+                work(shop, name, provisioning.default_log(project, name))
+            except ProvisionError as error:
+                failed.append(f"{name}: {redact(str(error))}")
+                shop.say(f"error: {failed[-1]}")
+    return Outcome(Exit.ENVIRONMENT, failed[0]) if failed else Outcome(Exit.OK)
+
+
+def _toolchains(project: Project, options: Namespace) -> list[str]:
+    return [project.toolchain(name).name for name in options.toolchains or project.toolchains]
 
 
 def lock(options: Namespace) -> Outcome:
     if options.upgrade and options.locked:
         raise UsageError("--upgrade changes locks and --locked forbids that; give one of them")
-    return _for_each(options, functools.partial(_lock, upgrade=options.upgrade))
+    project, work = load_project(Path.cwd()), functools.partial(_lock, upgrade=options.upgrade)
+    return _for_each(project, options, _toolchains(project, options), work)
+
+
+def _lock(shop: Workshop, name: str, log: Path, upgrade: bool = False) -> None:
+    project, toolchain = shop.project, shop.project.toolchain(name)
+    if toolchain.interpreter:
+        shop.say(f"{name}: an interpreter is used as it is, and has no lock")
+        return
+    sources = locate(shop, project, toolchain, log)
+    if any(source.computes_requirements for source in sources):
+        _provision(shop, name, log)  # only a build reveals them
+    sources = remember_requirements(project, toolchain, Target.of(toolchain), sources)
+    for platform in project.platforms or [None]:
+        target = Target.of(toolchain, platform)
+        recipe = project.with_wheel_replaced(toolchain)
+        pins = ensure_lock(shop, recipe, target, log, sources, upgrade).pins
+        shop.say(f"{name}: {plural(len(pins), 'package')} locked for {target.suffix}")
 
 
 def provision(options: Namespace) -> Outcome:
-    return _for_each(options, _provision)
-
-
-def _lock(shop: Workshop, toolchain: Toolchain, log: Path, upgrade: bool) -> None:
-    if toolchain.interpreter:
-        shop.say(f"{toolchain.name}: an interpreter is used as it is, and has no lock")
-        return
-    for platform in shop.project.platforms or [None]:
-        target = Target.of(toolchain, platform)
-        pins = ensure_lock(shop, toolchain, target, log, upgrade).pins
-        shop.say(f"{toolchain.name}: locked for {target.suffix}, packages: {len(pins)}")
-
-
-def _provision(shop: Workshop, toolchain: Toolchain, log: Path) -> None:
-    with provisioning.provisioned(shop, toolchain, log) as environment:
-        shop.say(f"{toolchain.name}: ready, {shown(environment.python)}")
-
-
-def _for_each(options: Namespace, work: Callable[[Workshop, Toolchain, Path], None]) -> Outcome:
-    """One toolchain's failure does not stop the others."""
     project = load_project(Path.cwd())
-    toolchains = [project.toolchain(name) for name in options.toolchains or project.toolchains]
-    failed = []
-    with progress_on(open_console()) as progress:
-        reactor = Reactor(progress.refresh)
-        shop = Workshop(
-            project, reactor, progress.say, progress.say, options.locked, options.offline
-        )
-        for toolchain in toolchains:
-            progress.doing(toolchain.name)
-            try:
-                work(shop, toolchain, provisioning.default_log(project, toolchain))
-            except ProvisionError as error:
-                progress.say(f"{toolchain.name}: {redact(str(error))}", "red")
-                failed.append(toolchain.name)
-    if failed:
-        return Outcome(Exit.ENVIRONMENT, f"could not {options.command} {', '.join(failed)}")
-    return Outcome(Exit.OK)
+    return _for_each(project, options, _toolchains(project, options), _provision)
+
+
+def _provision(shop: Workshop, name: str, log: Path) -> None:
+    with provisioning.provisioned(shop, shop.project.toolchain(name), log) as environment:
+        shop.say(f"{name}: ready, {shown(environment.python)}")
+
+
+def build_deps(options: Namespace) -> Outcome:
+    project = load_project(Path.cwd())
+    names = [n for n in _toolchains(project, options) if project.deps_of(project.toolchain(n))]
+    return _for_each(project, options, names, _provision)
+
+
+def clone_deps(options: Namespace) -> Outcome:
+    project, pull = load_project(Path.cwd()), options.command == "pull-deps"
+    names = [name for name, dep in project.deps.items() if dep.git]
+    return _for_each(project, options, names, functools.partial(_clone, pull=pull))
+
+
+def _clone(shop: Workshop, name: str, log: Path, pull: bool) -> None:
+    project, clone = shop.project, Clone.of(shop, shop.project.deps[name], log)
+    with guards.exclusive(shop, f"dep {name}", "clone"):
+        commit = clone.ensure(project, pull)
+    shop.say(f"{name}: at {commit[:12]} in {shown(clone.folder)}")
+    for toolchain in project.toolchains.values() if pull else ():
+        # Its requirements may have moved with it. A lock that does not exist yet can wait.
+        uses = clone.dep in project.deps_of(toolchain) and not toolchain.interpreter
+        recipe = project.with_wheel_replaced(toolchain)
+        if uses and not recipe.moves and lock_path(project, recipe, Target.of(recipe)).exists():
+            _lock(shop, toolchain.name, log)
 
 
 def clean(_options: Namespace) -> Outcome:

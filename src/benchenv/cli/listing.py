@@ -9,6 +9,7 @@ from benchenv.cli import Outcome
 from benchenv.config.project import Project, load_project
 from benchenv.config.toolchains import Toolchain
 from benchenv.errors import Exit
+from benchenv.wording import printable
 from benchenv.worker.backends import BACKENDS
 
 
@@ -26,8 +27,7 @@ def show(options: Namespace) -> Outcome:
         print(f"{title}:" if rows else f"{title}: none")
         width = min(40, max((len(name) for name, _ in rows), default=0))
         for name, detail in rows:
-            text = f"  {name:{width}}  {detail}".rstrip()
-            print(text if text.isprintable() else text.encode("unicode_escape").decode())
+            print(printable(f"  {name:{width}}  {detail}".rstrip()))
     print(f"backends: {', '.join(BACKENDS)}")
     return Outcome(Exit.OK)
 
@@ -35,8 +35,7 @@ def show(options: Namespace) -> Outcome:
 def _describe(toolchain: Toolchain) -> str:
     if toolchain.interpreter:
         return f"the interpreter {toolchain.interpreter}"
-    variant = "PyPI's build" if toolchain.torch_index == "pypi" else toolchain.accelerator
-    torch = f"torch {toolchain.torch} ({variant})" if toolchain.torch else "no torch"
+    torch = toolchain.describe_torch()
     return f"Python {toolchain.python}, {torch}" if toolchain.python else torch
 
 

@@ -76,6 +76,11 @@ def _add_run_flags(parser: _Parser) -> None:
     flag("--time", metavar="SECONDS", type=duration, help="timed for each arm in each round")
     flag("--quick", action="store_true", help="one short round, with no verdict")
     _add_provision_flags(parser)
+    flag(
+        "--interpreter",
+        metavar="PATH",
+        help="use this Python, as it is, in place of the toolchains",
+    )
     flag("--allow-skip", action="store_true", help="exit 0, not 77, if everything is skipped")
     flag("--strict", action="store_true", help="exit 3 on inconclusive or incomparable too")
     flag("--out", metavar="DIR", type=Path, help="the run's folder (default: under .benchenv/runs)")
@@ -114,6 +119,20 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     provision = command("provision", "environments:provision", "build toolchains' environments")
     provision.add_argument("toolchains", nargs="*", metavar="TOOLCHAIN", help="default: all")
     _add_provision_flags(provision)
+    for name, handler, purpose in (
+        ("clone-deps", "clone_deps", "clone git deps at their locked commits"),
+        ("pull-deps", "clone_deps", "move git deps to their newest commits, and relock"),
+    ):
+        _add_provision_flags(command(name, f"environments:{handler}", purpose))
+    build = command("build-deps", "environments:build_deps", "build deps, in order")
+    build.add_argument("toolchains", nargs="*", metavar="TOOLCHAIN", help="default: all with deps")
+    _add_provision_flags(build)
+    binaries = command("build-binaries", "binaries:build", "build a hardware category's artifacts")
+    binaries.add_argument("category", nargs="?", help="default: the variable HARDWARE_CATEGORY")
+    _add_provision_flags(binaries)
+    command(
+        "doctor", "doctor:examine", "say what can run here, what is missing and what adds noise"
+    )
     report = command("report", "report:report", "show a stored run")
     report.add_argument("run", metavar="RUN", help="a run's folder, or its name")
     report.add_argument(

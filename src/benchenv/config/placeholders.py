@@ -15,6 +15,10 @@ FOR_SCENARIOS = (*FOR_SUITES, "batch")
 _PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w-]*\})\}|(?<!\$)\{([^\W\d][\w-]*)\}")
 
 
+def is_name(word: str) -> bool:
+    return re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]*", word) is not None
+
+
 def spell(value: object) -> str:
     """A parameter's value as it stands in a case's name or a command."""
     if isinstance(value, str):
@@ -33,6 +37,7 @@ def check(commands: Iterable[Command], known: Collection[str], place: Place) -> 
 
 
 def fill(command: Command, settings: Mapping[str, object]) -> list[str]:
+    """Raises KeyError for an artifact of a dep that the toolchain leaves out."""
     return [
         _PLACEHOLDER.sub(lambda match: match[1] or spell(settings[match[2]]), word)
         for word in command

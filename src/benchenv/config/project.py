@@ -2,11 +2,12 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from benchenv.config import values
+from benchenv.config import placeholders, values
+from benchenv.config.deps import Dep, Hardware, read_dep
 from benchenv.config.scenarios import Scenario, find_scenarios
 from benchenv.config.suites import Limits, Suite, read_suite
 from benchenv.config.tables import Place, key, load, raise_mistakes, read_keys
@@ -15,14 +16,6 @@ from benchenv.errors import UsageError
 from benchenv.files import digest, shown, slug
 from benchenv.wording import suggest
 
-PLATFORMS = ("linux-x86_64", "linux-aarch64", "macos-arm64", "macos-x86_64")
-
-
-def _platform(value: Any) -> str:
-    if (word := values.text(value).lower().replace("x86-64", "x86_64")) not in PLATFORMS:
-        raise ValueError(f"unknown platform {value!r}; {suggest(word, PLATFORMS)}")
-    return word
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Project(Limits):
@@ -30,8 +23,10 @@ class Project(Limits):
     place: Place
     toolchains: Mapping[str, Toolchain]
     suites: Mapping[str, Suite]
+    deps: Mapping[str, Dep]
+    hardware: Mapping[str, Hardware]
     scenarios: Mapping[str, list[Scenario]]  # by device
-    platforms: tuple[str, ...] = key(values.many(_platform), ())
+    platforms: tuple[str, ...] = key(values.many(values.platform), ())
     scenarios_dir: str = key(values.text, "scenarios")
     constraints_dir: str = key(values.text, "constraints")
     pass_env: tuple[str, ...] = key(values.many(values.text), ())
@@ -54,6 +49,15 @@ class Project(Limits):
         if name not in self.toolchains:
             raise UsageError(self._unknown("toolchain", name, self.toolchains))
         return self.toolchains[name]
+
+    def deps_of(self, toolchain: Toolchain) -> list[Dep]:
+        chosen = toolchain.deps
+        return [dep for name, dep in self.deps.items() if chosen is None or name in chosen]
+
+    def with_wheel_replaced(self, toolchain: Toolchain) -> Toolchain:
+        """The recipe to lock and install. A dep named torch takes the place of the wheel."""
+        replaced = any(dep.name.lower() == "torch" for dep in self.deps_of(toolchain))
+        return dataclasses.replace(toolchain, torch=None) if replaced else toolchain
 
     def suite(self, name: str | None) -> Suite:
         if name is None:
@@ -115,21 +119,33 @@ def load_project(start: Path) -> Project:
     """Reads the configuration and every scenario, and reports all their mistakes together."""
     place, table = find_configuration(start)
     root = place.file.parent
-    found = read_keys(Project, table, place, nested=["toolchains", "suites"])
+    found = read_keys(Project, table, place, nested=["toolchains", "suites", "deps", "hardware"])
     toolchains = {
         name: read_toolchain(name, section, at, root)
         for name, section, at in _sections(found.pop("toolchains", {}), place / "toolchains")
     }
+    deps = {
+        name: read_dep(name, section, at, root)
+        for name, section, at in _sections(found.pop("deps", {}), place / "deps")
+    }
+    hardware = {
+        name: Hardware(name, **read_keys(Hardware, section, at))
+        for name, section, at in _sections(found.pop("hardware", {}), place / "hardware")
+    }
+    artifacts = [name for dep in deps.values() for name in dep.artifacts]
     suites = {
-        name: read_suite(name, section, at)
+        name: read_suite(name, section, at, artifacts)
         for name, section, at in _sections(found.pop("suites", {}), place / "suites")
     }
+    scenarios = root / found.get("scenarios_dir", "scenarios")
     project = Project(
+        deps=deps,
+        hardware=hardware,
         root=root,
         place=place,
         toolchains=toolchains or {"default": Toolchain("default")},
         suites=suites,
-        scenarios=find_scenarios(root / found.get("scenarios_dir", "scenarios"), place.mistakes),
+        scenarios=find_scenarios(scenarios, artifacts, place.mistakes),
         **found,
     )
     _check_references(project)
@@ -143,23 +159,48 @@ def _sections(tables: Any, place: Place) -> Iterator[tuple[str, Mapping[str, Any
             yield name, (place / name).parse(values.table, section) or {}, place / name
 
 
-def _check_references(project: Project) -> None:
-    place = project.place
-    if (name := project.baseline_suite) and name not in project.suites:
-        (place / "baseline-suite").complain(
-            f"unknown suite {name!r}; {suggest(name, project.suites)}"
-        )
-    _check_rounds(project, project, place)
-    for name, suite in project.suites.items():
-        _check_rounds(suite, project, place / "suites" / name)
-        for toolchain in suite.toolchains:
-            if toolchain not in project.toolchains:
-                (place / "suites" / name / "toolchains").complain(
-                    f"unknown toolchain {toolchain!r}; {suggest(toolchain, project.toolchains)}"
-                )
-
-
 def _check_rounds(own: Limits, project: Project, place: Place) -> None:
     least, most = own.min_rounds or project.min_rounds, own.max_rounds or project.max_rounds
     if (own.min_rounds or own.max_rounds) and least and most and least > most:
         (place / "min-rounds").complain(f"{least} is more than max-rounds, {most}; change one")
+
+
+def _check_references(project: Project) -> None:
+    place = project.place
+
+    def check(at: Place, what: str, names: Iterable[str | None], known: Collection[str]) -> None:
+        for name in names:
+            if name and name not in known:
+                at.complain(f"unknown {what} {name!r}; {suggest(name, known)}")
+
+    check(place / "baseline-suite", "suite", [project.baseline_suite], project.suites)
+    _check_rounds(project, project, place)
+    for name, suite in project.suites.items():
+        _check_rounds(suite, project, place / "suites" / name)
+        check(
+            place / "suites" / name / "toolchains",
+            "toolchain",
+            suite.toolchains,
+            project.toolchains,
+        )
+    for name, toolchain in project.toolchains.items():
+        check(place / "toolchains" / name / "deps", "dep", toolchain.deps or (), project.deps)
+    for name, hardware in project.hardware.items():
+        at = place / "hardware" / name
+        check(at / "toolchain", "toolchain", [hardware.toolchain], project.toolchains)
+        check(at / "deps", "dep", hardware.deps, project.deps)
+    for name, dep in project.deps.items():
+        check(place / "deps" / name / "after", "dep", dep.after, project.deps)
+        _check_artifacts(dep, project)
+
+
+def _check_artifacts(dep: Dep, project: Project) -> None:
+    place, others = (
+        project.place / "deps" / dep.name,
+        [d for d in project.deps.values() if d != dep],
+    )
+    for other in others:
+        for name in sorted(dep.artifacts.keys() & other.artifacts.keys()):
+            (place / "artifacts").complain(f"{other.name} has an artifact {name!r} too; rename one")
+    earlier = [name for other in others if other.name in dep.after for name in other.artifacts]
+    placeholders.check(dep.build or (), ["python", *earlier], place / "build")

@@ -105,7 +105,9 @@ def matches(pattern: str, name: str) -> bool:
     return re.fullmatch(regex, name, re.DOTALL) is not None
 
 
-def find_scenarios(directory: Path, mistakes: list[str]) -> dict[str, list[Scenario]]:
+def find_scenarios(
+    directory: Path, artifacts: list[str], mistakes: list[str]
+) -> dict[str, list[Scenario]]:
     """The scenarios in a folder, as each device sees them."""
     by_device: dict[str, list[Scenario]] = {device: [] for device in _DEVICES}
     seen: dict[str, str] = {}
@@ -118,7 +120,7 @@ def find_scenarios(directory: Path, mistakes: list[str]) -> dict[str, list[Scena
             continue
         if (other := seen.setdefault(folder.name.casefold(), folder.name)) != folder.name:
             Place(folder, mistakes).complain(f"differs from {other!r} only in case; rename one")
-        for device, scenario in _read(folder, mistakes).items():
+        for device, scenario in _read(folder, artifacts, mistakes).items():
             by_device[device].append(scenario)
     return by_device
 
@@ -133,7 +135,7 @@ def _is_scenario(place: Place) -> bool:
     return not names.isdisjoint(_FILES)
 
 
-def _read(folder: Path, mistakes: list[str]) -> dict[str, Scenario]:
+def _read(folder: Path, artifacts: list[str], mistakes: list[str]) -> dict[str, Scenario]:
     place = Place(folder / "scenario.toml", mistakes)
     known_mistakes = len(mistakes)
     table = (load(place) if place.file.exists() else None) or {}
@@ -156,11 +158,11 @@ def _read(folder: Path, mistakes: list[str]) -> dict[str, Scenario]:
         usable = [device for device in _DEVICES if device in scenarios[device].devices]
         plain = [device for device in usable if device not in overrides][:1]
         for device in [*plain, *overrides]:
-            _check(scenarios[device], place)
+            _check(scenarios[device], artifacts, place)
     return scenarios
 
 
-def _check(scenario: Scenario, place: Place) -> None:
+def _check(scenario: Scenario, artifacts: list[str], place: Place) -> None:
     has_code = (scenario.folder / "scenario.py").is_file()
     if has_code and scenario.command:
         (place / "command").complain("a scenario has either scenario.py or a command; remove one")
@@ -176,6 +178,11 @@ def _check(scenario: Scenario, place: Place) -> None:
         if times > 1:
             place.complain(f"the case {name} occurs {times} times; remove the repeats")
     for listed in scenario.cases:
-        known = {*placeholders.FOR_SCENARIOS, *scenario.params, *(listed.keys() - {"name"})}
+        known = {
+            *placeholders.FOR_SCENARIOS,
+            *artifacts,
+            *scenario.params,
+            *(listed.keys() - {"name"}),
+        }
         placeholders.check([scenario.command or ()], known, place / "command")
         placeholders.check(scenario.prepare, known, place / "prepare")

@@ -73,8 +73,10 @@ class Suite(Limits):
     prepare: tuple[values.Command, ...] = key(values.commands, ())
 
 
-def read_suite(name: str, table: Mapping[str, Any], place: Place) -> Suite:
+def read_suite(name: str, table: Mapping[str, Any], place: Place, artifacts: list[str]) -> Suite:
     found = read_keys(Suite, table, place, nested=["table"])
     layout = (place / "table").parse(values.table, found.pop("table", {})) or {}
-    placeholders.check(found.get("prepare", ()), placeholders.FOR_SUITES, place / "prepare")
+    placeholders.check(
+        found.get("prepare", ()), [*placeholders.FOR_SUITES, *artifacts], place / "prepare"
+    )
     return Suite(name=name, table=Table(**read_keys(Table, layout, place / "table")), **found)

@@ -1,6 +1,7 @@
 """The `[toolchains.NAME]` tables."""
 
 import dataclasses
+import datetime
 import os
 import re
 from collections.abc import Mapping
@@ -10,11 +11,12 @@ from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from benchenv.config import values
 from benchenv.config.tables import Place, key, read_keys
 
+_MOVING = ("latest", "nightly")
 _RECIPE_KEYS = ("python", "torch", "accelerator", "torch_index", "requires", "find_links")
 
 
@@ -33,10 +35,18 @@ def _python(value: Any) -> str:
 def _torch(value: Any) -> str:
     if values.is_number(value):
         raise ValueError(f'{value!r} is a number; put the version in quotes, as in "2.13.0"')
+    word = values.text(value).lower()
     try:
-        version = Version(values.text(value).removeprefix("=="))
-    except InvalidVersion:
-        raise ValueError(f'{value!r} is not an exact version, as in "2.13.0"') from None
+        if word in _MOVING:
+            return word
+        if word.startswith("nightly:"):
+            return f"nightly:{datetime.date.fromisoformat(word.partition(':')[2].strip())}"
+        version = Version(word.removeprefix("=="))
+    except ValueError:
+        raise ValueError(
+            f'expected a version as in "2.13.0", or "latest", "nightly" or "nightly:YYYY-MM-DD", '
+            f"not {value!r}"
+        ) from None
     if version.local:
         raise ValueError(f'write torch = "{version.public}" and accelerator = "{version.local}"')
     return str(version)
@@ -70,7 +80,7 @@ def _requirement(value: Any) -> str:
     if requirement.url:
         raise ValueError(
             f"{requirement.name} is given by URL, and locks hold no URLs; "
-            "put its wheel in a folder that find-links names"
+            "build it as one of the deps, or put its wheel in a find-links folder"
         )
     return str(requirement)
 
@@ -82,12 +92,31 @@ class Toolchain:
     name: str
     python: str | None = key(_python)
     torch: str | None = key(_torch)
-    accelerator: str = key(_accelerator, "cpu")
+    accelerator: str | None = key(_accelerator)
     torch_index: str | None = key(_index)
     requires: tuple[str, ...] = key(values.many(_requirement), ())
     find_links: tuple[str, ...] = key(values.many(values.text), ())
     env: Mapping[str, str] = key(values.variables, {})
     interpreter: str | None = key(values.text)
+    deps: tuple[str, ...] | None = key(values.many(values.text))
+    build_env: Mapping[str, str] = dataclasses.field(default_factory=dict)  # a hardware category's
+
+    @property
+    def variant(self) -> str | None:
+        """None for PyPI's own build, unless the recipe says what it expects that to be."""
+        return self.accelerator or (None if self.torch_index == "pypi" else "cpu")
+
+    def describe_torch(self) -> str:
+        build = "PyPI's build" if self.torch_index == "pypi" else self.variant
+        return f"torch {self.torch} ({build})" if self.torch else "no torch"
+
+    @property
+    def moves(self) -> bool:
+        return self.torch in _MOVING
+
+    @property
+    def is_nightly(self) -> bool:
+        return self.torch is not None and ("nightly" in self.torch or ".dev" in self.torch)
 
 
 def read_toolchain(name: str, table: Mapping[str, Any], place: Place, root: Path) -> Toolchain:
@@ -99,6 +128,8 @@ def read_toolchain(name: str, table: Mapping[str, Any], place: Place, root: Path
             )
         if os.sep in found["interpreter"]:
             found["interpreter"] = _locate(found["interpreter"], root)
+    if found.get("torch_index") == "pypi" and "nightly" in found.get("torch", ""):
+        (place / "torch-index").complain("PyPI has no nightlies; remove this key, or give a URL")
     found["find_links"] = tuple(_locate(link, root) for link in found.get("find_links", ()))
     return Toolchain(name, **found)
 

@@ -18,6 +18,7 @@ _BYTES = {"b": 1} | {
     for power, prefix in enumerate("kmgt", start=1)
     for suffix, base in (("b", 1000), ("ib", 1024), ("", 1024))
 }
+_PLATFORMS = ("linux-x86_64", "linux-aarch64", "macos-arm64", "macos-x86_64")
 _DTYPES = ("float32", "float64", "float16", "bfloat16")
 _DTYPE_ALIASES = {"fp32": "float32", "fp64": "float64", "fp16": "float16", "bf16": "bfloat16"}
 
@@ -180,3 +181,9 @@ def variables(value: Any) -> Mapping[str, str]:
         if not (is_number(setting) or (isinstance(setting, str) and "\0" not in setting)):
             raise ValueError(f"the value of {variable} must be text in quotes, not {setting!r}")
     return {variable: str(setting) for variable, setting in value.items()}
+
+
+def platform(value: Any) -> str:
+    if (word := text(value).lower().replace("x86-64", "x86_64")) not in _PLATFORMS:
+        raise ValueError(f"unknown platform {value!r}; {suggest(word, _PLATFORMS)}")
+    return word

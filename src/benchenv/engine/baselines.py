@@ -6,7 +6,6 @@
 
 import contextlib
 import dataclasses
-import os
 import secrets
 import shutil
 import tempfile
@@ -17,6 +16,7 @@ import msgspec
 
 from benchenv.config.project import Project
 from benchenv.engine import snapshots
+from benchenv.environments.environment import Environment
 from benchenv.files import ignored_folder, slug, write_atomically
 from benchenv.results.records import FAILURES, Side
 from benchenv.results.summary import Summary
@@ -66,21 +66,25 @@ def obstacle(summary: Summary, side: Side) -> str | None:
 
 
 def save(
-    project: Project, name: str, side: Side, summary: Summary, run: Path, snapshot: Snapshot
+    project: Project,
+    name: str,
+    environment: Environment,
+    summary: Summary,
+    run: Path,
+    snapshot: Snapshot,
 ) -> Path:
-    shelf = project.data / "baselines" / slug(name) / slug(side.toolchain)
+    shelf = project.data / "baselines" / slug(name) / slug(environment.toolchain.name)
     shelf.mkdir(parents=True, exist_ok=True)
-    environment = next(e for e in summary.environments.values() if e.toolchain == side.toolchain)
     manifest = Manifest(
         format=FORMAT,
         name=name,
-        toolchain=side.toolchain,
+        toolchain=environment.toolchain.name,
         time=summary.time,
         run=summary.id,
         git=summary.git,
-        python=environment.python,
-        packages=environment.packages,
-        lock=environment.lock and os.path.basename(environment.lock),
+        python=environment.inventory.python,
+        packages=environment.inventory.packages,
+        lock=None if environment.toolchain.interpreter else next(iter(environment.locks)),
         sources=snapshot.fingerprint,
         root=snapshot.root,
     )
@@ -88,8 +92,13 @@ def save(
     with tempfile.TemporaryDirectory(".draft", dir=shelf) as scratch:
         draft = Path(scratch, "baseline")
         shutil.copytree(snapshot.folder, draft / "sources", symlinks=True)
-        for kept in filter(None, [environment.lock, "results.json", summary.settings.table_file]):
+        for kept in ("results.json", summary.settings.table_file):
             shutil.copy(run / kept, draft)
+        for lock, text in environment.locks.items():
+            (draft / lock).write_text(text, encoding="utf-8")
+        for wheel in environment.wheels:
+            (draft / "wheels").mkdir(exist_ok=True)
+            shutil.copy(wheel, draft / "wheels")
         write_atomically(
             draft / "baseline.json", msgspec.json.format(msgspec.json.encode(manifest))
         )

@@ -9,7 +9,7 @@ from benchenv.config import placeholders
 from benchenv.engine.arms import Bounds, LiveArm
 from benchenv.engine.ledger import Ledger
 from benchenv.engine.plan import Plan, PlannedCase
-from benchenv.engine.sides import Station, forks
+from benchenv.engine.sides import Station, forks, lacks_artifact
 from benchenv.engine.turns import Player, take_turns
 from benchenv.files import slug
 from benchenv.processes.logs import Log
@@ -82,6 +82,11 @@ class Bout:
         assert station.parent
         self.ledger.observer.doing(f"preparing {arm.backend} on {arm.side.label}")
         name = Path(slug(self.case.name), f"{slug(arm.side.label)}.{slug(arm.backend)}")
+        try:
+            spec = self._spec(arm, self.ledger.folder / "work" / name, checked)
+        except KeyError as error:
+            self.ledger.stop(self.case, arm, lacks_artifact(error))
+            return None
         log = Log(
             station.reactor, self.ledger.folder / "logs" / f"{name}.log", f"round {self.round}"
         )
@@ -89,7 +94,6 @@ class Bout:
             station.reactor, station.parent, log, Bounds(self.case.timeout, scenario.memory)
         )
         self.live.append(live)
-        spec = self._spec(arm, self.ledger.folder / "work" / name, checked)
         player = Player(arm, live, {})
         try:
             player.ready = live.start(
@@ -103,6 +107,7 @@ class Bout:
     def _spec(self, arm: Arm, workdir: Path, checked: bool) -> Spec:
         case, scenario, settings = self.case, self.planned.scenario, self.plan.settings
         station = self.stations[arm.side]
+        environment = station.environment
         words = station.placeholders(workdir) | {"dtype": case.dtype, "batch": case.batch}
         words |= case.params
         reference = self.scratch / f"{slug(case.name)}.{slug(arm.side.label)}.pt"
@@ -122,7 +127,13 @@ class Bout:
             threads=settings.threads,
             cpus=settings.cpus,
             needs=list(scenario.needs),
-            has_torch=station.environment.inventory.has_torch,
+            has_torch=environment.inventory.has_torch,
+            artifacts=environment.artifacts,
+            dep_modules={
+                module: str(environment.deps_site)
+                for dep in environment.deps.values()
+                for module in dep.modules
+            },
             warm_up=min(_LONGEST_WARM_UP, settings.time / 2),
             command=placeholders.fill(scenario.command, words) if scenario.command else None,
             prepare=[placeholders.fill(stage, words) for stage in stages],

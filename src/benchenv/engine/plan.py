@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,14 @@ from benchenv import machine
 from benchenv.config.project import Project
 from benchenv.config.scenarios import MAX_CASES, Scenario, matches
 from benchenv.config.suites import Suite
+from benchenv.config.toolchains import Toolchain
 from benchenv.errors import UsageError
 from benchenv.files import shown
 from benchenv.results.records import Case, Settings, Side
 from benchenv.wording import plural, suggest
 
 _DEFAULTS = {"timeout": 600.0, "threshold": 0.03, "time": 0.1, "min_rounds": 3, "max_rounds": 30}
+_INTERPRETER = "interpreter"
 _QUICK_TIME = 0.02
 _FEWEST_BLOCKS = 3  # in a round, so that its median can shrug off one
 
@@ -39,6 +42,7 @@ class Request:
     allow_skip: bool = False
     strict: bool = False
     out: Path | None = None
+    interpreter: str | None = None
     arguments: Sequence[str] = ()
 
 
@@ -90,6 +94,8 @@ def make_plan(project: Project, request: Request) -> Plan:
     suite = project.suite(request.suite)
     names = request.toolchains or suite.toolchains or list(project.toolchains)[:1]
     notes: list[str] = []
+    if request.interpreter:
+        project, names = _on_interpreter(project, request, names, notes), [_INTERPRETER]
     return Plan(
         project=project,
         request=request,
@@ -100,6 +106,23 @@ def make_plan(project: Project, request: Request) -> Plan:
         settings=_settings(project, suite, request, notes),
         notes=notes,
     )
+
+
+def _on_interpreter(
+    project: Project, request: Request, names: Sequence[str], notes: list[str]
+) -> Project:
+    """An existing Python in place of the toolchains, with the first one's deps and variables."""
+    if not (python := shutil.which(os.path.expanduser(str(request.interpreter)))):
+        raise UsageError(f"--interpreter {request.interpreter} does not exist or cannot be run")
+    if len(request.toolchains) > 1:
+        raise UsageError("--interpreter takes the place of one toolchain; give -t at most once")
+    if len(names) > 1:
+        notes.append(f"--interpreter took the place of {' and '.join(names)}, so none is compared")
+    first = project.toolchain(names[0])
+    own = Toolchain(
+        _INTERPRETER, interpreter=os.path.abspath(python), env=first.env, deps=first.deps
+    )
+    return dataclasses.replace(project, toolchains={**project.toolchains, _INTERPRETER: own})
 
 
 def all_cases(project: Project, suite: Suite, request: Request) -> Iterator[PlannedCase]:

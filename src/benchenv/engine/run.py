@@ -2,16 +2,19 @@
 
 import contextlib
 import datetime
+import itertools
 import secrets
 import tempfile
 import time
 from pathlib import Path
 
-from benchenv import __version__, git, machine
+from benchenv import __version__, git, gpu, machine
+from benchenv.engine import devices
 from benchenv.engine.ledger import Ledger, Observer, storable
 from benchenv.engine.plan import Plan
 from benchenv.engine.rounds import run_rounds
 from benchenv.engine.sides import Station
+from benchenv.environments.environment import Environment
 from benchenv.environments.provision import provisioned
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError, UsageError
@@ -21,6 +24,7 @@ from benchenv.processes.reactor import Reactor
 from benchenv.results import journal, records
 from benchenv.results.records import Side
 from benchenv.results.tally import Tally
+from benchenv.worker.outcomes import Skip
 
 
 def claim_folder(plan: Plan) -> Path:
@@ -41,15 +45,21 @@ def claim_folder(plan: Plan) -> Path:
     return folder
 
 
-def execute(plan: Plan, folder: Path, observer: Observer) -> Tally:
+def execute(plan: Plan, folder: Path, observer: Observer) -> tuple[Tally, dict[Side, Environment]]:
     """Measures all that the plan lists. An interruption ends it early, with nothing lost."""
     started, interrupted = time.monotonic(), False
-    ledger = Ledger(folder, _header(plan, folder), observer)
+    gpus = gpu.detect() if plan.suite.device == "cuda" else None
+    ledger = Ledger(folder, _header(plan, folder, gpus), observer)
+    stations: dict[Side, Station] = {}
     try:
         with contextlib.ExitStack() as resources:
             for note in plan.notes:
                 ledger.note(note)
-            stations = _set_up(plan, ledger, resources)
+            if gpus and gpus.absence:
+                for planned, arm in itertools.product(plan.cases, ledger.tally.arms):
+                    ledger.stop(planned.case, arm, Skip(gpus.absence))
+            else:
+                stations = _set_up(plan, gpus, ledger, resources)
             caches = ignored_folder(plan.project.home) / "cache"
             caches.mkdir(exist_ok=True)
             scratch = resources.enter_context(tempfile.TemporaryDirectory(".run", dir=caches))
@@ -58,10 +68,11 @@ def execute(plan: Plan, folder: Path, observer: Observer) -> Tally:
         interrupted = True
     with interrupts.deferred():
         journal.append(folder, records.Finished(interrupted, round(time.monotonic() - started, 3)))
-        return Tally.load(folder)
+        return Tally.load(folder), {side: station.environment for side, station in stations.items()}
 
 
-def _header(plan: Plan, folder: Path) -> records.Started:
+def _header(plan: Plan, folder: Path, gpus: gpu.Gpus | None) -> records.Started:
+    cards = [{"name": card.name, "driver": card.driver} for card in gpus.visible] if gpus else None
     return records.Started(
         format=records.FORMAT,
         id=folder.name,
@@ -69,7 +80,7 @@ def _header(plan: Plan, folder: Path) -> records.Started:
         benchenv=__version__,
         arguments=[storable(argument) for argument in plan.request.arguments],
         suite=plan.suite.name,
-        machine=machine.describe(),
+        machine=machine.describe() | {"gpus": cards},
         git=git.state(plan.project.root),
         settings=plan.settings,
         sides=plan.sides,
@@ -78,12 +89,20 @@ def _header(plan: Plan, folder: Path) -> records.Started:
     )
 
 
-def _set_up(plan: Plan, ledger: Ledger, resources: contextlib.ExitStack) -> dict[Side, Station]:
+def _set_up(
+    plan: Plan, gpus: gpu.Gpus | None, ledger: Ledger, resources: contextlib.ExitStack
+) -> dict[Side, Station]:
     """Provisions and prepares each side. One that cannot be made does not cost the others."""
     observer, request = ledger.observer, plan.request
     reactor = Reactor(observer.refresh)
     shop = Workshop(
-        plan.project, reactor, observer.say, ledger.note, request.locked, request.offline
+        plan.project,
+        reactor,
+        observer.say,
+        ledger.note,
+        observer.doing,
+        request.locked,
+        request.offline,
     )
     stations = {}
     for side in plan.sides:
@@ -91,21 +110,47 @@ def _set_up(plan: Plan, ledger: Ledger, resources: contextlib.ExitStack) -> dict
         log = ledger.folder / "logs" / f"{slug(side.label)}.provision.log"
         toolchain = plan.project.toolchain(side.toolchain)
         try:
+            if gpus:
+                devices.check_recipe(plan.project.with_wheel_replaced(toolchain), gpus)
             environment = resources.enter_context(provisioned(shop, toolchain, log))
+            if gpus:
+                devices.run_kernel(shop, environment, log)
         except ProvisionError as error:
             path = ledger.relative(error.log) if error.log else None
             ledger.record(records.Unprovisioned(side, storable(error.cause), path))
             continue
-        lock = None
-        if environment.lock and environment.lock_text:
-            lock = f"locks/{environment.lock.name}"
-            write_atomically(ledger.folder / lock, environment.lock_text)
-        inventory = environment.inventory
-        ledger.record(
-            records.Provisioned(side, environment.id, inventory.python, inventory.packages, lock)
-        )
+        _record(side, environment, ledger)
         stations[side] = Station(side, environment, plan, reactor, ledger.folder)
     for station in stations.values():
         observer.doing(f"preparing {station.side.label}")
         station.prepare()
     return stations
+
+
+def _record(side: Side, environment: Environment, ledger: Ledger) -> None:
+    for name, text in environment.locks.items():
+        write_atomically(ledger.folder / "locks" / name, text)
+    inventory, torch = environment.inventory, environment.inventory.torch
+    entry = records.Provisioned(
+        side=side,
+        environment=environment.id,
+        python=inventory.python,
+        packages=inventory.packages,
+        lock=None
+        if environment.toolchain.interpreter
+        else f"locks/{next(iter(environment.locks))}",
+        torch={name: getattr(torch, name) for name in ("version", "variant", "commit")}
+        if torch
+        else None,
+        deps={
+            n: {"commit": dep.commit, "sources": dep.sources} for n, dep in environment.deps.items()
+        },
+    )
+    ledger.record(entry)
+    first = next(iter(ledger.tally.provisioned.values()))
+    ours, theirs = ((found.torch or {}).get("variant") for found in (entry, first))
+    if ours and theirs and ours != theirs:
+        ledger.note(
+            f"{side.label} has torch's {ours} build and {first.side.label} its {theirs} build, "
+            "which is a difference beside the version"
+        )

@@ -14,7 +14,7 @@ from benchenv.processes import supervised
 from benchenv.processes.reactor import Reactor
 from benchenv.results.records import Side
 from benchenv.worker.backends import BACKENDS
-from benchenv.worker.outcomes import Stop
+from benchenv.worker.outcomes import Skip, Stop
 
 # The first import of torch compiles it, perhaps on a network disk, whatever a scenario's limit is.
 _LEAST_IMPORT_TIMEOUT = 120
@@ -25,6 +25,10 @@ def forks(planned: PlannedCase) -> bool:
     return sys.platform == "linux" and planned.scenario.fork and not planned.scenario.command
 
 
+def lacks_artifact(error: KeyError) -> Stop:
+    return Skip(f"needs the artifact {error}, which no dep of this toolchain builds")
+
+
 @dataclasses.dataclass
 class Station:
     side: Side
@@ -33,7 +37,7 @@ class Station:
     reactor: Reactor
     folder: Path  # the run's
     parent: Parent | None = None
-    broken: tuple[Stop, Path] | None = None
+    broken: tuple[Stop, Path | None] | None = None
     """What stops every arm of this side, with its log."""
 
     def _log(self, name: str) -> Path:
@@ -53,6 +57,7 @@ class Station:
 
     def placeholders(self, workdir: Path) -> dict[str, object]:
         return {
+            **self.environment.artifacts,
             "python": str(self.environment.python),
             "workdir": str(workdir),
             "device": self.plan.suite.device,
@@ -65,7 +70,11 @@ class Station:
         workdir = self.folder / "work" / f"{slug(self.side.label)}.prepare"
         for words in self.plan.suite.prepare:
             workdir.mkdir(parents=True, exist_ok=True)
-            argv = placeholders.fill(words, self.placeholders(workdir))
+            try:
+                argv = placeholders.fill(words, self.placeholders(workdir))
+            except KeyError as error:
+                self.broken = lacks_artifact(error), None
+                return
             command = supervised.Command(argv, self.plan.project.root, self.fresh_variables())
             subject = f"the suite's prepare command `{shlex.join(words)[:120]}`"
             log = self._log("prepare")
@@ -81,7 +90,10 @@ class Station:
         self.close()
         wants_torch = self.environment.inventory.has_torch and any(map(forks, self.plan.cases))
         preloads = ["numpy.random"] if wants_torch else []
-        for backend in self.plan.backends if wants_torch else ():
+        # Some of these ask for the GPU as they load, and CUDA does not survive a fork after that.
+        for backend in (
+            self.plan.backends if wants_torch and self.plan.suite.device == "cpu" else ()
+        ):
             preloads += BACKENDS[backend].preloads
         # OpenBLAS starts its threads when it is loaded, and a parent must have none.
         variables = self._variables(blas_threads=1) | {"PYTHONHASHSEED": str(round_number)}

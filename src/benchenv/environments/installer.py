@@ -2,22 +2,28 @@
 
 import os
 import platform
+import re
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from benchenv.config.toolchains import Toolchain
-from benchenv.environments import torch_builds, wheels
+from benchenv.environments import nightlies, torch_builds, wheels
 from benchenv.environments.locks import Lock, Pin
 from benchenv.environments.targets import Target
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError
+from benchenv.processes import supervised
 from benchenv.processes.secrets import redact
+
+_CHECK_TIMEOUT = 300
 
 
 def create(shop: Workshop, target: Target, folder: Path, log: Path) -> None:
-    arguments = ["venv", "--no-project", "--python", _find_python(target.python), str(folder)]
+    arguments = ["venv", "--no-project", "--python", find_python(target.python), str(folder)]
     try:
         shop.uv(arguments, log, f"find Python {target.python}")
     except ProvisionError as error:
@@ -28,7 +34,7 @@ def create(shop: Workshop, target: Target, folder: Path, log: Path) -> None:
         ) from None
 
 
-def _find_python(version: str) -> str:
+def find_python(version: str) -> str:
     """An interpreter's path, or else the version, for uv to find or download."""
     if f"{platform.python_version()}.".startswith(f"{version}."):
         return sys.executable
@@ -47,7 +53,7 @@ def install(
     shop: Workshop, toolchain: Toolchain, target: Target, lock: Lock, python: Path, log: Path
 ) -> None:
     """Takes each package from one place: a wheel folder, else torch's index or the usual ones."""
-    links = [*toolchain.find_links, *shop.sources.find_links]
+    links = nightlies.links_for(shop, toolchain)
     local = [
         wheel
         for wheel in wheels.scan(links, target)
@@ -75,4 +81,13 @@ def install(
         take(family, redact(torch_index), [f"--default-index={torch_index}"])
         others = [pin for pin in lock.pins.values() if pin.name not in built and pin not in family]
         take(others, "the package index", [*usual, *folders])
-    shop.uv(["pip", "check", "--python", python], log, "use this lock, whose packages disagree")
+
+
+def check_complete(shop: Workshop, python: Path, deps: Sequence[str], log: Path) -> None:
+    """Catches a lock from which a pin was removed by hand. Deps are yet to come."""
+    argv = shop.uv_argv(["pip", "check", "--python", python])
+    command = supervised.Command(argv, python.parent, shop.sources.variables)
+    output = supervised.run(shop.reactor, command, log, _CHECK_TIMEOUT, "uv").output
+    for problem, name in re.findall(r"^(The package `\S+` requires `([\w.-]+).*)", output, re.M):
+        if canonicalize_name(name) not in deps:
+            raise ProvisionError(f"the lock is inconsistent; delete it to relock: {problem}", log)

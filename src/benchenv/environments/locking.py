@@ -1,56 +1,140 @@
 """Keeps a toolchain's lock in step with its recipe."""
 
 import dataclasses
+import datetime
 import glob
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchenv.config.project import Project
 from benchenv.config.toolchains import Toolchain
-from benchenv.environments import locks
+from benchenv.environments import locks, verification
+from benchenv.environments.dep_sources import DepSource, name_of
 from benchenv.environments.locks import Lock, Pin
 from benchenv.environments.resolver import Resolver
 from benchenv.environments.targets import Target
+from benchenv.environments.torch_builds import FAMILY
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError
-from benchenv.files import shown, write_atomically
+from benchenv.files import ignored_folder, shown, write_atomically
 from benchenv.wording import brief
 
 
 def lock_path(project: Project, toolchain: Toolchain, target: Target) -> Path:
-    return project.root / project.constraints_dir / f"{toolchain.name}.{target.suffix}.txt"
+    """A lock that moves every day stays out of git."""
+    folder = project.data / "locks" if toolchain.moves else project.root / project.constraints_dir
+    return folder / f"{toolchain.name}.{target.suffix}.txt"
+
+
+def _recipe_key(source: DepSource) -> str:
+    return f"dep {source.dep.name}"
+
+
+def remember_requirements(
+    project: Project, toolchain: Toolchain, target: Target, sources: Sequence[DepSource]
+) -> list[DepSource]:
+    """Takes from the lock what only a build can reveal, so that no build is needed to check it."""
+    lock = locks.read_lock(lock_path(project, project.with_wheel_replaced(toolchain), target))
+    known = lock.recipe if lock else {}
+    return [
+        dataclasses.replace(source, to_run=tuple(known.get(_recipe_key(source), ())))
+        if source.computes_requirements
+        else source
+        for source in sources
+    ]
+
+
+def recipe_of(
+    toolchain: Toolchain, target: Target, sources: Sequence[DepSource]
+) -> dict[str, object]:
+    """All that decides what gets resolved. Where files come from is left to the hashes."""
+    recipe: dict[str, object] = {"python": target.python, "requires": sorted(toolchain.requires)}
+    if toolchain.torch:
+        recipe["torch"] = toolchain.torch
+        recipe["accelerator"] = toolchain.variant
+        recipe["torch-build"] = "pypi" if toolchain.torch_index == "pypi" else "pytorch"
+    for source in (source for source in sources if source.is_package):
+        recipe[_recipe_key(source)] = list(source.to_run)
+        recipe[f"{_recipe_key(source)}, to build"] = list(source.to_build)
+    return recipe
+
+
+def _is_from_an_earlier_day(path: Path) -> bool:
+    written = datetime.datetime.fromtimestamp(path.stat().st_mtime, datetime.UTC)
+    return written.date() < datetime.datetime.now(datetime.UTC).date()
 
 
 def ensure_lock(
-    shop: Workshop, toolchain: Toolchain, target: Target, log: Path, upgrade: bool = False
+    shop: Workshop,
+    toolchain: Toolchain,
+    target: Target,
+    log: Path,
+    sources: Sequence[DepSource],
+    upgrade: bool = False,
 ) -> Lock:
     path = lock_path(shop.project, toolchain, target)
-    recipe, old = locks.recipe_of(toolchain, target), locks.read_lock(path)
+    recipe, old = recipe_of(toolchain, target, sources), locks.read_lock(path)
     if old is None:
         reason = f"there is no lock for {target.suffix}"
     elif old.recipe != recipe:
         reason = f"its recipe changed: {brief(locks.changes(old.recipe, recipe))}"
     elif upgrade:
         reason = "an upgrade was asked for"
+    elif (
+        toolchain.moves
+        and _is_from_an_earlier_day(path)
+        and not (shop.locked or shop.sources.offline)
+    ):
+        reason = f"torch is {toolchain.torch}, and was last resolved before today"
     else:
+        verification.check_lock(toolchain, target, old)
         return old
     if shop.locked:
         raise ProvisionError(
             f"--locked forbids changing {shown(path)}, but {reason}; "
-            f"run `benchenv lock {toolchain.name}` and commit the result"
+            f"run `benchenv lock {toolchain.name}`"
         )
     shop.say(f"{toolchain.name}: locking, because {reason}")
-    preferred = {} if upgrade else old.pins if old else _held_to_sibling(shop, toolchain, path)
-    new = Lock(recipe, Resolver(shop, toolchain, target, log).resolve(preferred))
+    supplied = {
+        source.package for source in sources if source.is_package or source.package == "torch"
+    }
+    wanted = [
+        line for source in sources for line in source.requirements if name_of(line) not in supplied
+    ]
+    preferred = {} if upgrade else _preferred(shop, toolchain, target, old)
+    new = Lock(recipe, Resolver(shop, toolchain, target, log, supplied).resolve(wanted, preferred))
+    verification.check_lock(toolchain, target, new)
+    ignored_folder(shop.project.data)
     write_atomically(path, str(new))
-    if old:
-        for change in locks.changes(old.versions, new.versions) or ["no version changed"]:
-            shop.say(f"  {change}")
+    for change in (
+        (locks.changes(old.versions, new.versions) or ["no version changed"]) if old else ()
+    ):
+        shop.say(f"  {change}")
     shop.say(f"{toolchain.name}: wrote {shown(path)}")
     return new
 
 
-def _held_to_sibling(shop: Workshop, toolchain: Toolchain, path: Path) -> dict[str, Pin]:
+def _preferred(
+    shop: Workshop, toolchain: Toolchain, target: Target, old: Lock | None
+) -> dict[str, Pin]:
+    """The versions to keep where the recipe allows."""
+    if not toolchain.moves:
+        return dict(old.pins) if old else _held_to_sibling(shop, toolchain, target)
+    # Only torch moves. The rest starts as in the first toolchain, so that torch is the difference.
+    first = next(iter(shop.project.toolchains.values()))
+    start = old or locks.read_lock(
+        lock_path(shop.project, first, Target.of(first, target.platform))
+    )
+    return {
+        name: pin if old else dataclasses.replace(pin, hashes=())
+        for name, pin in (start.pins.items() if start else ())
+        if name not in FAMILY
+    }
+
+
+def _held_to_sibling(shop: Workshop, toolchain: Toolchain, target: Target) -> dict[str, Pin]:
     """The versions that are locked for another platform or Python. Its files are not ours."""
+    path = lock_path(shop.project, toolchain, target)
     for sibling in sorted(path.parent.glob(f"{glob.escape(toolchain.name)}.*.py3*.txt")):
         if sibling.name.rsplit(".", 3)[0] == toolchain.name and (lock := locks.read_lock(sibling)):
             shop.note(f"{path.name} is new, and held to the versions of {sibling.name}")

@@ -10,9 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from benchenv.config.toolchains import Toolchain
 from benchenv.environments import torch_builds
-from benchenv.environments.targets import Target
 from benchenv.errors import ProvisionError
 from benchenv.files import shown
 
@@ -46,16 +44,6 @@ class Lock:
             f"# recipe: {json.dumps(self.recipe, sort_keys=True)}\n"
         )
         return header + "".join(map(str, self.pins.values()))
-
-
-def recipe_of(toolchain: Toolchain, target: Target) -> dict[str, Any]:
-    """All that decides what gets resolved. Where files come from is left to the hashes."""
-    recipe: dict[str, Any] = {"python": target.python, "requires": sorted(toolchain.requires)}
-    if toolchain.torch:
-        recipe["torch"] = toolchain.torch
-        recipe["accelerator"] = toolchain.accelerator
-        recipe["torch-build"] = "pypi" if toolchain.torch_index == "pypi" else "pytorch"
-    return recipe
 
 
 def parse_pins(text: str) -> dict[str, Pin]:

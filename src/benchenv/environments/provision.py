@@ -1,17 +1,19 @@
-"""Brings an environment in line with its lock, and does nothing when it already is."""
+"""Brings an environment in line with its lock and its deps, and does nothing when it already is."""
 
 import contextlib
-import fcntl
+import dataclasses
+import os
 import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from packaging.version import Version
+import msgspec
 
 from benchenv.config.project import Project
 from benchenv.config.toolchains import Toolchain
-from benchenv.environments import installer, locks, stamps, torch_builds
+from benchenv.environments import clones, guards, installer, nightlies, stamps, verification
+from benchenv.environments.dep_sources import DepSource, in_order, locate
 from benchenv.environments.environment import (
     Environment,
     Inventory,
@@ -19,135 +21,186 @@ from benchenv.environments.environment import (
     clean_variables,
     inspect,
 )
-from benchenv.environments.locking import ensure_lock, lock_path
+from benchenv.environments.locking import ensure_lock, lock_path, remember_requirements
 from benchenv.environments.locks import Lock
+from benchenv.environments.overlays import Overlay
 from benchenv.environments.targets import Target
 from benchenv.environments.workshop import Workshop
-from benchenv.errors import ProvisionError, UsageError
-from benchenv.files import digest, ignored_folder, remove, slug
+from benchenv.errors import ProvisionError
+from benchenv.files import digest, ignored_folder, remove, slug, write_atomically
 from benchenv.machine import processor
-from benchenv.wording import brief
 
-_REBUILDABLE = ("envs", "cache", "logs")
+_REBUILDABLE = ("envs", "builds", "cache", "logs", "wheels")
 
 
-def default_log(project: Project, toolchain: Toolchain) -> Path:
-    """A fresh log for work on a toolchain outside any run."""
-    log = ignored_folder(project.home) / "logs" / f"{slug(toolchain.name)}.log"
+def default_log(project: Project, name: str) -> Path:
+    """A fresh log for work outside any run."""
+    log = ignored_folder(project.home) / "logs" / f"{slug(name)}.log"
     log.unlink(missing_ok=True)
     return log
 
 
 @contextlib.contextmanager
-def _held(shop: Workshop, name: str, mode: int, waiting: str) -> Iterator[None]:
-    """An advisory lock, which the system lifts however its holder ends."""
-    path = ignored_folder(shop.project.home) / "in-use" / name
-    path.parent.mkdir(exist_ok=True)
-    with path.open("a") as file:
-
-        def acquire() -> bool:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(file, mode | fcntl.LOCK_NB)
-                return True
-            return False
-
-        if not acquire():
-            shop.say(waiting)
-            shop.reactor.wait(acquire)
-        yield
-
-
-@contextlib.contextmanager
-def provisioned(shop: Workshop, toolchain: Toolchain, log: Path) -> Iterator[Environment]:
+def provisioned(
+    shop: Workshop, toolchain: Toolchain, log: Path, builds_as: str | None = None
+) -> Iterator[Environment]:
     """Yields the toolchain's environment. Other runs may share it, and none may change it."""
-    slot = slug(toolchain.name)
-    waiting = f"{toolchain.name}: waiting for another run"
+    job = _Provisioning(shop, toolchain, log, builds_as or toolchain.name)
     with contextlib.ExitStack() as in_use:
-        with _held(shop, f"{slot}.setup", fcntl.LOCK_EX, waiting):
-            if toolchain.interpreter:
-                environment = _existing(shop, toolchain, toolchain.interpreter, log)
-            else:
-                environment = _managed(shop, toolchain, log)
-            in_use.enter_context(_held(shop, f"{slot}.use", fcntl.LOCK_SH, waiting))
+        with guards.exclusive(shop, toolchain.name, "setup"):
+            environment = job.make()
+            in_use.enter_context(guards.shared(shop, toolchain.name))
+            in_use.enter_context(guards.shared(shop, job.deps_guard))
         yield environment
 
 
-def _existing(shop: Workshop, toolchain: Toolchain, interpreter: str, log: Path) -> Environment:
-    if not (found := shutil.which(interpreter)):
-        raise ProvisionError(
-            f"the interpreter {interpreter} does not exist or cannot be run; "
-            f"correct toolchains.{toolchain.name}.interpreter"
-        )
-    python = Path(found).absolute()
-    inventory = inspect(shop, python, clean_variables(shop, toolchain, python), log)
-    return _describe(shop, toolchain, python, inventory, None, None)
+@dataclasses.dataclass
+class _Provisioning:
+    shop: Workshop
+    toolchain: Toolchain
+    log: Path
+    builds_as: str
 
+    @property
+    def deps_guard(self) -> str:
+        return f"deps of {self.builds_as}"
 
-def _managed(shop: Workshop, toolchain: Toolchain, log: Path) -> Environment:
-    target, slot = Target.of(toolchain), slug(toolchain.name)
-    lock = ensure_lock(shop, toolchain, target, log)
-    folder = shop.project.home / "envs" / slot
-    python = folder / "bin/python"
-    if isinstance(stamp := stamps.check(folder, target, lock), str):
-        shop.say(f"{toolchain.name}: building the environment, because {stamp}")
-        waiting = f"{toolchain.name}: waiting for a run that still uses the old environment"
-        with _held(shop, f"{slot}.use", fcntl.LOCK_EX, waiting):
-            started = time.monotonic()
-            remove(folder)
-            remove(shop.project.home / "cache" / slot)
-            installer.create(shop, target, folder, log)
-            installer.install(shop, toolchain, target, lock, python, log)
-            inventory = inspect(shop, python, {"PYTHONNOUSERSITE": "1"}, log)
-            _verify(toolchain, target, lock, inventory)
-            stamp = stamps.write(folder, target, lock, inventory)
-        shop.say(f"{toolchain.name}: built in {time.monotonic() - started:.1f} s")
-    path = lock_path(shop.project, toolchain, target)
-    return _describe(shop, toolchain, python, stamp.inventory, path, str(lock))
+    def make(self) -> Environment:
+        shop, toolchain = self.shop, self.toolchain
+        sources = locate(shop, shop.project, toolchain, self.log)
+        if toolchain.interpreter:
+            return self._verified(self._with_deps(self._existing(toolchain.interpreter), sources))
+        sources = remember_requirements(shop.project, toolchain, Target.of(toolchain), sources)
+        environment = self._with_deps(self._managed(sources), sources)
+        # Only a build reveals what a setup.py requires. If that is news, the lock must follow.
+        revealed = [
+            dataclasses.replace(source, to_run=environment.deps[source.dep.name].requires)
+            if source.computes_requirements
+            else source
+            for source in sources
+        ]
+        if [source.requirements for source in revealed] != [s.requirements for s in sources]:
+            environment = self._with_deps(self._managed(revealed), revealed)
+        return self._verified(environment)
 
+    def _verified(self, environment: Environment) -> Environment:
+        verification.check_requirements(environment.inventory, environment.deps)
+        return environment
 
-def _verify(toolchain: Toolchain, target: Target, lock: Lock, inventory: Inventory) -> None:
-    if not f"{inventory.python}.".startswith(f"{target.python}."):
-        raise ProvisionError(f"Python {target.python} was asked for, but it is {inventory.python}")
-    installed = {name: str(Version(found)) for name, found in inventory.packages.items()}
-    if changed := locks.changes(lock.versions, installed):
-        raise ProvisionError(f"what is installed differs from the lock: {brief(changed)}")
-    for pin in lock.pins.values():
-        if not torch_builds.fits(pin.name, pin.version, toolchain, target):
+    def _existing(self, interpreter: str) -> Environment:
+        shop, toolchain = self.shop, self.toolchain
+        if not (found := shutil.which(interpreter)):
             raise ProvisionError(
-                f"the lock has {pin.name} {pin.version}, which does not go with "
-                f"{torch_builds.requirement_for(toolchain, target)}; "
-                f"run `benchenv lock --upgrade {toolchain.name}`"
+                f"the interpreter {interpreter} does not exist or cannot be run; "
+                f"correct toolchains.{toolchain.name}.interpreter"
             )
+        python = Path(found).absolute()
+        inventory = inspect(shop, python, clean_variables(shop, toolchain, python), self.log, "-B")
+        verification.check_family(inventory)
+        environment = self._describe(python, inventory, {})
+        if origin := inventory.origins.get("torch"):
+            # Importing torch takes seconds, so what it said is kept while its files stay the same.
+            known = environment.cache / f"torch-{digest(origin, os.stat(origin).st_ctime_ns)}.json"
+            if not known.exists():
+                asked = inspect(shop, python, environment.variables, self.log, torch=True)
+                write_atomically(known, msgspec.json.encode(asked))
+            inventory = msgspec.json.decode(known.read_bytes(), type=Inventory)
+        return dataclasses.replace(environment, inventory=inventory)
 
+    def _managed(self, sources: list[DepSource]) -> Environment:
+        shop, target = self.shop, Target.of(self.toolchain)
+        toolchain = shop.project.with_wheel_replaced(self.toolchain)
+        lock = ensure_lock(shop, toolchain, target, self.log, sources)
+        if toolchain.is_nightly:
+            nightlies.tell_age(shop, toolchain, lock)
+        folder = shop.project.home / "envs" / slug(toolchain.name)
+        if isinstance(stamp := stamps.check(folder, target, lock), str):
+            shop.say(f"{toolchain.name}: building the environment, because {stamp}")
+            with guards.exclusive(shop, toolchain.name):
+                stamp = self._build(toolchain, target, lock, folder, sources)
+        verification.check_installed(toolchain, target, lock, stamp.inventory)
+        locks = {lock_path(shop.project, toolchain, target).name: str(lock)}
+        environment = self._describe(folder / "bin/python", stamp.inventory, locks)
+        kept = nightlies.kept(shop, toolchain, target, lock)
+        return dataclasses.replace(environment, wheels=tuple(kept.values()))
 
-def _describe(
-    shop: Workshop,
-    toolchain: Toolchain,
-    python: Path,
-    inventory: Inventory,
-    lock: Path | None,
-    lock_text: str | None,
-) -> Environment:
-    identity = digest(inventory.python, inventory.packages, lock_text, toolchain.env, length=8)
-    cache = (
-        shop.project.home / "cache" / slug(toolchain.name) / digest(identity, processor(), length=8)
-    )
-    variables = cache_variables(cache) | clean_variables(shop, toolchain, python)
-    if toolchain.interpreter:
-        variables["PYTHONPYCACHEPREFIX"] = str(cache / "bytecode")  # it must stay unchanged
-    return Environment(
-        f"{toolchain.name}-{identity}", toolchain, python, inventory, lock, lock_text, variables
-    )
+    def _build(
+        self, toolchain: Toolchain, target: Target, lock: Lock, folder: Path, deps: list[DepSource]
+    ) -> stamps.Stamp:
+        shop, started, python = self.shop, time.monotonic(), folder / "bin/python"
+        if toolchain.is_nightly:
+            nightlies.fetch(shop, toolchain, target, lock)
+        remove(folder)
+        remove(shop.project.home / "cache" / slug(toolchain.name))
+        installer.create(shop, target, folder, self.log)
+        installer.install(shop, toolchain, target, lock, python, self.log)
+        installer.check_complete(shop, python, [dep.package for dep in deps], self.log)
+        shop.doing(f"verifying {toolchain.name}")
+        # A toolchain's own variables are recorded elsewhere, and must not colour this inventory.
+        variables = clean_variables(shop, toolchain, python)
+        variables.pop("PYTHONPATH", None)
+        inventory = inspect(shop, python, variables, self.log, torch=True)
+        shop.say(f"{toolchain.name}: built in {time.monotonic() - started:.1f} s")
+        return stamps.write(folder, target, lock, inventory)
+
+    def _describe(self, python: Path, inventory: Inventory, locks: dict[str, str]) -> Environment:
+        shop, toolchain = self.shop, self.toolchain
+        pins = [line for text in locks.values() for line in text.splitlines() if line[:1] != "#"]
+        identity = digest(inventory.python, inventory.packages, pins, toolchain.env, length=8)
+        return self._housed(
+            Environment(identity, toolchain, python, inventory, locks, Path(), {}),
+            clean_variables(shop, toolchain, python),
+        )
+
+    def _housed(self, environment: Environment, variables: dict[str, str]) -> Environment:
+        """Gives an environment its own caches."""
+        home = self.shop.project.home / "cache" / slug(self.toolchain.name)
+        cache = home / digest(environment.identity, processor(), length=8)
+        variables = cache_variables(cache) | variables
+        if self.toolchain.interpreter:
+            variables["PYTHONPYCACHEPREFIX"] = str(cache / "bytecode")  # it must stay unchanged
+        return dataclasses.replace(environment, cache=cache, variables=variables)
+
+    def _with_deps(self, base: Environment, sources: list[DepSource]) -> Environment:
+        if not sources:
+            return base
+        shop, project = self.shop, self.shop.project
+        overlay = Overlay(shop, project, self.builds_as, base, in_order(sources), self.log)
+        if not overlay.is_current():
+            with guards.exclusive(shop, self.deps_guard):
+                overlay.build()
+        state, locks = overlay.state, dict(base.locks)
+        assert state.inventory
+        if any(source.commit for source in sources):
+            locks[clones.LOCK_NAME] = clones.lock_path(project).read_text()
+        built = {
+            source.dep.name: msgspec.structs.replace(
+                state.built[source.dep.name], commit=source.commit
+            )
+            for source in sources
+        }
+        environment = dataclasses.replace(
+            base,
+            identity=digest(base.identity, [dep.inputs for dep in built.values()], length=8),
+            python=overlay.python,
+            inventory=state.inventory,
+            locks=locks,
+            deps=built,
+            deps_site=overlay.site,
+            variables=overlay.variables,
+        )
+        if any(source.package == "torch" for source in sources):
+            # Code that one build of torch compiled must not serve another.
+            caches = cache_variables(base.cache).keys() - self.toolchain.env.keys()
+            return self._housed(
+                environment, {n: v for n, v in overlay.variables.items() if n not in caches}
+            )
+        return environment
 
 
 def clean(project: Project) -> list[Path]:
-    """Removes environments and caches. Runs and baselines are the user's, and stay."""
-    with contextlib.ExitStack() as held:
-        for path in sorted(project.home.glob("in-use/*")):
-            try:
-                fcntl.flock(held.enter_context(path.open()), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UsageError(f"a run is using {path.stem}; clean when it has ended") from None
+    """Removes environments and caches. Runs, baselines and clones are the user's, and stay."""
+    with guards.everything(project):
         found = [project.home / name for name in _REBUILDABLE if (project.home / name).exists()]
         for folder in found:
             remove(folder)

@@ -8,21 +8,17 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
 from benchenv.config.toolchains import Toolchain
-from benchenv.environments import torch_builds, wheels
+from benchenv.environments import nightlies, torch_builds, wheels
+from benchenv.environments.dep_sources import name_of
+from benchenv.environments.indexes import listing
 from benchenv.environments.locks import Pin, parse_pins
 from benchenv.environments.targets import Target
 from benchenv.environments.torch_builds import FAMILY
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError
 from benchenv.processes.secrets import redact
-
-
-def _name(requirement: str) -> str:
-    return canonicalize_name(Requirement(requirement).name)
+from benchenv.wording import brief
 
 
 def _mentions(message: str, name: str) -> bool:
@@ -30,23 +26,46 @@ def _mentions(message: str, name: str) -> bool:
 
 
 class Resolver:
-    def __init__(self, shop: Workshop, toolchain: Toolchain, target: Target, log: Path) -> None:
+    def __init__(
+        self, shop: Workshop, toolchain: Toolchain, target: Target, log: Path, supplied: set[str]
+    ) -> None:
         self.shop = shop
         self.toolchain = toolchain
         self.target = target
         self.log = log
-        self.links = [*toolchain.find_links, *shop.sources.find_links]
+        self.supplied = supplied  # by deps
+        self.links = nightlies.links_for(shop, toolchain)
+        # Whatever lies in a folder cannot tell us what is newest.
+        ask_index = toolchain.moves and not (shop.sources.no_index or shop.sources.offline)
         self.local = [
             wheel
             for wheel in wheels.scan(self.links, target)
             if torch_builds.fits(wheel.name, wheel.version, toolchain, target)
+            and not (ask_index and wheel.name in FAMILY)
         ]
+        self.local_torch = [wheel.version for wheel in self.local if wheel.name == "torch"]
 
-    def resolve(self, preferred: Mapping[str, Pin]) -> dict[str, Pin]:
+    def _torch_requirement(self) -> str:
+        if self.toolchain.moves:
+            return "torch"
+        if self.local_torch:
+            return torch_builds.exact("torch", max(self.local_torch))
+        by_day = str(self.toolchain.torch).startswith("nightly:")
+        return torch_builds.exact(
+            "torch",
+            nightlies.version_on_day(self.shop, self.toolchain, self.target)
+            if by_day
+            else torch_builds.pinned_version(self.toolchain, self.target),
+        )
+
+    def resolve(self, for_deps: list[str], preferred: Mapping[str, Pin]) -> dict[str, Pin]:
         """Keeps preferred versions where the recipe allows, then those in wheel folders."""
-        requirements = list(self.toolchain.requires)
+        requirements = [*self.toolchain.requires, *for_deps]
         if self.toolchain.torch:
-            requirements.append(torch_builds.requirement_for(self.toolchain, self.target))
+            requirements.append(self._torch_requirement())
+        # uv settles requirements in order. Each torchvision pins a torch, often the day before's,
+        # so torch goes last; the other way round, uv would fall back to some ancient torchvision.
+        requirements.sort(key=lambda line: name_of(line) == "torch")
         if not requirements:
             return {}
         released = (wheel for wheel in self.local if not wheel.version.is_prerelease)
@@ -55,7 +74,7 @@ class Resolver:
         preferred = {**at_hand, **preferred}
         if self.shop.sources.no_index:
             return self._with_family(requirements, preferred, indexes=False)
-        if {wheel.name for wheel in self.local}.issuperset(map(_name, requirements)):
+        if {wheel.name for wheel in self.local}.issuperset(map(name_of, requirements)):
             with contextlib.suppress(ProvisionError):
                 return self._with_family(requirements, preferred, indexes=False)
         return self._with_family(requirements, preferred, indexes=True)
@@ -65,7 +84,7 @@ class Resolver:
     ) -> dict[str, Pin]:
         """uv ties only direct requirements to an index, so members are added as they turn up."""
         while True:
-            named = set(map(_name, requirements))
+            named = set(map(name_of, requirements))
             unnamed = [name for name in FAMILY if self.toolchain.torch and name not in named]
             try:
                 pins = self._compile(requirements, preferred, indexes)
@@ -80,12 +99,19 @@ class Resolver:
     def _explained(self, error: ProvisionError, indexes: bool) -> ProvisionError:
         if not (self.toolchain.torch and any(_mentions(error.cause, name) for name in FAMILY)):
             return error
-        if not indexes or any(wheel.name == "torch" for wheel in self.local):
+        if not indexes or self.local_torch or self.shop.sources.offline:
             return error
-        index = redact(torch_builds.index_for(self.toolchain, self.shop.sources))
+        index = torch_builds.index_for(self.toolchain, self.shop.sources)
+        try:
+            offered = [w.version for w in listing(self.shop, index, "torch", self.target)]
+        except ProvisionError as trouble:
+            return ProvisionError(trouble.cause, error.log)
+        if any(torch_builds.fits("torch", found, self.toolchain, self.target) for found in offered):
+            return error
+        newest = brief([str(version) for version in sorted(set(offered), reverse=True)], 3)
         return ProvisionError(
-            f"{error.cause} No wheel folder has this torch, so it was sought in {index}; "
-            "check the version, or set torch-index or find-links",
+            f"neither a wheel folder nor {redact(index)} has {self.toolchain.describe_torch()} "
+            f"for {self.target.suffix}; that index has {newest or 'no torch for it'}",
             error.log,
         )
 
@@ -99,12 +125,15 @@ class Resolver:
             project.write_text(self._project(requirements, folder, indexes), encoding="utf-8")
             output = scratch / "pins.txt"
             output.write_text("".join(map(str, preferred.values())), encoding="utf-8")
+            excluded = scratch / "excluded.txt"
+            excluded.write_text("\n".join(self.supplied), encoding="utf-8")
             pages = wheels.remote(self.links) if indexes or self.shop.sources.no_index else []
             arguments: list[str | Path] = [
                 *("pip", "compile", project, "--output-file", output, "--quiet"),
-                *("--generate-hashes", "--no-header", "--no-annotate"),
+                *("--generate-hashes", "--no-header", "--no-annotate", "--excludes", excluded),
                 *("--python", sys.executable, "--python-version", self.target.python),
                 *("--python-platform", self.target.uv_platform),
+                *(f"--prerelease-package={n}=allow" for n in FAMILY if self.toolchain.is_nightly),
                 *(f"--find-links={link}" for link in (folder, *pages)),
                 *(self.shop.sources.index_arguments() if indexes else ["--no-index"]),
             ]
@@ -133,7 +162,7 @@ class Resolver:
                 lines += [f"url = {json.dumps(url)}", f'format = "{layout}"']
             lines.append("[tool.uv.sources]")
             at_hand = {wheel.name for wheel in self.local}
-            for name in sorted(set(map(_name, requirements)).intersection(FAMILY)):
+            for name in sorted(set(map(name_of, requirements)).intersection(FAMILY)):
                 source = "folders" if name in at_hand else "torch"
                 lines.append(f'{name} = {{ index = "benchenv-{source}" }}')
         return "\n".join(lines)

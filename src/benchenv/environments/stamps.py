@@ -33,7 +33,7 @@ def _interpreter(folder: Path) -> str:
     return f"{(folder / 'bin/python').resolve()} {status.st_size}"
 
 
-def _contents(folder: Path) -> list[str]:
+def contents(folder: Path) -> list[str]:
     sites = folder.glob("lib/python3*/site-packages")
     return sorted(name for site in sites for name in os.listdir(site) if name != "__pycache__")
 
@@ -49,7 +49,7 @@ def write(folder: Path, target: Target, lock: Lock, inventory: Inventory) -> Sta
         interpreter=_interpreter(folder),
         versions=lock.versions,
         hashes=_hashes(lock),
-        contents=_contents(folder),
+        contents=contents(folder),
         inventory=inventory,
     )
     write_atomically(folder / _NAME, msgspec.json.encode(stamp))
@@ -74,6 +74,6 @@ def check(folder: Path, target: Target, lock: Lock) -> Stamp | str:
         return f"its lock changed: {brief(changed)}"
     if stamp.hashes != _hashes(lock):
         return "the hashes in its lock changed"
-    if changed := locks.changes({"it": stamp.contents}, {"it": _contents(folder)}):
+    if changed := locks.changes({"it": stamp.contents}, {"it": contents(folder)}):
         return f"it was changed by hand: {brief(changed)}"
     return stamp

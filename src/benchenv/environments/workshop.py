@@ -13,6 +13,7 @@ from benchenv.environments.settings import Sources, read_sources
 from benchenv.errors import ProvisionError
 from benchenv.processes import supervised
 from benchenv.processes.reactor import Reactor
+from benchenv.processes.secrets import redact
 
 # A CUDA build is several gigabytes, and uv gives up by itself on a connection that stalls.
 _UV_TIMEOUT = 3 * 3600
@@ -24,6 +25,7 @@ class Workshop:
     reactor: Reactor
     say: Callable[[str], None]  # news of progress
     note: Callable[[str], None]  # what a reader of the results should know too
+    doing: Callable[[str], None]  # the passing state
     locked: bool = False
     offline: bool = False
 
@@ -32,31 +34,55 @@ class Workshop:
         found = read_sources(self.project.root)
         return dataclasses.replace(found, offline=found.offline or self.offline)
 
+    def uv_argv(self, arguments: Sequence[str | Path]) -> list[str]:
+        offline = ["--offline"] * self.sources.offline
+        return [find_uv_bin(), "--no-config", "--color=never", *offline, *map(str, arguments)]
+
     def uv(
         self,
         arguments: Sequence[str | Path],
         log: Path,
-        doing: str,
+        task: str,
         variables: Mapping[str, str] | None = None,
-    ) -> str:
-        """Runs uv. Its output goes to the log, and is shown only if it fails."""
-        argv = [find_uv_bin(), "--no-config", "--color=never", *map(str, arguments)]
-        if self.sources.offline:
-            argv.insert(1, "--offline")
-        env = {**self.sources.variables, "UV_NO_WRAP": "1", **(variables or {})}
-        command = supervised.Command(argv, self.project.root, env)
-        done = supervised.run(self.reactor, command, log, _UV_TIMEOUT, "uv")
-        if done.failure:
-            raise ProvisionError(
-                f"cannot {doing}: {_cause(done.output) or done.failure.reason}", log
-            )
-        return done.output
+    ) -> None:
+        env = {**self.sources.variables, **(variables or {})}
+        command = supervised.Command(self.uv_argv(arguments), self.project.root, env)
+        self.run(command, log, _UV_TIMEOUT, task)
+
+    def run(self, command: supervised.Command, log: Path, timeout: float, task: str) -> None:
+        """Shows a tool's last line as it works. All else goes to the log, unless it fails."""
+
+        unfinished = ""
+
+        def show(output: str) -> None:
+            nonlocal unfinished
+            *lines, unfinished = re.split(r"[\r\n]", unfinished[-2000:] + output)
+            for line in filter(None, (redact(line).strip() for line in lines)):
+                self.doing(f"{task}: {line}")
+                if re.fullmatch(r"Downloading \S+ \((\d\d+\.\dM|[\d.]+G)iB\)", line):
+                    self.say(f"  {line}")
+
+        self.doing(task)
+        command = dataclasses.replace(command, env={**command.env, "UV_NO_WRAP": "1"})
+        name = Path(command.argv[0]).name
+        done = supervised.run(self.reactor, command, log, timeout, name, show)
+        if failure := done.failure:
+            said = "" if failure.status == "timeout" else _cause(done.output, from_uv=name == "uv")
+            parts = [said] if name == "uv" and said else [failure.reason, said]
+            raise ProvisionError(f"cannot {task}: {': '.join(filter(None, parts))}", log)
 
 
-def _cause(output: str) -> str:
-    """uv's error, in one line."""
+def _cause(output: str, from_uv: bool) -> str:
+    """The line of a failed tool's output that most likely says why."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
     start = re.search(r"^\s*(error:|\u00d7)", output, re.MULTILINE)
-    text = output[start.end() :] if start else output[-400:]
-    text = re.sub(r"(?:[\u2500-\u257f\u25b6]+|^\s*(?:cause|Caused by):)", ":", text, flags=re.M)
-    line = " ".join(text.partition("hint:")[0].split()).replace(" :", ":")
-    return line if len(line) <= 500 else f"{line[:300]} ... {line[-200:]}"
+    if from_uv and start and not re.search(r"\[std(out|err)\]", output):
+        text = output[start.end() :].partition("hint:")[0]
+        text = re.sub(r"[\u2500-\u257f\u25b6]+|^\s*(?:cause|Caused by):", ":", text, flags=re.M)
+        line = " ".join(text.split()).replace(" :", ":")
+        return line if len(line) <= 500 else f"{line[:300]} ... {line[-200:]}"
+    compiler = [line for line in lines if re.search(r":\d+: (fatal )?error\b", line)]
+    others = [
+        line for line in lines if re.match(r"(\w+\.)*\w*(Error|Exception|error|fatal):", line)
+    ]
+    return [*compiler[:1], *others[-1:], *lines[-1:], ""][0][:300]

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from benchenv.processes.reactor import Reactor
@@ -14,7 +15,14 @@ _CHUNK = 64 * 1024
 class Log:
     """Keeps the head and the tail of what is written to `inlet`."""
 
-    def __init__(self, reactor: Reactor, path: Path, title: str) -> None:
+    def __init__(
+        self,
+        reactor: Reactor,
+        path: Path,
+        title: str,
+        on_output: Callable[[str], None] | None = None,
+    ) -> None:
+        self._on_output = on_output
         self.path = path
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file = path.open("ab", buffering=0)
@@ -35,6 +43,8 @@ class Log:
             data = os.read(self._outlet, _CHUNK)
         except BlockingIOError:
             return False
+        if self._on_output:
+            self._on_output(data[-2000:].decode(errors="replace"))
         self._total += len(data)
         self._recent += data
         if self._total - len(data) < KEPT:

@@ -5,7 +5,7 @@ import shlex
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from benchenv import worker
@@ -77,10 +77,15 @@ class Completed:
 
 
 def run(
-    reactor: Reactor, command: Command, log_path: Path, timeout: float, subject: str
+    reactor: Reactor,
+    command: Command,
+    log_path: Path,
+    timeout: float,
+    subject: str,
+    on_output: Callable[[str], None] | None = None,
 ) -> Completed:
     """Runs a command to its end, or to the timeout."""
-    log = Log(reactor, log_path, shlex.join(command.argv))
+    log = Log(reactor, log_path, shlex.join(command.argv), on_output)
     try:
         process = Supervised(reactor, command, log)
         try:

@@ -17,7 +17,7 @@ from benchenv.results import records
 from benchenv.results.records import Arm
 from benchenv.results.summary import Who
 from benchenv.results.tally import Tally
-from benchenv.wording import plural
+from benchenv.wording import plural, printable
 
 _REDRAW = 0.25
 _EARLY_FIGURE = 3.0  # a case that takes longer than this shows eager's warm-up time meanwhile
@@ -58,7 +58,7 @@ class Progress:
         if left is None:
             return ""
         # Only the rounds themselves can tell how many more a verdict will need.
-        return f", {'at least' if self._sides > 1 else 'about'} {units.clock(left)} left"
+        return f", {'at least' if self._sides > 1 else 'about'} {units.clock(max(1, left))} left"
 
     def _place(self) -> str:
         total = f"/{self._rounds}" if self._round <= self._rounds else ""
@@ -72,7 +72,7 @@ class Progress:
         while self._early and now - self._case_since > _EARLY_FIGURE:
             self.say(self._early.pop(0), "dim")
         where = f"{self._place()}{self._time_left()}: {self._case} " if self._round else ""
-        status = units.printable(f"[{units.clock(now - self._started)}] {where}{self._activity}")
+        status = printable(f"[{units.clock(now - self._started)}] {where}{self._activity}")
         if self._live:
             self._live.update(Text(status, "cyan", no_wrap=True, overflow="ellipsis"), refresh=True)
         elif now - self._spoke > _HEARTBEAT:
@@ -106,7 +106,7 @@ class Progress:
             case records.Noted():
                 self.say(f"note: {entry.text}", "yellow")
             case records.Provisioned():
-                torch = f", torch {entry.packages['torch']}" if "torch" in entry.packages else ""
+                torch = f", torch {entry.torch['version']}" if entry.torch else ""
                 self.say(f"{entry.side.label}: Python {entry.python}{torch}")
             case records.Unprovisioned():
                 self.say(f"{entry.side.label}: its environment could not be made", "red")

@@ -12,11 +12,10 @@ from rich.text import Text
 
 from benchenv.files import shown
 from benchenv.reports import units
-from benchenv.reports.units import printable
 from benchenv.results.outcome import lost
 from benchenv.results.records import FAILURES
 from benchenv.results.summary import Comparison, Result, Summary, Who
-from benchenv.wording import brief
+from benchenv.wording import brief, printable
 
 WIDTH = 100
 _STYLES = dict.fromkeys([*FAILURES, "slower"], "bold red") | {
@@ -47,7 +46,7 @@ def arm_name(summary_sides: int, case: str, who: Who) -> str:
 
 
 def render(summary: Summary, folder: Path, console: Console) -> None:
-    if any(result.status != "pending" for result in summary.results):
+    if any(result.status not in ("pending", "skipped") for result in summary.results):
         console.print()
         console.print(_table(summary))
         console.print(Text(printable(_legend(summary)), "dim"))

@@ -1,15 +1,6 @@
 """Numbers and users' text, as they are shown."""
 
-import re
-
 from benchenv.results.summary import Comparison, Result
-
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, so that text cannot steer a terminal."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def _three_digits(value: float) -> str:

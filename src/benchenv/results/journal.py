@@ -8,8 +8,9 @@ import msgspec
 from benchenv.errors import UsageError
 from benchenv.files import shown
 from benchenv.results.records import FORMAT, Entry
+from benchenv.trees import RUN_MARK
 
-NAME = "journal.jsonl"
+NAME = RUN_MARK
 
 
 class _Header(msgspec.Struct):

@@ -94,6 +94,8 @@ class Provisioned(Record, frozen=True):
     python: str
     packages: dict[str, str]
     lock: str | None  # like every path in a journal, relative to the run's folder
+    torch: dict[str, str | None] | None = None  # its version, variant and commit, as imported
+    deps: dict[str, dict[str, str | None]] = {}  # each one's commit, and its sources' fingerprint
 
 
 class Unprovisioned(Record, frozen=True):

@@ -15,6 +15,8 @@ class Environment(Struct, frozen=True):
     python: str
     packages: dict[str, str]
     lock: str | None
+    torch: dict[str, str | None] | None
+    deps: dict[str, dict[str, str | None]]
 
 
 class EnvironmentFailure(Struct, frozen=True):

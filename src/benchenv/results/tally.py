@@ -216,7 +216,12 @@ class Tally:
             notes=self.notes,
             environments={
                 entry.environment: Environment(
-                    side.toolchain, entry.python, entry.packages, entry.lock
+                    side.toolchain,
+                    entry.python,
+                    entry.packages,
+                    entry.lock,
+                    entry.torch,
+                    entry.deps,
                 )
                 for side, entry in self.provisioned.items()
             },

@@ -68,4 +68,6 @@ def _as_stop(error: BaseException) -> Stop:
     traceback.print_exc()
     if isinstance(error, SystemExit) and isinstance(error.code, int | None):
         return judge_exit(error.code or 0, "the scenario, before it was measured,")
-    return Stop("failed", describe(error))
+    needs_gradients = "does not require grad" in str(error)
+    hint = '; if it calls backward, set mode = "step"' * needs_gradients
+    return Stop("failed", describe(error) + hint)

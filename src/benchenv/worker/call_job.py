@@ -7,9 +7,10 @@ import gc
 import traceback
 from collections.abc import Callable
 from time import perf_counter
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from . import backends, checks, memory, runtime
+from . import backends, checks, memory, provenance, runtime
 from .channel import Message
 from .context import Context
 from .loading import load_scenario
@@ -83,17 +84,22 @@ class CallJob:
             if self.timer.reset:
                 self.timer.reset()
             started = perf_counter()
-            output = self.timer.call()
+            output = witness.call(self.timer.call) if witness else self.timer.call()
             if self.timer.synchronize:
                 self.timer.synchronize()
             durations.append(perf_counter() - started)
             if witness:
                 witness.see(output)
             if number == 0:
+                provenance.check_imports(self.spec)
+                provenance.check_device(self.workload, output)
                 self._check_alone(output)
         return durations
 
     def _check_alone(self, output: Any) -> None:
+        if isinstance(output, GeneratorType | CoroutineType | AsyncGeneratorType):
+            kind = type(output).__name__
+            raise Stop("failed", f"fn returns a {kind} without running it; have fn consume it")
         if not (check := self._hook("check")):
             checks.refuse_nan(self.workload, output)
             return
@@ -101,6 +107,12 @@ class CallJob:
             verdict = check(output)
         except Exception as error:
             traceback.print_exc()
+            if (
+                isinstance(error, TypeError)
+                and error.__traceback__
+                and not error.__traceback__.tb_next
+            ):
+                raise Stop("failed", f"check must take (ctx, output): {error}") from None
             raise Stop("wrong", f"check raised {describe(error)}") from None
         # `return torch.allclose(...)` is an easy slip, and must not pass for approval.
         if verdict is not None and not verdict:

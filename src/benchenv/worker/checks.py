@@ -8,9 +8,12 @@ optimises only after it has profiled, and because an update shows only in the ca
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
 import os
 import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import runtime, structures, tolerances
@@ -26,12 +29,17 @@ Observation = dict[str, Any]
 
 def refuse_nan(workload: Workload, output: Any) -> None:
     """Eager has nothing to be compared with, but NaN is wrong by itself."""
-    parts = structures.leaves(output, "output")
-    for _, (path, leaf) in zip(range(10_000), parts, strict=False):
-        tensor = _as_tensor(workload.torch, leaf)
-        if (tensor is not None and tensor.isnan().any()) or (
-            isinstance(leaf, float) and math.isnan(leaf)
-        ):
+    numpy = sys.modules.get("numpy")
+    for path, leaf in itertools.islice(structures.leaves(output, "output"), 10_000):
+        if numpy and isinstance(leaf, numpy.ndarray | numpy.generic):
+            has_nan = leaf.dtype.kind in "fc" and numpy.isnan(leaf).any()
+        elif isinstance(leaf, float):
+            has_nan = math.isnan(leaf)
+        else:
+            has_nan = (
+                tensor := _as_tensor(workload.torch, leaf)
+            ) is not None and tensor.isnan().any()
+        if has_nan:
             raise Stop("wrong", f"{path} has NaN; if that is intended, give the scenario a check")
 
 
@@ -41,17 +49,47 @@ def _as_tensor(torch: Any, leaf: Any) -> Any:
         return torch.from_numpy(numpy.array(leaf)) if leaf.dtype.kind in "biufc" else None
     if torch and isinstance(leaf, float):
         return torch.tensor(leaf, dtype=torch.float64)
-    if not (torch and isinstance(leaf, torch.Tensor)):
+    if not (torch and isinstance(leaf, torch.Tensor)) or leaf.is_meta:
         return None
+    leaf = leaf.detach()
     if leaf.is_nested:
-        return leaf.detach().to_padded_tensor(0)
-    return leaf.dequantize() if leaf.is_quantized else leaf.detach().to_dense()
+        return leaf.to_padded_tensor(0)
+    if "sparse" in str(leaf.layout):
+        return leaf.to_sparse().coalesce().values()  # dense, it might not fit in memory
+    return leaf.dequantize() if leaf.is_quantized else leaf.to_dense()
+
+
+def _version(tensor: Any) -> int:
+    """Rises when a tensor is changed in place."""
+    try:
+        return int(tensor._version)
+    except (RuntimeError, ValueError):
+        return 0  # an inference tensor, or a lazy one
+
+
+@contextlib.contextmanager
+def _noting_autocast(torch: Any, noted: set[str]) -> Iterator[None]:
+    """Under autocast, no stored tensor shows how imprecise the arithmetic is."""
+    enter = torch.autocast.__enter__
+
+    def spy(self: Any) -> Any:
+        if self._enabled:
+            noted.add(str(self.fast_dtype).removeprefix("torch."))
+        return enter(self)
+
+    torch.autocast.__enter__ = spy
+    try:
+        yield
+    finally:
+        torch.autocast.__enter__ = enter
 
 
 def _observe(workload: Workload, output: Any, changed: list[int]) -> Observation:
     """Copies of all that a call produced: its output, its gradients and what it changed."""
     found = {path: leaf for path, leaf in structures.leaves(output, "output") if leaf is not None}
-    found |= {f"changed tensor {index}": workload.tensors[index] for index in changed}
+    for index in changed:
+        tensor = workload.tensors[index]
+        found[f"changed tensor {index} of shape {list(tensor.shape)}"] = tensor
     if workload.spec.mode == "train":
         found |= {f"{_GRADIENT}{i}": tensor.grad for i, tensor in enumerate(workload.trained)}
     observation = {}
@@ -64,8 +102,7 @@ def _observe(workload: Workload, output: Any, changed: list[int]) -> Observation
 
 
 def _fingerprint(workload: Workload) -> str:
-    dense = (t.detach() for t in workload.tensors if t.layout == workload.torch.strided)
-    return repr([t.flatten()[:8].tolist() for t in dense if not (t.is_nested or t.is_quantized)])
+    return repr([tensor.detach().flatten()[:8].tolist() for tensor in workload.dense])
 
 
 class Recorder:
@@ -77,9 +114,14 @@ class Recorder:
         self.calls: list[Observation] = []
         self.changed: list[int] = []
         self.fingerprint = _fingerprint(workload)
-        self.versions = [tensor._version for tensor in workload.tensors]
+        self.versions = list(map(_version, workload.tensors))
+        self.autocast: set[str] = set()
         runtime.seed(workload.torch, workload.spec.device)
         self.seeded = runtime.random_state(workload.torch, workload.spec.device)
+
+    def call(self, function: Callable[[], Any]) -> Any:
+        with _noting_autocast(self.workload.torch, self.autocast):
+            return function()
 
     def see(self, output: Any) -> None:
         workload = self.workload
@@ -88,12 +130,14 @@ class Recorder:
                 workload.torch, workload.spec.device
             )
             # Other state shows in the next call's output, so it counts only when there is none.
-            watched = workload.inputs if _observe(workload, output, []) else workload.tensors
+            # Not a step's weights, though: Adam turns rounding noise into full-sized updates.
+            inputs_only = _observe(workload, output, []) or workload.spec.mode == "step"
+            watched = workload.inputs if inputs_only else workload.tensors
             identities = set(map(id, watched))
             self.changed = [
                 index
                 for index, tensor in enumerate(workload.tensors)
-                if tensor._version != self.versions[index] and id(tensor) in identities
+                if _version(tensor) != self.versions[index] and id(tensor) in identities
             ]
         self.calls.append(_observe(workload, output, self.changed))
         if len(self.calls) == CALLS:
@@ -104,9 +148,12 @@ class Recorder:
         record = {
             "calls": self.calls,
             "changed": self.changed,
+            "autocast": sorted(self.autocast),
             "fingerprint": self.fingerprint,
             "draws_random": workload.draws_random,
-            "keeps_state": bool(self.changed or _difference(workload, *self.calls[:2])),
+            "keeps_state": bool(
+                self.changed or _difference(workload, self.calls[0], self.calls[1], [])
+            ),
         }
         workload.torch.save(record, f"{self.path}.draft")
         os.replace(f"{self.path}.draft", self.path)
@@ -121,18 +168,27 @@ class Checker:
             raise Skip("eager did not run, so there is nothing to check this backend against")
         record = workload.torch.load(path, weights_only=True)
         if not record["calls"][0]:
-            raise Skip("the workload returns nothing that can be checked; return its result")
+            raise Skip(
+                "the workload returns nothing that can be checked; return its result or its loss, "
+                "as tensors or numbers in tuples, lists, dicts or dataclasses"
+            )
         self.workload = workload
         self.expected: list[Observation] = record["calls"]
         self.changed: list[int] = record["changed"]
         self.same_start = record["fingerprint"] == _fingerprint(workload)
+        self.autocast: list[str] = record["autocast"]
         workload.draws_random = record["draws_random"]
         workload.keeps_state = record["keeps_state"]
+
+    def call(self, function: Callable[[], Any]) -> Any:
+        return function()
 
     def see(self, output: Any) -> None:
         number = CALLS - len(self.expected) + 1
         actual = _observe(self.workload, output, self.changed)
-        if not (difference := _difference(self.workload, actual, self.expected.pop(0))):
+        if not (
+            difference := _difference(self.workload, actual, self.expected.pop(0), self.autocast)
+        ):
             return
         if not self.same_start:
             raise Stop(
@@ -143,7 +199,9 @@ class Checker:
         raise Stop("wrong", difference if number == 1 else f"in call {number}, {difference}")
 
 
-def _difference(workload: Workload, actual: Observation, expected: Observation) -> str | None:
+def _difference(
+    workload: Workload, actual: Observation, expected: Observation, autocast: list[str]
+) -> str | None:
     torch, spec = workload.torch, workload.spec
     if odd := sorted(actual.keys() ^ expected.keys()):
         return (
@@ -152,7 +210,8 @@ def _difference(workload: Workload, actual: Observation, expected: Observation) 
     tensors = {name: value for name, value in expected.items() if isinstance(value, torch.Tensor)}
     relative = spec.rtol
     if relative is None:
-        relative = tolerances.relative_for(torch, [*tensors.values(), *workload.tensors])
+        kinds = {tensor.dtype for tensor in (*tensors.values(), *workload.tensors)}
+        relative = tolerances.relative_for(torch, kinds | {getattr(torch, n) for n in autocast})
     for_outputs = tolerances.Tolerance(relative, spec.atol)
     # A gradient that should be zero is rounding noise, so its siblings set the scale.
     sizes = sorted(

@@ -17,6 +17,8 @@ from .channel import Message
 from .outcomes import Stop, judge_exit
 from .spec import Spec
 
+_UNITS = {"peak_memory": "byte", "compile_time": "second", "flops": "flop", "bytes": "byte"}
+
 
 def execute(argv: list[str], subject: str) -> tuple[float, int]:
     """Runs a command that must succeed. Returns its seconds and its peak memory."""
@@ -62,6 +64,11 @@ class CommandJob:
         if seconds <= 0:
             raise Stop("failed", f"seconds in BENCHENV_METRICS is {seconds}; it must be above 0")
         for name, (value, unit) in figures.items():
+            if unit and unit != _UNITS.get(name, unit):
+                raise Stop(
+                    "failed", f"{name} in BENCHENV_METRICS must have the unit {_UNITS[name]}"
+                )
+            unit = unit or _UNITS.get(name, "")
             self.figures.setdefault((name, unit), []).append(value)
         return {"seconds": seconds, "spent": wall}
 

@@ -11,6 +11,8 @@ from .outcomes import Skip
 if TYPE_CHECKING:
     from .spec import Spec
 
+MEASURED = ("seconds", "peak_memory", "compile_time")
+
 
 class Context:
     """What a scenario may ask about its case, and what it may report."""
@@ -35,7 +37,7 @@ class Context:
         self.dtype = dtype
         self.mode = spec.mode
         self.threads = spec.threads
-        self.artifacts = {}
+        self.artifacts = {name: Path(path) for name, path in spec.artifacts.items()}
         self._workdir = Path(spec.workdir)
         self._metrics = metrics
 
@@ -58,6 +60,8 @@ class Context:
 
     def metric(self, name: str, value: float, unit: str = "") -> None:
         """Records a figure of the scenario's own beside the time."""
+        if name in MEASURED:
+            raise ValueError(f"benchenv measures {name} itself; give your metric another name")
         number = value if type(value) is int else float(value)
         if not math.isfinite(number):
             raise ValueError(f"the metric {name!r} is {number}; it must be a finite number")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import signal
 
 SKIP_CODE = 77
@@ -23,7 +24,8 @@ class Skip(Stop):
 
 def describe(error: BaseException) -> str:
     """An exception in one line."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    plain = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    lines = [line.strip() for line in plain.splitlines() if line.strip()]
     message = " ".join(lines[:2] if lines and lines[0].endswith(":") else lines[:1])
     return f"{type(error).__name__}: {message[:300]}" if message else type(error).__name__
 

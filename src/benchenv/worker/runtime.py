@@ -45,6 +45,11 @@ def seed(torch: Any, device: str) -> None:
         (torch.default_generator if device == "cpu" else torch).manual_seed(SEED)
 
 
+def python_random_state() -> object:
+    numpy = sys.modules.get("numpy")
+    return random.getstate(), numpy and repr(numpy.random.get_state())
+
+
 def random_state(torch: Any, device: str) -> list[list[int]]:
     states = [torch.get_rng_state()]
     if device != "cpu":

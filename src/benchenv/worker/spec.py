@@ -22,6 +22,8 @@ class Spec:
     cpus: list[int]  # empty where the system has no affinity
     needs: list[str]
     has_torch: bool
+    artifacts: dict[str, str]
+    dep_modules: dict[str, str]  # where each must be imported from
     warm_up: float  # seconds
     command: list[str] | None
     prepare: list[list[str]]

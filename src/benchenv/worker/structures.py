@@ -48,9 +48,9 @@ def rebuild(template: Any, replacements: Iterator[Any], kind: type) -> Any:
     return duplicate
 
 
-def reachable(torch: Any, *roots: Any) -> tuple[list[Any], list[Any]]:
-    """The outermost modules, and all tensors, that a callable and its arguments can reach."""
-    modules, tensors = [], []
+def reachable(torch: Any, *roots: Any) -> tuple[list[Any], list[Any], list[Any]]:
+    """The outermost modules that some values can reach, all tensors, and those outside modules."""
+    modules, tensors, loose = [], [], []
     seen: dict[int, Any] = {}
     stack = [(root, False) for root in reversed(roots)]
     while stack and len(seen) < _MOST_OBJECTS:
@@ -60,6 +60,7 @@ def reachable(torch: Any, *roots: Any) -> tuple[list[Any], list[Any]]:
         seen[id(value)] = value
         if isinstance(value, torch.Tensor):
             tensors.append(value)
+            loose += [] if in_module else [value]
             continue
         is_module = isinstance(value, torch.nn.Module)
         if is_module and not in_module:
@@ -68,7 +69,7 @@ def reachable(torch: Any, *roots: Any) -> tuple[list[Any], list[Any]]:
             [*value.parameters(recurse=False), *_held_by(value)] if is_module else _held_by(value)
         )
         stack.extend((part, in_module or is_module) for part in reversed(held))
-    return modules, tensors
+    return modules, tensors, loose
 
 
 def _held_by(value: Any) -> list[Any]:

@@ -12,15 +12,15 @@ _BFLOAT16 = 6e-2
 _NARROWER = 0.25
 
 
-def relative_for(torch: Any, tensors: Iterable[Any]) -> float:
-    """The tolerance of the least precise type among some tensors."""
-    kinds = {t.dtype for t in tensors if t.is_floating_point() or t.is_complex()}
+def relative_for(torch: Any, kinds: Iterable[Any]) -> float:
+    """The tolerance of the least precise of some types."""
     return max(
         (
             _BFLOAT16
             if kind == torch.bfloat16
             else _RELATIVE.get(torch.finfo(kind).bits, _NARROWER)
             for kind in kinds
+            if kind.is_floating_point or kind.is_complex
         ),
         default=0.0,
     )
@@ -62,5 +62,6 @@ class Tolerance:
         worst = (got.to(torch.complex128) - wanted.to(torch.complex128)).abs().argmax()
         return (
             f"differs from eager's in {got.numel()} of {off.numel()} values, "
-            f"at worst {got[worst].item():.6g} for {wanted[worst].item():.6g}"
+            f"at worst {got[worst].item():.6g} for {wanted[worst].item():.6g} "
+            f"(rtol is {self.relative:g})"
         )

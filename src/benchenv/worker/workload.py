@@ -30,7 +30,7 @@ class Workload:
     keeps_state: bool = False
 
     @functools.cached_property
-    def _reachable(self) -> tuple[list[Any], list[Any]]:
+    def _reachable(self) -> tuple[list[Any], list[Any], list[Any]]:
         return structures.reachable(self.torch, self.args, self.kwargs, self.fn)
 
     @property
@@ -41,6 +41,24 @@ class Workload:
     def tensors(self) -> list[Any]:
         """Inputs, parameters, buffers and whatever else the callable holds."""
         return self._reachable[1]
+
+    @property
+    def captured(self) -> list[Any]:
+        """Tensors that are neither arguments nor a module's, such as a closure's."""
+        owned = (t for module in self.modules for t in (*module.parameters(), *module.buffers()))
+        known = set(map(id, [*self.inputs, *owned]))
+        return [tensor for tensor in self._reachable[2] if id(tensor) not in known]
+
+    @property
+    def dense(self) -> list[Any]:
+        """The tensors that hold plain values by now."""
+        return [
+            tensor
+            for tensor in self.tensors
+            if not self.torch.nn.parameter.is_lazy(tensor)
+            and tensor.layout == self.torch.strided
+            and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
+        ]
 
     @property
     def trained(self) -> list[Any]:
@@ -57,7 +75,7 @@ class Workload:
     @contextlib.contextmanager
     def preserved(self) -> Iterator[None]:
         """Undoes what trial calls, such as a tracer's, do to the tensors."""
-        dense = [tensor for tensor in self.tensors if tensor.layout == self.torch.strided]
+        dense = self.dense
         saved = [tensor.detach().clone() for tensor in dense]
         runtime.seed(self.torch, self.spec.device)
         yield

@@ -7,8 +7,11 @@ and never lets another backend's time pass under its name.
 from __future__ import annotations
 
 import dataclasses
-import importlib
-from collections.abc import Callable
+import importlib.util
+import os
+import shutil
+import sys
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..outcomes import Skip
@@ -39,6 +42,9 @@ class Backend:
     devices: tuple[str, ...] = ("cpu", "cuda", "mps")
     preloads: tuple[str, ...] = ()  # slow imports that the parent makes once for all its arms
     takes_options: bool = False
+    packages: tuple[str, ...] = ()
+    needs_compiler: bool = False
+    needs_torchscript: bool = False
 
 
 _DYNAMO = ("torch._dynamo",)
@@ -48,12 +54,20 @@ _INFERENCE = ("inference",)
 BACKENDS = {
     "eager": Backend(".eager:eager"),
     "dynamo": Backend(".torch_compile:dynamo", preloads=_DYNAMO),
-    "inductor": Backend(".torch_compile:inductor", preloads=_INDUCTOR, takes_options=True),
-    "ts": Backend(".torchscript:traced", modes=("inference", "train")),
-    "ofi": Backend(".torchscript:optimized", modes=_INFERENCE),
-    "sr": Backend(".torchscript:static_runtime", modes=_INFERENCE, devices=("cpu",)),
+    "inductor": Backend(
+        ".torch_compile:inductor", preloads=_INDUCTOR, takes_options=True, needs_compiler=True
+    ),
+    "ts": Backend(".torchscript:traced", modes=("inference", "train"), needs_torchscript=True),
+    "ofi": Backend(".torchscript:optimized", modes=_INFERENCE, needs_torchscript=True),
+    "sr": Backend(
+        ".torchscript:static_runtime", modes=_INFERENCE, needs_torchscript=True, devices=("cpu",)
+    ),
     "onnx": Backend(
-        ".onnx:onnx", modes=_INFERENCE, devices=("cpu",), preloads=(*_DYNAMO, "onnxscript")
+        ".onnx:onnx",
+        modes=_INFERENCE,
+        devices=("cpu",),
+        preloads=(*_DYNAMO, "onnxscript"),
+        packages=("onnx", "onnxscript", "onnxruntime"),
     ),
 }
 
@@ -67,6 +81,18 @@ def require(spec: Spec) -> None:
         raise Skip(f"{spec.backend} cannot run in {spec.mode} mode")
     if spec.device not in backend.devices:
         raise Skip(f"{spec.backend} cannot run on {spec.device}")
+    for package in backend.packages:
+        if importlib.util.find_spec(package) is None:
+            raise Skip(f"{spec.backend} needs {package}; add it to the toolchain's requires")
+    if backend.needs_compiler and spec.device == "cpu" and (lack := missing_compiler(os.environ)):
+        raise Skip(lack)
+
+
+def missing_compiler(variables: Mapping[str, str]) -> str | None:
+    compiler = variables.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")
+    if shutil.which(compiler) or shutil.which(compiler.partition(" ")[0]):
+        return None
+    return f"it takes a C++ compiler, and {compiler} is missing; install it or set CXX"
 
 
 def compile_with(workload: Workload) -> Compiled:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .. import structures
+from .. import runtime, structures
 from ..outcomes import Skip
 from ..workload import Function, Workload
 
@@ -17,16 +17,15 @@ class Flat(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         # Registered so that a closure's weights are exported as weights.
         self.parts = torch.nn.ModuleList(workload.modules)
-        known = set(map(id, [*self.parts.parameters(), *workload.inputs]))
-        self.loose = torch.nn.ParameterList(
-            t for t in workload.tensors if isinstance(t, torch.nn.Parameter) and id(t) not in known
-        )
+        weights = [t for t in workload.captured if isinstance(t, torch.nn.Parameter)]
+        self.weights = torch.nn.ParameterList(weights)
         # Exporters insist on this flag. Setting it here alone leaves the scenario's modules be.
         self.training = False
-        with workload.preserved():
-            example = workload.fn(*workload.args, **workload.kwargs)
-        if not workload.tensors_in(example):
-            raise Skip(f"{workload.spec.backend} needs a workload that returns a tensor")
+        # A closure's other tensors become inputs. As constants, all work on them would be done
+        # once, at export, and the time of looking the answer up would pass for a speed-up.
+        captured = [t for t in workload.captured if not isinstance(t, torch.nn.Parameter)]
+        self.inputs = (*workload.inputs, *captured)
+        example = _try_out(workload, has_inputs=bool(self.inputs))
 
         def run(tensors: tuple[Any, ...]) -> Any:
             inputs = (workload.args, workload.kwargs)
@@ -35,13 +34,41 @@ class Flat(torch.nn.Module):  # type: ignore[misc]
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
         self._run = run
-        self.unflatten = _unflattener(workload, example)
+        self.unflatten = _unflattener(workload, example, captured)
 
     def forward(self, *tensors: Any) -> Any:
         return self._run(tensors)
 
 
-def _unflattener(workload: Workload, example: Any) -> Callable[[Function], Function]:
+def _try_out(workload: Workload, has_inputs: bool) -> Any:
+    """An example output. Skips a workload of which an export would silently leave out a part."""
+    name, spec = workload.spec.backend, workload.spec
+    given = [leaf for _, leaf in structures.leaves((workload.args, workload.kwargs))]
+    if not has_inputs or any(type(leaf).__module__ == "numpy" for leaf in given):
+        raise Skip(f"{name} would take the inputs for constants; pass them as tensors in args")
+    examples = []
+    for _ in range(2 if workload.keeps_state else 1):
+        with workload.preserved():
+            before = runtime.python_random_state()
+            examples.append(workload.fn(*workload.args, **workload.kwargs))
+            if runtime.python_random_state() != before:
+                raise Skip(f"{name} would freeze the random numbers that Python or NumPy draw")
+    outputs = [workload.tensors_in(example) for example in examples]
+    others = [leaf for _, leaf in structures.leaves(examples[0]) if not torch.is_tensor(leaf)]
+    if not outputs[0] or not all(isinstance(leaf, str | int | None) for leaf in others):
+        raise Skip(f"{name} computes only tensors, so the workload must return tensors")
+    for first, second in zip(outputs[0], outputs[-1], strict=False):
+        if first is not second and (
+            first.shape != second.shape
+            or not torch.allclose(first, second, spec.rtol or 1e-4, equal_nan=True)
+        ):
+            raise Skip(f"{name} cannot follow state that the workload keeps outside its tensors")
+    return examples[0]
+
+
+def _unflattener(
+    workload: Workload, example: Any, captured: list[Any]
+) -> Callable[[Function], Function]:
     """Gives an exported function the signature of the scenario's, at the least cost for a call."""
     plain_inputs = not workload.kwargs and all(isinstance(a, torch.Tensor) for a in workload.args)
     plain_output = isinstance(example, torch.Tensor) or (
@@ -52,12 +79,13 @@ def _unflattener(workload: Workload, example: Any) -> Callable[[Function], Funct
 
     def unflatten(exported: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
-            result = exported(*(args if plain_inputs else workload.tensors_in((args, kwargs))))
+            tensors = args if plain_inputs else workload.tensors_in((args, kwargs))
+            result = exported(*tensors, *captured)
             if plain_output:
                 return result
             parts = (result,) if isinstance(result, torch.Tensor) else result
             return structures.rebuild(example, iter(parts), torch.Tensor)
 
-        return exported if plain_inputs and plain_output else call
+        return exported if plain_inputs and plain_output and not captured else call
 
     return unflatten

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import tempfile
+import traceback
 from typing import Any
 
 import torch
 
-from ..outcomes import Skip
+from ..outcomes import Skip, Stop, describe
 from ..workload import Workload
 from . import Compiled
 from .flat import Flat
 
 
 def onnx(workload: Workload) -> Compiled:
-    for package in ("onnx", "onnxscript", "onnxruntime"):
-        if importlib.util.find_spec(package) is None:
-            raise Skip(f"onnx needs {package}; add it to the toolchain's requires")
     if workload.draws_random:
         raise Skip("onnxruntime draws other random numbers than eager, so it cannot be checked")
     if workload.keeps_state:
@@ -26,10 +23,18 @@ def onnx(workload: Workload) -> Compiled:
     if any(tensor.dtype == torch.bfloat16 for tensor in workload.tensors):
         raise Skip("onnxruntime does not compute in bfloat16 on the CPU")
     flat = Flat(workload)
+    if len(flat.inputs) > len(workload.inputs):
+        raise Skip("onnx would take a closure's tensors for constants; pass them in args")
     names = [f"input{index}" for index in range(len(workload.inputs))]
     with tempfile.TemporaryDirectory() as folder, workload.preserved():
         file = os.path.join(folder, "model.onnx")
-        torch.onnx.export(flat, tuple(workload.inputs), file, input_names=names, dynamo=True)
+        try:
+            torch.onnx.export(flat, flat.inputs, file, input_names=names, dynamo=True)
+        except Exception as error:
+            traceback.print_exc()
+            # The exporter wraps the cause in several pages of advice.
+            cause = describe(error.__cause__ or error)
+            raise Stop("failed", f"the ONNX export failed: {cause}") from None
         session = _open(file, workload.spec.threads)
     used = [(node.name, names.index(node.name)) for node in session.get_inputs()]
 

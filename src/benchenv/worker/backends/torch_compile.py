@@ -3,10 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
-import shlex
-import shutil
-import sys
 from typing import Any
 
 from ..outcomes import Skip, Stop
@@ -19,11 +15,6 @@ def dynamo(workload: Workload) -> Compiled:
 
 
 def inductor(workload: Workload) -> Compiled:
-    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
-    if workload.spec.device == "cpu" and not shutil.which((shlex.split(compiler) or [""])[0]):
-        raise Skip(
-            f"inductor needs a C++ compiler and {compiler} is missing; install it or set CXX"
-        )
     options = dict(workload.spec.options)
     if not workload.draws_random:
         return _compile(workload, backend="inductor", options=options or None)

@@ -39,7 +39,7 @@ def _trace(workload: Workload) -> tuple[Flat, Any]:
     flat = Flat(workload)
     with workload.preserved():
         # The tracer's own check would take random numbers and changed inputs for mistakes.
-        module = torch.jit.trace(flat, tuple(workload.inputs), check_trace=False)
+        module = torch.jit.trace(flat, flat.inputs, check_trace=False)
     if not isinstance(module, torch.jit.ScriptModule) or module is flat:
         raise Skip("TorchScript is switched off, so this would be eager's time")
     return flat, module

@@ -1,0 +1,69 @@
+"""`benchenv build-binaries`: builds a hardware category's artifacts, for a CI job."""
+
+import dataclasses
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from benchenv.cli import Outcome
+from benchenv.cli.environments import workshop
+from benchenv.config.deps import DEVICE_FLAG, Hardware
+from benchenv.config.project import Project, load_project
+from benchenv.environments.provision import provisioned
+from benchenv.environments.targets import this_platform
+from benchenv.errors import BenchenvError, Exit, ProvisionError, UsageError
+from benchenv.files import ignored_folder, shown, slug
+from benchenv.processes.secrets import redact
+from benchenv.reports import github
+from benchenv.wording import brief
+
+
+def build(options: Namespace) -> Outcome:
+    try:
+        _build(options)
+    except (BenchenvError, OSError) as error:
+        print(github.error_annotation(redact(str(error))), flush=True)
+        raise
+    return Outcome(Exit.OK)
+
+
+def _category(project: Project, name: str | None) -> Hardware:
+    known = {category.upper(): hardware for category, hardware in project.hardware.items()}
+    if hardware := known.get((name or "").strip().upper()):
+        return hardware
+    problem = f"unknown hardware category {name!r}" if name else "HARDWARE_CATEGORY is not set"
+    choices = brief(list(project.hardware), 100) or "none; add a [hardware.NAME] table"
+    raise UsageError(f"{problem}; the known ones are: {choices}")
+
+
+def _build(options: Namespace) -> None:
+    project = load_project(Path.cwd())
+    hardware = _category(project, options.category or os.environ.get("HARDWARE_CATEGORY"))
+    if hardware.platform and hardware.platform != this_platform():
+        raise ProvisionError(
+            f"{hardware.name} is built on {hardware.platform}, not {this_platform()}"
+        )
+    toolchain = project.toolchain(hardware.toolchain or next(iter(project.toolchains)))
+    settings = {"HARDWARE_CATEGORY": hardware.name, **hardware.env}
+    extended = (*(dep.name for dep in project.deps_of(toolchain)), *hardware.deps)
+    toolchain = dataclasses.replace(toolchain, deps=extended, build_env=settings)
+    logs = Path(os.environ.get("OUTPUT_DIR") or ignored_folder(project.home) / "logs").absolute()
+    log = logs / slug(hardware.name.lower()) / "build.log"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.write_text(f"=== {hardware.name} on {toolchain.name}\n")
+    with (
+        workshop(project, options) as shop,
+        provisioned(shop, toolchain, log, f"{toolchain.name} for {hardware.name}") as environment,
+    ):
+        if not environment.artifacts:
+            raise UsageError(f"{hardware.name} builds no artifacts; give one of its deps some")
+        outputs = {
+            **environment.artifacts,
+            DEVICE_FLAG: "host" if hardware.device == "cpu" else "gpu",
+        }
+        for name, value in outputs.items():
+            shop.say(f"{name}: {value}")
+        shop.say(f"log: {shown(log)}")
+    with log.open("a") as file:
+        file.writelines(f"{name}: {value!r}\n" for name, value in outputs.items())
+    github.append_outputs(outputs)

@@ -1,0 +1,109 @@
+"""What a toolchain can do on this machine, found without changing or downloading anything."""
+
+import dataclasses
+import os
+import shutil
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from benchenv import gpu
+from benchenv.config.toolchains import Toolchain
+from benchenv.environments import installer, locks, nightlies, stamps, torch_builds, wheels
+from benchenv.environments.dep_sources import name_of
+from benchenv.environments.environment import Inventory, clean_variables, inspect
+from benchenv.environments.locking import lock_path, recipe_of
+from benchenv.environments.provision import default_log
+from benchenv.environments.targets import Target
+from benchenv.environments.workshop import Workshop
+from benchenv.errors import ProvisionError
+from benchenv.files import slug
+from benchenv.worker.backends import BACKENDS, missing_compiler
+
+
+@dataclasses.dataclass(frozen=True)
+class Diagnosis:
+    state: str
+    remarks: list[str]
+    backends: dict[str, str | None]  # what each lacks
+
+
+def examine(shop: Workshop, toolchain: Toolchain, gpus: gpu.Gpus) -> Diagnosis:
+    log = default_log(shop.project, "doctor")
+    remarks = list(_about_hardware(toolchain, gpus))
+    if any(dep.git for dep in shop.project.deps_of(toolchain)) and not shutil.which("git"):
+        remarks.append("its deps need git; install it")
+    try:
+        if not toolchain.interpreter:
+            return _examine_recipe(shop, shop.project.with_wheel_replaced(toolchain), remarks, log)
+        python = Path(shutil.which(toolchain.interpreter) or toolchain.interpreter)
+        variables = clean_variables(shop, toolchain, python)
+        found = inspect(shop, python, variables, log, "-B", torch=True)
+        return Diagnosis(_ready(found), remarks, _backends(toolchain, found.packages, found))
+    except ProvisionError as error:
+        return Diagnosis("cannot run", [*remarks, error.cause], {})
+
+
+def _ready(found: Inventory) -> str:
+    torch = f", torch {found.torch.version}" if found.torch else ""
+    return f"ready, with Python {found.python}{torch}"
+
+
+def _about_hardware(toolchain: Toolchain, gpus: gpu.Gpus) -> Iterator[str]:
+    if (variant := toolchain.variant) and variant.startswith("cu"):
+        if not gpus.visible:
+            yield "it can run only on the CPU here, as there is no GPU"
+        elif problem := gpu.driver_problem(gpus.visible[0], variant):
+            yield problem
+
+
+def _examine_recipe(
+    shop: Workshop, toolchain: Toolchain, remarks: list[str], log: Path
+) -> Diagnosis:
+    target = Target.of(toolchain)
+    lock = locks.read_lock(lock_path(shop.project, toolchain, target))
+    if lock and not recipe_of(toolchain, target, []).items() <= lock.recipe.items():
+        lock = None
+    folder = shop.project.home / "envs" / slug(toolchain.name)
+    stamp = stamps.check(folder, target, lock) if lock else "it has no lock for this recipe yet"
+    if not isinstance(stamp, str):
+        found = stamp.inventory
+        return Diagnosis(_ready(found), remarks, _backends(toolchain, found.packages, found))
+    remarks.append(f"{stamp}; build it with `benchenv provision {toolchain.name}`")
+    try:
+        shop.uv(["python", "find", "--no-project", installer.find_python(target.python)], log, "")
+    except ProvisionError:
+        remarks.append(f"Python {target.python} is missing; uv will download it, or put it on PATH")
+    at_hand = wheels.scan(nightlies.links_for(shop, toolchain), target)
+    if toolchain.torch and (
+        toolchain.moves
+        or not any(
+            w.name == "torch" and torch_builds.fits(w.name, w.version, toolchain, target)
+            for w in at_hand
+        )
+    ):
+        remarks.append(
+            f"torch will be downloaded from {torch_builds.index_for(toolchain, shop.sources)}"
+        )
+    planned = {*(lock.pins if lock else map(name_of, toolchain.requires))}
+    has_torch = toolchain.torch or "torch" in (dep.name for dep in shop.project.deps_of(toolchain))
+    return Diagnosis(
+        "not built",
+        remarks,
+        _backends(toolchain, planned | ({"torch"} if has_torch else set()), None),
+    )
+
+
+def _backends(
+    toolchain: Toolchain, packages: Collection[str], found: Inventory | None
+) -> dict[str, str | None]:
+    def lack(name: str) -> str | None:
+        backend = BACKENDS[name]
+        if name != "eager" and "torch" not in packages:
+            return "there is no torch; give the toolchain one"
+        if absent := [package for package in backend.packages if package not in packages]:
+            return f"add {', '.join(absent)} to the toolchain's requires"
+        if backend.needs_torchscript and found and found.torch and not found.torch.has_torchscript:
+            return "this torch has no torch.jit.trace; use an older one"
+        return missing_compiler({**os.environ, **toolchain.env}) if backend.needs_compiler else None
+
+    return {name: lack(name) for name in BACKENDS}

@@ -1,0 +1,104 @@
+"""Reads a package index directly, for what uv cannot do: pick a nightly by date, and keep it."""
+
+import base64
+import hashlib
+import html.parser
+import http.client
+import ssl
+import urllib.error
+import urllib.request
+from collections.abc import Collection
+from pathlib import Path
+from typing import IO
+from urllib.parse import unquote, urljoin, urlsplit
+
+from benchenv.environments import wheels
+from benchenv.environments.targets import Target
+from benchenv.environments.wheels import Wheel
+from benchenv.environments.workshop import Workshop
+from benchenv.errors import ProvisionError
+from benchenv.processes.secrets import redact
+
+_TIMEOUT = 15
+
+
+class _Links(html.parser.HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: list[str] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (link := dict(attrs).get("href")):
+            self.found.append(link)
+
+
+def _open(shop: Workshop, url: str) -> IO[bytes]:
+    parts = urlsplit(url)
+    login, _, host = parts.netloc.rpartition("@")
+    page = "index.html" if parts.scheme == "file" and url.endswith("/") else ""
+    request = urllib.request.Request(parts._replace(netloc=host, fragment="").geturl() + page)
+    request.add_header("User-Agent", "benchenv")
+    if login:
+        token = base64.b64encode(unquote(login).encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {token}")
+    context = None
+    if parts.scheme == "https":
+        context = ssl.create_default_context(cafile=shop.sources.variables.get("SSL_CERT_FILE"))
+    response: IO[bytes] = urllib.request.urlopen(request, timeout=_TIMEOUT, context=context)
+    return response
+
+
+def _trouble(index: str, error: Exception) -> ProvisionError:
+    if isinstance(error, urllib.error.HTTPError):
+        problem = f"answers {error.code} {error.reason}"
+    else:
+        problem = f"cannot be reached ({getattr(error, 'reason', error)})"
+    return ProvisionError(
+        f"the torch index {redact(index)} {problem}; correct torch-index, or put the wheel in a "
+        "folder that find-links names"
+    )
+
+
+def listing(shop: Workshop, index: str, name: str, target: Target) -> list[Wheel]:
+    """The files of a package that suit the target."""
+    if shop.sources.offline:
+        raise ProvisionError(f"{name} is in no wheel folder, and --offline forbids {redact(index)}")
+    page, links = f"{index.rstrip('/')}/{name}/", _Links()
+    try:
+        with _open(shop, page) as response:
+            links.feed(response.read().decode(errors="replace"))
+    except (OSError, http.client.HTTPException) as error:
+        raise _trouble(index, error) from None
+    urls = (urljoin(page, link) for link in links.found)
+    found = (
+        wheels.recognise(unquote(urlsplit(u).path).rpartition("/")[2], u, target) for u in urls
+    )
+    return [wheel for wheel in found if wheel and wheel.name == name]
+
+
+def download(shop: Workshop, wheel: Wheel, folder: Path, hashes: Collection[str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    draft, checksum = folder / f".{wheel.filename}.part", hashlib.sha256()
+    shop.say(f"  Downloading {wheel.filename}")
+    try:
+        with _open(shop, wheel.location) as response, draft.open("wb") as file:
+            while chunk := response.read(1 << 20):
+                file.write(chunk)
+                checksum.update(chunk)
+                shop.doing(f"downloading {wheel.name}: {file.tell() / 1e6:.0f} MB")
+                shop.reactor.on_idle()
+        if f"sha256:{checksum.hexdigest()}" not in hashes:
+            raise ProvisionError(
+                f"{wheel.filename} does not have the hash in the lock: it was changed or cut "
+                "short; try again, or accept it with `benchenv lock --upgrade`"
+            )
+        draft.replace(folder / wheel.filename)
+    except (
+        urllib.error.URLError,
+        ConnectionError,
+        TimeoutError,
+        http.client.HTTPException,
+    ) as error:
+        raise _trouble(wheel.location.rpartition("/")[0], error) from None
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,87 @@
+"""Nightly builds leave their index after about 60 days, so their wheels are kept."""
+
+import datetime
+from pathlib import Path
+
+from packaging.version import Version
+
+from benchenv.config.project import Project
+from benchenv.config.toolchains import Toolchain
+from benchenv.environments import indexes, torch_builds, wheels
+from benchenv.environments.locks import Lock
+from benchenv.environments.targets import Target
+from benchenv.environments.workshop import Workshop
+from benchenv.errors import ProvisionError
+from benchenv.files import slug
+from benchenv.processes.secrets import redact
+from benchenv.wording import plural
+
+_OLD_AFTER = 3  # days
+
+
+def _shelf(project: Project, toolchain: Toolchain) -> Path:
+    return project.home / "wheels" / slug(toolchain.name)
+
+
+def links_for(shop: Workshop, toolchain: Toolchain) -> list[str]:
+    """Every wheel folder, in the order that they are tried."""
+    links = [*toolchain.find_links, *shop.sources.find_links]
+    if toolchain.is_nightly:
+        saved = sorted(shop.project.data.glob("baselines/*/*/*/wheels"))
+        links += map(str, [_shelf(shop.project, toolchain), *saved])
+    return links
+
+
+def _expired(what: str, index: str, offered: list[wheels.Wheel]) -> ProvisionError:
+    days = sorted(filter(None, (torch_builds.day_of(wheel.version) for wheel in offered)))
+    span = f"it has {days[0]} to {days[-1]}" if days else "it has none for this platform"
+    return ProvisionError(
+        f"{what} has expired from {redact(index)}, or was never there ({span}); "
+        "choose another date, or put the wheel in a folder that find-links names"
+    )
+
+
+def version_on_day(shop: Workshop, toolchain: Toolchain, target: Target) -> Version:
+    index = torch_builds.index_for(toolchain, shop.sources)
+    offered = indexes.listing(shop, index, "torch", target)
+    if fitting := [
+        w.version for w in offered if torch_builds.fits("torch", w.version, toolchain, target)
+    ]:
+        return max(fitting)
+    raise _expired(f"torch {toolchain.torch}", index, offered)
+
+
+def kept(shop: Workshop, toolchain: Toolchain, target: Target, lock: Lock) -> dict[str, Path]:
+    """The files at hand for a nightly lock's torch family."""
+    if not toolchain.is_nightly:
+        return {}
+    return {
+        wheel.name: Path(wheel.location)
+        for wheel in reversed(list(wheels.scan(links_for(shop, toolchain), target)))
+        if wheel.name in torch_builds.FAMILY and lock.versions.get(wheel.name) == str(wheel.version)
+    }
+
+
+def fetch(shop: Workshop, toolchain: Toolchain, target: Target, lock: Lock) -> None:
+    """Downloads what is not at hand, and drops what an earlier lock needed."""
+    shelf, at_hand = _shelf(shop.project, toolchain), kept(shop, toolchain, target, lock)
+    index = torch_builds.index_for(toolchain, shop.sources)
+    for name in sorted(lock.pins.keys() & set(torch_builds.FAMILY) - at_hand.keys()):
+        pin, offered = lock.pins[name], indexes.listing(shop, index, name, target)
+        if not (found := [wheel for wheel in offered if wheel.version == pin.version]):
+            raise _expired(f"{name} {pin.version}", index, offered)
+        indexes.download(shop, found[0], shelf, pin.hashes)
+    for wheel in wheels.scan([str(shelf)], target):
+        if lock.versions.get(wheel.name) != str(wheel.version):
+            Path(wheel.location).unlink()
+
+
+def tell_age(shop: Workshop, toolchain: Toolchain, lock: Lock) -> None:
+    if not (day := torch_builds.day_of(lock.pins["torch"].version)):
+        return
+    age = max(0, (datetime.datetime.now(datetime.UTC).date() - day).days)
+    text = f"{toolchain.name}: the nightly of {day} is {plural(age, 'day')} old"
+    if toolchain.moves and age > _OLD_AFTER:
+        shop.note(f"warning: {text}; its index may have stopped building this variant or Python")
+    else:
+        shop.say(text)

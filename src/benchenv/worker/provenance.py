@@ -1,0 +1,37 @@
+"""Makes sure that a time belongs to the code and the device that it will be recorded under."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from .outcomes import Stop
+from .spec import Spec
+from .workload import Workload
+
+# These drive a GPU without torch's allocator, where we cannot watch them.
+_OTHER_GPU_LIBRARIES = ("cupy", "cuda.bindings", "numba.cuda", "pycuda", "jax", "warp", "tensorrt")
+
+
+def check_imports(spec: Spec) -> None:
+    """A copy of a dep elsewhere on the path would make two sides measure the same code."""
+    for name, home in spec.dep_modules.items():
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file and not os.path.realpath(file).startswith(os.path.realpath(home) + os.sep):
+            raise Stop(
+                "failed",
+                f"{name} was imported from {file}, not from this side's build of it; "
+                "remove what puts that copy on the path",
+            )
+
+
+def check_device(workload: Workload, output: Any) -> None:
+    torch, device = workload.torch, workload.spec.device
+    if device == "cpu" or any(name in sys.modules for name in _OTHER_GPU_LIBRARIES):
+        return
+    tensors = [*workload.tensors, *workload.tensors_in(output)]
+    if any(tensor.device.type == device for tensor in tensors):
+        return
+    if not (device == "cuda" and torch.cuda.max_memory_allocated()):
+        raise Stop("failed", f"the workload never used {device}; move its tensors to ctx.device")
