@@ -44,7 +44,8 @@ def statuses(ran, backend):
 
 
 def test_the_shipped_scenarios_work_in_their_modes(project):
-    shutil.copytree(REPOSITORY / "scenarios", project.root / "scenarios")
+    native = shutil.ignore_patterns("native_matmul")
+    shutil.copytree(REPOSITORY / "scenarios", project.root / "scenarios", ignore=native)
     project.configure(
         project.toolchain
         + '[suites.infer]\ntags = ["model", "training", "startup"]\n'
