@@ -20,7 +20,7 @@ LAYERS = [
     ["engine"],
     ["environments"],
     ["processes", "results", "config"],
-    ["trees"],
+    ["trees", "checkouts"],
     ["git", "gpu", "machine"],
     ["errors", "files", "wording", "__init__"],
     ["worker"],

@@ -133,6 +133,9 @@ def test_all_mistakes_come_together_with_exit_2_before_anything_is_installed(pro
         (["run", "--quick", "--strict"], "cannot go with --strict"),
         (["run", "nosuch"], "has no suite 'nosuch'"),
         (["run", "--out", "benchenv.toml"], "cannot write a run"),
+        (["run", "--against", "main"], "expected baseline, baseline:NAME, git:REF or none"),
+        (["run", "--against", "baseline"], "no baseline 'default' is saved for default; run"),
+        (["run", "--against", "git:main"], "needs git, and a project that is in a repository"),
         (["rnu"], "did you mean 'run'?"),
         ([], "give a command"),
     ],
@@ -140,7 +143,7 @@ def test_all_mistakes_come_together_with_exit_2_before_anything_is_installed(pro
 def test_bad_flags_exit_2_before_anything_is_installed(project, arguments, expected):
     project.scenario("fine")
     assert expected in project.benchenv(*arguments, expect=2).stderr
-    assert not (project.root / ".benchenv").exists()
+    assert not (project.root / ".benchenv/envs").exists()
 
 
 def test_two_configurations_are_refused(project):

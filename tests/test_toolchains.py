@@ -163,7 +163,10 @@ def test_a_baseline_keeps_the_nightly_wheels_that_rebuild_it(project, index):
     wheel.unlink()
     project.benchenv("clean")
     shutil.rmtree(project.variables["UV_CACHE_DIR"])
-    assert project.installed() == {"torch": dev(5)}
+    assert project.installed("--against", "none") == {"torch": dev(5)}
+    index.publish("torch", dev(0), NIGHTLY)
+    configure(project, index.url(NIGHTLY), "nightly")
+    assert project.run().json["differences"][0]["packages"] == {"torch": [dev(5), dev(0)]}
 
 
 def test_a_cuda_torchvision_beside_a_cpu_torch_is_refused_by_name(project, index):

@@ -30,6 +30,12 @@ def ask(folder: Path, *arguments: str) -> str | None:
     return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
 
 
+def commit_of(folder: Path, name: str) -> str | None:
+    # In two steps, since a suffix would become part of a search such as ":/text".
+    verify = ["rev-parse", "--verify", "--quiet", "--end-of-options"]
+    return (found := ask(folder, *verify, name)) and ask(folder, *verify, f"{found}^{{commit}}")
+
+
 def is_versioned(folder: Path) -> bool:
     """False too for a folder that an enclosing repository ignores as a whole."""
     prefix = ask(folder, "rev-parse", "--show-prefix")

@@ -5,6 +5,7 @@ import functools
 import math
 import os
 import platform
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -91,6 +92,23 @@ def describe() -> dict[str, Any]:
         "memory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
         "load": round(os.getloadavg()[0], 2),
     }
+
+
+def differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    """What makes two descriptions those of different machines. A name or a clock speed does not."""
+
+    def essence(facts: dict[str, Any]) -> dict[str, object]:
+        found = {name: facts.get(name) for name in ("system", "architecture", "cpu", "cpus")}
+        return found | {
+            "cpu": re.sub(r"\s*@\s*[\d.]+\s*[GM]Hz", "", str(facts.get("cpu"))),
+            "quota": facts.get("cpu_quota"),
+            "governor": facts.get("governor"),
+            "memory": f"{facts.get('memory', 0) / 2**30:.0f} GiB",
+            "GPUs": ", ".join(f"{g['name']} ({g['driver']})" for g in facts.get("gpus") or ()),
+        }
+
+    old, new = essence(before), essence(after)
+    return [f"{n} {old[n] or 'none'} -> {new[n] or 'none'}" for n in old if old[n] != new[n]]
 
 
 def noise(facts: dict[str, Any]) -> list[str]:

@@ -199,3 +199,31 @@ def processes_in(folder):
         and Path(process.info["cwd"]).is_relative_to(folder)
         and process.info["status"] != psutil.STATUS_ZOMBIE
     ]
+
+
+def seen(ran, case="s"):
+    """The metric called value, by the kind of source that reported it."""
+    return {
+        result["source"].partition(":")[0]: result["metrics"]["value"]["value"]
+        for result in ran.json["results"]
+        if result["case"] == case and result["status"] == "ok"
+    }
+
+
+def reporting(expression, preamble=""):
+    return f"{preamble}\ndef build(ctx):\n    ctx.metric('value', {expression})\n    return int\n"
+
+
+def claiming(seconds):
+    """A command that reports its own time, so that its verdict owes nothing to this machine."""
+    code = (
+        f"import os; open(os.environ['BENCHENV_METRICS'], 'w').write(str({{'seconds': {seconds}}})"
+    )
+    return (
+        f"command = {json.dumps(['{python}', '-S', '-c', code + '.replace(chr(39), chr(34)))'])}\n"
+    )
+
+
+def files_in(folder):
+    paths = (path for path in folder.rglob("*") if ".benchenv" not in path.parts and path.is_file())
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}

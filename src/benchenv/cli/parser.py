@@ -62,28 +62,54 @@ def _add_run_flags(parser: _Parser) -> None:
         **repeated,
     )
     flag("--only", metavar="GLOB", help="only these cases or scenarios; * and ? match", **repeated)
+    flag(
+        "--against",
+        metavar="SIDE",
+        type=_checked(suites.against),
+        help="baseline[:NAME], git:REF or none (default: the baseline, if one is saved)",
+    )
     duration = _checked(values.duration)
     flag(
         "--timeout", metavar="T", type=duration, help="for each arm of each case, as in 90s or 10m"
     )
+    _add_gate_flags(parser)
+    flag("--rounds", metavar="N", type=_checked(values.count), help="exactly this many rounds")
+    flag("--time", metavar="SECONDS", type=duration, help="timed for each arm in each round")
+    flag("--quick", action="store_true", help="one short round, with no verdict")
+    flag("--allow-skip", action="store_true", help="exit 0, not 77, if everything is skipped")
+    _add_place_flags(parser)
+
+
+def _add_gate_flags(parser: _Parser) -> None:
+    flag = parser.add_argument
     flag(
         "--threshold",
         metavar="P",
         type=_checked(values.percentage),
         help="the smallest change worth reporting, as in 3%%",
     )
-    flag("--rounds", metavar="N", type=_checked(values.count), help="exactly this many rounds")
-    flag("--time", metavar="SECONDS", type=duration, help="timed for each arm in each round")
-    flag("--quick", action="store_true", help="one short round, with no verdict")
+    flag("--strict", action="store_true", help="exit 3 on inconclusive or incomparable too")
+
+
+def _add_place_flags(parser: _Parser) -> None:
+    flag = parser.add_argument
     _add_provision_flags(parser)
     flag(
         "--interpreter",
         metavar="PATH",
         help="use this Python, as it is, in place of the toolchains",
     )
-    flag("--allow-skip", action="store_true", help="exit 0, not 77, if everything is skipped")
-    flag("--strict", action="store_true", help="exit 3 on inconclusive or incomparable too")
     flag("--out", metavar="DIR", type=Path, help="the run's folder (default: under .benchenv/runs)")
+
+
+def _add_output_flags(parser: _Parser) -> None:
+    parser.add_argument(
+        "--format",
+        type=_checked(values.choice("format", FORMATS)),
+        default="table",
+        help=f"one of {', '.join(FORMATS)}",
+    )
+    parser.add_argument("--output", metavar="FILE", type=Path, help="default: standard output")
 
 
 def _add_baseline_flags(parser: _Parser) -> None:
@@ -135,13 +161,15 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     )
     report = command("report", "report:report", "show a stored run")
     report.add_argument("run", metavar="RUN", help="a run's folder, or its name")
-    report.add_argument(
-        "--format",
-        type=_checked(values.choice("format", FORMATS)),
-        default="table",
-        help=f"one of {', '.join(FORMATS)}",
-    )
-    report.add_argument("--output", metavar="FILE", type=Path, help="default: standard output")
+    _add_output_flags(report)
+    compare = command("compare", "report:compare", "compare two stored runs")
+    compare.add_argument("reference", metavar="RUN", help="the earlier run's folder, or its name")
+    compare.add_argument("run", metavar="RUN", help="the run to judge")
+    _add_gate_flags(compare)
+    _add_output_flags(compare)
+    again = command("reproduce", "measure:reproduce", "rebuild a stored run, and run it again")
+    again.add_argument("run", metavar="RUN", help="a run's folder, or its name")
+    _add_place_flags(again)
     listing = command("list", "listing:show", "list toolchains, suites, backends and cases")
     listing.add_argument("--json", action="store_true", help="as one JSON object")
     command(

@@ -1,15 +1,19 @@
-"""`benchenv report`."""
+"""`benchenv report` and `compare`."""
 
 import io
 import sys
 from argparse import Namespace
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from benchenv.cli import Outcome
 from benchenv.config.project import find_configuration
 from benchenv.errors import Exit, UsageError
 from benchenv.files import write_atomically
 from benchenv.reports import csv_table, json_results, terminal
+from benchenv.results import stored
+from benchenv.results.summary import Summary
 from benchenv.results.tally import Tally
 from benchenv.wording import suggest
 
@@ -28,7 +32,24 @@ def find_run(name: str) -> Path:
 
 def report(options: Namespace) -> Outcome:
     folder = find_run(options.run)
-    summary = Tally.load(folder).summary()
+    _show(Tally.load(folder).summary(), folder, options)
+    return Outcome(Exit.OK)
+
+
+def compare(options: Namespace) -> Outcome:
+    first, second = find_run(options.reference), find_run(options.run)
+    threshold = stored.THRESHOLD if options.threshold is None else options.threshold
+    summary = stored.compare(Tally.load(first), Tally.load(second), threshold, options.strict)
+    # Its logs lie in the other folder.
+    results = [
+        replace(r, log=str(first / r.log)) if r.log and r.who.side.is_past else r
+        for r in summary.results
+    ]
+    _show(replace(summary, results=results), second, options)
+    return Outcome(summary.exit, summary.outcome)
+
+
+def _show(summary: Summary, folder: Path, options: Namespace) -> None:
     if options.output and options.output.is_dir():
         raise UsageError(f"--output {options.output} is a folder; give a file's name")
     stream = io.StringIO() if options.output else sys.stdout
@@ -40,4 +61,3 @@ def report(options: Namespace) -> Outcome:
         stream.write({"csv": csv_table, "json": json_results}[options.format].render(summary))
     if isinstance(stream, io.StringIO) and options.output:
         write_atomically(options.output, stream.getvalue())
-    return Outcome(Exit.OK)

@@ -67,6 +67,4 @@ def read_dep(name: str, table: Mapping[str, Any], place: Place, root: Path) -> D
         (place / "extras").complain("only a Python package has extras; remove this or build")
     if "path" in found:
         found["path"] = os.path.abspath(root / os.path.expanduser(found["path"]))
-        if not os.path.isdir(found["path"]):
-            (place / "path").complain(f"there is no folder {found['path']}")
     return Dep(name, **found)

@@ -17,6 +17,15 @@ from benchenv.files import digest, shown, slug
 from benchenv.wording import suggest
 
 
+@dataclasses.dataclass(frozen=True)
+class Hosting:
+    """Makes a project a replica: a passing copy of other sources, with no data of its own."""
+
+    host: "Project"
+    slot: str  # sets its environments apart from the host's
+    scratch: Path  # holds the copy
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Project(Limits):
     root: Path
@@ -26,23 +35,33 @@ class Project(Limits):
     deps: Mapping[str, Dep]
     hardware: Mapping[str, Hardware]
     scenarios: Mapping[str, list[Scenario]]  # by device
+    hosting: Hosting | None = None
     platforms: tuple[str, ...] = key(values.many(values.platform), ())
     scenarios_dir: str = key(values.text, "scenarios")
     constraints_dir: str = key(values.text, "constraints")
     pass_env: tuple[str, ...] = key(values.many(values.text), ())
     baseline_suite: str | None = key(values.text)
+    sources_limit: int = key(values.size, 100_000_000)
+
+    @property
+    def host(self) -> "Project":
+        return self.hosting.host if self.hosting else self
+
+    @property
+    def artifacts(self) -> list[str]:
+        return [name for dep in self.deps.values() for name in dep.artifacts]
 
     @property
     def data(self) -> Path:
         """Holds runs and baselines, which are the user's."""
-        return self.root / ".benchenv"
+        return self.host.root / ".benchenv"
 
     @property
     def home(self) -> Path:
         """Holds environments and caches, which can always be rebuilt."""
         if not (shared := os.environ.get("BENCHENV_HOME")):
             return self.data
-        own = f"{slug(self.root.name)}-{digest(self.root, length=6)}"
+        own = f"{slug(self.host.root.name)}-{digest(self.host.root, length=6)}"
         return Path(shared).expanduser().absolute() / own
 
     def toolchain(self, name: str) -> Toolchain:
@@ -73,29 +92,33 @@ class Project(Limits):
 
 def find_configuration(start: Path) -> tuple[Place, Mapping[str, Any]]:
     """The nearest configuration at or above a folder, not yet validated."""
-    mistakes: list[str] = []
     for folder in (start, *start.parents):
-        found = list(_configurations_in(folder, mistakes))
-        raise_mistakes(mistakes)
-        if len(found) > 1:
-            raise UsageError(
-                f"both {shown(found[0][0].file)} and [tool.benchenv] in "
-                f"{shown(found[1][0].file)} configure benchenv; keep one of them"
-            )
-        if found:
-            return found[0]
+        if found := configuration_in(folder):
+            return found
         if (folder / ".git").exists():
             break
     # Every key has a default, so a scenarios folder alone makes a project.
     for folder in (start, *start.parents):
         if (folder / "scenarios").is_dir():
-            return Place(folder / "benchenv.toml", mistakes), {}
+            return Place(folder / "benchenv.toml", []), {}
         if (folder / ".git").exists():
             break
     raise UsageError(
         f"no benchenv project at or above {start}; "
         "add a benchenv.toml, or [tool.benchenv] to pyproject.toml"
     )
+
+
+def configuration_in(folder: Path) -> tuple[Place, Mapping[str, Any]] | None:
+    mistakes: list[str] = []
+    found = list(_configurations_in(folder, mistakes))
+    raise_mistakes(mistakes)
+    if len(found) > 1:
+        raise UsageError(
+            f"both {shown(found[0][0].file)} and [tool.benchenv] in "
+            f"{shown(found[1][0].file)} configure benchenv; keep one of them"
+        )
+    return found[0] if found else None
 
 
 def _configurations_in(
@@ -118,7 +141,18 @@ def _configurations_in(
 def load_project(start: Path) -> Project:
     """Reads the configuration and every scenario, and reports all their mistakes together."""
     place, table = find_configuration(start)
-    root = place.file.parent
+    project = read_settings(place, table, place.file.parent)
+    for name, dep in project.deps.items():
+        if dep.path and not os.path.isdir(dep.path):
+            (place / "deps" / name / "path").complain(f"there is no folder {dep.path}")
+    folder = project.root / project.scenarios_dir
+    scenarios = find_scenarios(folder, project.artifacts, place.mistakes)
+    raise_mistakes(place.mistakes)
+    return dataclasses.replace(project, scenarios=scenarios)
+
+
+def read_settings(place: Place, table: Mapping[str, Any], root: Path) -> Project:
+    """A project without its scenarios. Any mistakes are left in the place's list."""
     found = read_keys(Project, table, place, nested=["toolchains", "suites", "deps", "hardware"])
     toolchains = {
         name: read_toolchain(name, section, at, root)
@@ -137,7 +171,6 @@ def load_project(start: Path) -> Project:
         name: read_suite(name, section, at, artifacts)
         for name, section, at in _sections(found.pop("suites", {}), place / "suites")
     }
-    scenarios = root / found.get("scenarios_dir", "scenarios")
     project = Project(
         deps=deps,
         hardware=hardware,
@@ -145,11 +178,10 @@ def load_project(start: Path) -> Project:
         place=place,
         toolchains=toolchains or {"default": Toolchain("default")},
         suites=suites,
-        scenarios=find_scenarios(scenarios, artifacts, place.mistakes),
+        scenarios={},
         **found,
     )
     _check_references(project)
-    raise_mistakes(place.mistakes)
     return project
 
 

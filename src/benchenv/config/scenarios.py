@@ -67,6 +67,7 @@ class Scenario:
     backends: tuple[str, ...] | None = key(values.many(backend))
     needs: tuple[str, ...] = key(values.many(_module), ())
     fork: bool = key(values.boolean, True)
+    interleave: bool = key(values.boolean, True)
     batch: int = key(values.count, 8)
     mode: str | None = key(values.mode)
     timing: str = key(values.choice("timing", ("complete", "enqueue")), "complete")
@@ -108,7 +109,7 @@ def matches(pattern: str, name: str) -> bool:
 def find_scenarios(
     directory: Path, artifacts: list[str], mistakes: list[str]
 ) -> dict[str, list[Scenario]]:
-    """The scenarios in a folder, as each device sees them."""
+    """The sound scenarios in a folder, as each device sees them."""
     by_device: dict[str, list[Scenario]] = {device: [] for device in _DEVICES}
     seen: dict[str, str] = {}
     for folder in sorted(directory.iterdir()) if directory.is_dir() else ():
@@ -120,7 +121,8 @@ def find_scenarios(
             continue
         if (other := seen.setdefault(folder.name.casefold(), folder.name)) != folder.name:
             Place(folder, mistakes).complain(f"differs from {other!r} only in case; rename one")
-        for device, scenario in _read(folder, artifacts, mistakes).items():
+        known_mistakes, found = len(mistakes), _read(folder, artifacts, mistakes)
+        for device, scenario in found.items() if len(mistakes) == known_mistakes else ():
             by_device[device].append(scenario)
     return by_device
 

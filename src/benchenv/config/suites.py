@@ -11,6 +11,15 @@ from benchenv.worker.backends import BACKENDS
 backend = values.choice("backend", BACKENDS)
 
 
+def against(value: Any) -> str:
+    kind, colon, name = values.text(value).partition(":")
+    if kind == "baseline":
+        return f"baseline:{values.name(name) if colon else 'default'}"
+    if value == "none" or (kind == "git" and name):
+        return str(value)
+    raise ValueError(f"expected baseline, baseline:NAME, git:REF or none, not {value!r}")
+
+
 def _file_name(value: Any) -> str:
     name = values.text(value)
     if "/" in name or "\\" in name or not name.lower().endswith(".csv"):
@@ -61,6 +70,7 @@ class Suite(Limits):
     description: str | None = key(values.text)
     toolchains: tuple[str, ...] = key(values.many(values.text), ())
     backends: tuple[str, ...] = key(values.many(backend), ())
+    against: str | None = key(against)
     tags: tuple[str, ...] = key(values.many(values.text), ())
     only: tuple[str, ...] = key(values.many(values.text), ())
     device: str = key(values.device, "cpu")

@@ -4,21 +4,20 @@
 `current` that names one. Replacing that file is the only step that changes the baseline.
 """
 
-import contextlib
 import dataclasses
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from benchenv.config.project import Project
-from benchenv.engine import snapshots
+from benchenv.engine.snapshots import Snapshot
 from benchenv.environments.environment import Environment
-from benchenv.files import ignored_folder, slug, write_atomically
-from benchenv.results.records import FAILURES, Side
+from benchenv.errors import UsageError
+from benchenv.files import shown, slug, write_atomically
+from benchenv.results.records import FAILURES, Layout, Side
 from benchenv.results.summary import Summary
 from benchenv.wording import brief
 
@@ -36,21 +35,54 @@ class Manifest(msgspec.Struct, frozen=True):
     packages: dict[str, str]
     lock: str | None  # a file beside this one
     sources: str  # their fingerprint
-    root: str  # the project's folder within sources/
+    layout: Layout  # of sources/
+    environment: str  # its identity
+    interpreter: str | None
 
 
 @dataclasses.dataclass(frozen=True)
-class Snapshot:
+class Draft:
     folder: Path
     fingerprint: str
-    root: str
+    layout: Layout
 
 
-@contextlib.contextmanager
-def snapshot_of(project: Project) -> Iterator[Snapshot]:
+def draft_of(project: Project, scratch: Path) -> Draft:
     """Taken before a run, so that edits made during it do not pass for what was measured."""
-    with tempfile.TemporaryDirectory(".snapshot", dir=ignored_folder(project.data)) as name:
-        yield Snapshot(Path(name), *snapshots.take(project, Path(name)))
+    snapshot = Snapshot.of(project)
+    snapshot.copy(scratch / "draft")
+    return Draft(scratch / "draft", snapshot.fingerprint(), snapshot.layout)
+
+
+def _shelf(project: Project, name: str, toolchain: str) -> Path:
+    return project.data / "baselines" / slug(name) / slug(toolchain)
+
+
+def saved(project: Project) -> list[str]:
+    pointers = sorted(project.data.glob("baselines/*/*/current"))
+    return [f"{path.parents[1].name} of {path.parent.name}" for path in pointers]
+
+
+def find(project: Project, name: str, toolchain: str) -> tuple[Path, Manifest] | None:
+    pointer = _shelf(project, name, toolchain) / "current"
+    if not pointer.exists():
+        return None
+    try:
+        folder = pointer.parent / pointer.read_text().strip()
+        stored = msgspec.json.decode((folder / "baseline.json").read_bytes(), type=dict)
+        if stored.get("format", 0) > FORMAT:
+            raise UsageError(
+                f"the baseline in {shown(folder)} has a newer format; upgrade benchenv"
+            )
+        manifest = msgspec.convert(stored, Manifest)
+        for part in filter(None, ["sources", manifest.lock]):
+            (folder / part).stat()
+    except (OSError, ValueError, TypeError, msgspec.DecodeError) as error:
+        raise UsageError(
+            f"the baseline that {shown(pointer)} names is damaged ({error}); save it again, "
+            "write an older folder's name in that file, or give --against none"
+        ) from None
+    return folder, manifest
 
 
 def obstacle(summary: Summary, side: Side) -> str | None:
@@ -71,9 +103,9 @@ def save(
     environment: Environment,
     summary: Summary,
     run: Path,
-    snapshot: Snapshot,
+    sources: Draft,
 ) -> Path:
-    shelf = project.data / "baselines" / slug(name) / slug(environment.toolchain.name)
+    shelf = _shelf(project, name, environment.toolchain.name)
     shelf.mkdir(parents=True, exist_ok=True)
     manifest = Manifest(
         format=FORMAT,
@@ -85,13 +117,15 @@ def save(
         python=environment.inventory.python,
         packages=environment.inventory.packages,
         lock=None if environment.toolchain.interpreter else next(iter(environment.locks)),
-        sources=snapshot.fingerprint,
-        root=snapshot.root,
+        sources=sources.fingerprint,
+        layout=sources.layout,
+        environment=environment.identity,
+        interpreter=environment.toolchain.interpreter,
     )
     folder = shelf / f"{summary.time[:19].replace(':', '')}-{secrets.token_hex(2)}"
     with tempfile.TemporaryDirectory(".draft", dir=shelf) as scratch:
         draft = Path(scratch, "baseline")
-        shutil.copytree(snapshot.folder, draft / "sources", symlinks=True)
+        shutil.copytree(sources.folder, draft / "sources", symlinks=True)
         for kept in ("results.json", summary.settings.table_file):
             shutil.copy(run / kept, draft)
         for lock, text in environment.locks.items():

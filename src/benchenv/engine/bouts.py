@@ -5,6 +5,8 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import msgspec
+
 from benchenv.config import placeholders
 from benchenv.engine.arms import Bounds, LiveArm
 from benchenv.engine.ledger import Ledger
@@ -44,7 +46,7 @@ class Bout:
     def play(self, arms: Sequence[Arm]) -> None:
         timings: list[records.Timing] = []
         try:
-            timings = self._measure(arms)
+            timings = self._measure(arms) if self.case.interleave else self._alternate(arms)
         finally:
             with self._ending(self.live):
                 if timings:
@@ -56,8 +58,7 @@ class Bout:
         shuffled = self.rng.sample(arms, len(arms))
         players: list[Player] = []
         for arm in sorted(shuffled, key=lambda arm: arm.backend != "eager"):
-            checked = any(other.side == arm.side and other.backend != "eager" for other in arms)
-            if player := self._start(arm, checked):
+            if player := self._start(arm, arms):
                 players.append(player)
                 self._hold(player, len(arms))
         observer = self.ledger.observer
@@ -66,14 +67,29 @@ class Bout:
         players.sort(key=lambda player: arms.index(player.arm))
         return [timing for player in players if (timing := self._finish(player))]
 
+    def _alternate(self, arms: Sequence[Arm]) -> list[records.Timing]:
+        """One arm alive at a time. The sides swap places each round, which cancels a drift."""
+        sides = list(dict.fromkeys(arm.side for arm in arms))[:: 1 if self.round % 2 else -1]
+        observer, settings, timings = self.ledger.observer, self.plan.settings, []
+        for arm in sorted(arms, key=lambda arm: sides.index(arm.side)):
+            if player := self._start(arm, arms):
+                self._hold(player, 1)
+                observer.doing("timing")
+                if take_turns([player], settings, self.rng, self._drop, observer.refresh):
+                    timings.append(self._finish(player))
+            with self._ending(self.live):
+                pass
+        return sorted(filter(None, timings), key=lambda timing: arms.index(timing.arm))
+
     def _hold(self, player: Player, arms: int) -> None:
         if arms > 1:
             player.live.pause()
         if self.round == 1 and player.arm.backend == "eager":
             self.ledger.observer.first_figure(self.case.name, player.arm, player.ready["estimate"])
 
-    def _start(self, arm: Arm, checked: bool) -> Player | None:
-        station, scenario = self.stations[arm.side], self.planned.scenario
+    def _start(self, arm: Arm, arms: Sequence[Arm]) -> Player | None:
+        station, own = self.stations[arm.side], self.planned.on(arm.side)
+        checked = any(other.side == arm.side and other.backend != "eager" for other in arms)
         station.open(self.round)  # anew, if an earlier arm took the parent down with it
         station.await_parent()
         if station.broken:
@@ -91,23 +107,22 @@ class Bout:
             station.reactor, self.ledger.folder / "logs" / f"{name}.log", f"round {self.round}"
         )
         live = LiveArm(
-            station.reactor, station.parent, log, Bounds(self.case.timeout, scenario.memory)
+            station.reactor, station.parent, log, Bounds(self.case.timeout, own.scenario.memory)
         )
         self.live.append(live)
         player = Player(arm, live, {})
         try:
-            player.ready = live.start(
-                spec, None if forks(self.planned) else station.fresh_variables()
-            )
+            player.ready = live.start(spec, None if forks(own) else station.fresh_variables())
         except Stop as stop:
             self._drop(player, stop)
             return None
         return player
 
     def _spec(self, arm: Arm, workdir: Path, checked: bool) -> Spec:
-        case, scenario, settings = self.case, self.planned.scenario, self.plan.settings
-        station = self.stations[arm.side]
+        station, own = self.stations[arm.side], self.planned.on(arm.side)
+        case, scenario, settings = own.case, own.scenario, self.plan.settings
         environment = station.environment
+        working_tree, own_folders = station.boundaries()
         words = station.placeholders(workdir) | {"dtype": case.dtype, "batch": case.batch}
         words |= case.params
         reference = self.scratch / f"{slug(case.name)}.{slug(arm.side.label)}.pt"
@@ -140,6 +155,9 @@ class Bout:
             reference=str(reference) if checked else None,
             rtol=scenario.rtol,
             atol=scenario.atol,
+            sketch=self.round == 1 and len(self.ledger.tally.sides) > 1,
+            working_tree=working_tree,
+            own_folders=own_folders,
         )
 
     def _finish(self, player: Player) -> records.Timing | None:
@@ -163,6 +181,8 @@ class Bout:
             metrics=metrics,
             notes=ready.get("notes", []),
             log=self.ledger.relative(player.live.log.path),
+            sketch=msgspec.convert(ready.get("sketch"), records.Sketch | None),
+            foreign=answer.get("foreign"),
         )
 
     def _drop(self, player: Player, stop: Stop) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,11 @@ from benchenv.config.project import Project
 from benchenv.config.scenarios import MAX_CASES, Scenario, matches
 from benchenv.config.suites import Suite
 from benchenv.config.toolchains import Toolchain
+from benchenv.engine.snapshots import Snapshot
 from benchenv.errors import UsageError
 from benchenv.files import shown
 from benchenv.results.records import Case, Settings, Side
+from benchenv.results.tally import Tally
 from benchenv.wording import plural, suggest
 
 _DEFAULTS = {"timeout": 600.0, "threshold": 0.03, "time": 0.1, "min_rounds": 3, "max_rounds": 30}
@@ -32,6 +34,7 @@ class Request:
     toolchains: Sequence[str] = ()
     backends: Sequence[str] = ()
     only: Sequence[str] = ()
+    against: str | None = None
     timeout: float | None = None
     threshold: float | None = None
     rounds: int | None = None
@@ -50,6 +53,10 @@ class Request:
 class PlannedCase:
     case: Case
     scenario: Scenario
+    counterpart: "PlannedCase | None" = None  # as the `--against` side has it
+
+    def on(self, side: Side) -> "PlannedCase":
+        return self.counterpart if side.is_past and self.counterpart else self
 
     def exclusion(self, backend: str) -> str | None:
         """Why a backend is skipped without being started, if it is."""
@@ -68,6 +75,18 @@ class PlannedCase:
 
 
 @dataclasses.dataclass(frozen=True)
+class Reference:
+    """The `--against` side."""
+
+    side: Side
+    project: Project
+    snapshot: Snapshot | None = None
+    versions: Mapping[str, str] | None = None  # those that a baseline was saved with
+    # Today's environment identity and sources' fingerprint that would make it the same side.
+    redundant_if: tuple[str, str] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
 class Plan:
     project: Project
     request: Request
@@ -77,6 +96,12 @@ class Plan:
     cases: list[PlannedCase]
     settings: Settings
     notes: list[str]
+    reference: Reference | None = None
+    gone: Sequence[str] = ()
+    reproduces: Tally | None = None
+
+    def project_of(self, side: Side) -> Project:
+        return self.reference.project if side.is_past and self.reference else self.project
 
     @property
     def timeout(self) -> float:
@@ -103,7 +128,7 @@ def make_plan(project: Project, request: Request) -> Plan:
         sides=[Side(project.toolchain(name).name) for name in dict.fromkeys(names)],
         backends=list(dict.fromkeys(["eager", *(request.backends or suite.backends)])),
         cases=_select(project, suite, request),
-        settings=_settings(project, suite, request, notes),
+        settings=settings_for(project, suite, request, notes),
         notes=notes,
     )
 
@@ -143,6 +168,7 @@ def all_cases(project: Project, suite: Suite, request: Request) -> Iterator[Plan
                 timing=scenario.timing,
                 timeout=_setting("timeout", *levels),
                 threshold=_setting("threshold", *levels),
+                interleave=scenario.interleave,
             )
             yield PlannedCase(case, scenario)
 
@@ -186,7 +212,7 @@ def _narrow(
     return [planned for planned in cases if not patterns or planned.case.name in chosen]
 
 
-def _settings(project: Project, suite: Suite, request: Request, notes: list[str]) -> Settings:
+def settings_for(project: Project, suite: Suite, request: Request, notes: list[str]) -> Settings:
     least, most = (_setting(name, suite, project) for name in ("min_rounds", "max_rounds"))
     if suite.min_rounds or project.min_rounds:
         most = max(least, most)

@@ -1,6 +1,7 @@
 """Passes over the cases, each in freshly started interpreters."""
 
 import contextlib
+import random
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -19,7 +20,7 @@ def run_rounds(plan: Plan, stations: Mapping[Side, Station], ledger: Ledger, scr
     settings, started = plan.settings, time.monotonic()
     for planned in plan.cases:
         for arm in ledger.tally.arms:
-            if arm.side in stations and (reason := planned.exclusion(arm.backend)):
+            if arm.side in stations and (reason := planned.on(arm.side).exclusion(arm.backend)):
                 ledger.stop(planned.case, arm, Skip(reason))
     for number in range(1, settings.max_rounds + 1):
         due = [(p, arms) for p in plan.cases if (arms := _arms_due(p, number, ledger.tally))]
@@ -41,7 +42,7 @@ def run_rounds(plan: Plan, stations: Mapping[Side, Station], ledger: Ledger, scr
 def _opened(sides: set[Side], stations: Mapping[Side, Station], number: int) -> Iterator[None]:
     """The parents import side by side, and all have finished before anything is timed."""
     with contextlib.ExitStack() as closing:
-        for side in sides:
+        for side in random.sample(list(sides), len(sides)):
             closing.callback(stations[side].close)
             stations[side].open(number)
         for side in sides:
@@ -57,6 +58,8 @@ def _arms_due(planned: PlannedCase, number: int, tally: Tally) -> list[Arm]:
         for arm in tally.arms
         if arm.side in tally.provisioned and (case.name, arm) not in tally.stopped
     ]
+    if number > 1 and all(arm.side.is_past for arm in working):
+        return []  # there is nothing left to compare them with
     if number <= tally.started.settings.min_rounds:
         return working
     undecided = {

@@ -6,21 +6,20 @@ import itertools
 import secrets
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchenv import __version__, git, gpu, machine
-from benchenv.engine import devices
+from benchenv.config.project import Project
 from benchenv.engine.ledger import Ledger, Observer, storable
 from benchenv.engine.plan import Plan
 from benchenv.engine.rounds import run_rounds
 from benchenv.engine.sides import Station
+from benchenv.engine.stations import Setup
 from benchenv.environments.environment import Environment
-from benchenv.environments.provision import provisioned
-from benchenv.environments.workshop import Workshop
-from benchenv.errors import ProvisionError, UsageError
-from benchenv.files import ignored_folder, shown, slug, write_atomically
+from benchenv.errors import UsageError
+from benchenv.files import ignored_folder, shown
 from benchenv.processes import interrupts
-from benchenv.processes.reactor import Reactor
 from benchenv.results import journal, records
 from benchenv.results.records import Side
 from benchenv.results.tally import Tally
@@ -45,7 +44,18 @@ def claim_folder(plan: Plan) -> Path:
     return folder
 
 
-def execute(plan: Plan, folder: Path, observer: Observer) -> tuple[Tally, dict[Side, Environment]]:
+@contextlib.contextmanager
+def scratch_for(project: Project) -> Iterator[Path]:
+    """Room for what lasts only as long as a run."""
+    caches = ignored_folder(project.home) / "cache"
+    caches.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(".run", dir=caches, ignore_cleanup_errors=True) as name:
+        yield Path(name).resolve()
+
+
+def execute(
+    plan: Plan, folder: Path, observer: Observer, scratch: Path
+) -> tuple[Tally, dict[Side, Environment]]:
     """Measures all that the plan lists. An interruption ends it early, with nothing lost."""
     started, interrupted = time.monotonic(), False
     gpus = gpu.detect() if plan.suite.device == "cuda" else None
@@ -59,11 +69,8 @@ def execute(plan: Plan, folder: Path, observer: Observer) -> tuple[Tally, dict[S
                 for planned, arm in itertools.product(plan.cases, ledger.tally.arms):
                     ledger.stop(planned.case, arm, Skip(gpus.absence))
             else:
-                stations = _set_up(plan, gpus, ledger, resources)
-            caches = ignored_folder(plan.project.home) / "cache"
-            caches.mkdir(exist_ok=True)
-            scratch = resources.enter_context(tempfile.TemporaryDirectory(".run", dir=caches))
-            run_rounds(plan, stations, ledger, Path(scratch))
+                stations = Setup(plan, gpus, ledger, resources, scratch).stations()
+            run_rounds(plan, stations, ledger, scratch)
     except KeyboardInterrupt:
         interrupted = True
     with interrupts.deferred():
@@ -81,76 +88,11 @@ def _header(plan: Plan, folder: Path, gpus: gpu.Gpus | None) -> records.Started:
         arguments=[storable(argument) for argument in plan.request.arguments],
         suite=plan.suite.name,
         machine=machine.describe() | {"gpus": cards},
-        git=git.state(plan.project.root),
+        git=plan.reproduces.started.git if plan.reproduces else git.state(plan.project.root),
         settings=plan.settings,
         sides=plan.sides,
         backends=plan.backends,
         cases=[planned.case for planned in plan.cases],
+        gone=list(plan.gone),
+        reproduces=plan.reproduces.started.id if plan.reproduces else None,
     )
-
-
-def _set_up(
-    plan: Plan, gpus: gpu.Gpus | None, ledger: Ledger, resources: contextlib.ExitStack
-) -> dict[Side, Station]:
-    """Provisions and prepares each side. One that cannot be made does not cost the others."""
-    observer, request = ledger.observer, plan.request
-    reactor = Reactor(observer.refresh)
-    shop = Workshop(
-        plan.project,
-        reactor,
-        observer.say,
-        ledger.note,
-        observer.doing,
-        request.locked,
-        request.offline,
-    )
-    stations = {}
-    for side in plan.sides:
-        observer.doing(f"provisioning {side.label}")
-        log = ledger.folder / "logs" / f"{slug(side.label)}.provision.log"
-        toolchain = plan.project.toolchain(side.toolchain)
-        try:
-            if gpus:
-                devices.check_recipe(plan.project.with_wheel_replaced(toolchain), gpus)
-            environment = resources.enter_context(provisioned(shop, toolchain, log))
-            if gpus:
-                devices.run_kernel(shop, environment, log)
-        except ProvisionError as error:
-            path = ledger.relative(error.log) if error.log else None
-            ledger.record(records.Unprovisioned(side, storable(error.cause), path))
-            continue
-        _record(side, environment, ledger)
-        stations[side] = Station(side, environment, plan, reactor, ledger.folder)
-    for station in stations.values():
-        observer.doing(f"preparing {station.side.label}")
-        station.prepare()
-    return stations
-
-
-def _record(side: Side, environment: Environment, ledger: Ledger) -> None:
-    for name, text in environment.locks.items():
-        write_atomically(ledger.folder / "locks" / name, text)
-    inventory, torch = environment.inventory, environment.inventory.torch
-    entry = records.Provisioned(
-        side=side,
-        environment=environment.id,
-        python=inventory.python,
-        packages=inventory.packages,
-        lock=None
-        if environment.toolchain.interpreter
-        else f"locks/{next(iter(environment.locks))}",
-        torch={name: getattr(torch, name) for name in ("version", "variant", "commit")}
-        if torch
-        else None,
-        deps={
-            n: {"commit": dep.commit, "sources": dep.sources} for n, dep in environment.deps.items()
-        },
-    )
-    ledger.record(entry)
-    first = next(iter(ledger.tally.provisioned.values()))
-    ours, theirs = ((found.torch or {}).get("variant") for found in (entry, first))
-    if ours and theirs and ours != theirs:
-        ledger.note(
-            f"{side.label} has torch's {ours} build and {first.side.label} its {theirs} build, "
-            "which is a difference beside the version"
-        )

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from benchenv.config import placeholders
+from benchenv.config.project import Project
 from benchenv.engine.parents import Parent
 from benchenv.engine.plan import Plan, PlannedCase
 from benchenv.environments.environment import Environment
@@ -40,6 +41,21 @@ class Station:
     broken: tuple[Stop, Path | None] | None = None
     """What stops every arm of this side, with its log."""
 
+    @property
+    def project(self) -> Project:
+        return self.plan.project_of(self.side)
+
+    def boundaries(self) -> tuple[str | None, tuple[str, ...]]:
+        """The tree whose code a past side must not import, and what in it is not such code."""
+        if not self.side.is_past:
+            return None, ()
+        host, environment = self.project.host, self.environment
+        pythons = (environment.python, environment.python.resolve())
+        folders = [host.data, host.home, *(python.parents[1] for python in pythons)]
+        folders += map(Path, environment.inventory.sites)
+        folders += [Path(dep.path) for dep in self.project.deps.values() if dep.path]
+        return str(host.root), tuple(str(path) for path in folders if host.root in path.parents)
+
     def _log(self, name: str) -> Path:
         return self.folder / "logs" / f"{slug(self.side.label)}.{name}.log"
 
@@ -68,14 +84,15 @@ class Station:
     def prepare(self) -> None:
         """Runs the suite's prepare commands, up to the first that fails."""
         workdir = self.folder / "work" / f"{slug(self.side.label)}.prepare"
-        for words in self.plan.suite.prepare:
+        suite = self.project.suites.get(str(self.plan.suite.name), self.plan.suite)
+        for words in suite.prepare:
             workdir.mkdir(parents=True, exist_ok=True)
             try:
                 argv = placeholders.fill(words, self.placeholders(workdir))
             except KeyError as error:
                 self.broken = lacks_artifact(error), None
                 return
-            command = supervised.Command(argv, self.plan.project.root, self.fresh_variables())
+            command = supervised.Command(argv, self.project.root, self.fresh_variables())
             subject = f"the suite's prepare command `{shlex.join(words)[:120]}`"
             log = self._log("prepare")
             done = supervised.run(self.reactor, command, log, self.plan.timeout, subject)
@@ -88,7 +105,8 @@ class Station:
         if self.broken or (self.parent and self.parent.is_alive()):
             return
         self.close()
-        wants_torch = self.environment.inventory.has_torch and any(map(forks, self.plan.cases))
+        forked = any(forks(planned.on(self.side)) for planned in self.plan.cases)
+        wants_torch = self.environment.inventory.has_torch and forked
         preloads = ["numpy.random"] if wants_torch else []
         # Some of these ask for the GPU as they load, and CUDA does not survive a fork after that.
         for backend in (
@@ -99,7 +117,7 @@ class Station:
         variables = self._variables(blas_threads=1) | {"PYTHONHASHSEED": str(round_number)}
         self.parent = Parent(
             self.reactor,
-            supervised.Command([str(self.environment.python)], self.plan.project.root, variables),
+            supervised.Command([str(self.environment.python)], self.project.root, variables),
             self._log("parent"),
             f"round {round_number}",
             imports=["torch"] if wants_torch else [],

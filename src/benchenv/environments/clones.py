@@ -7,7 +7,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from benchenv import git
+from benchenv import checkouts, git
 from benchenv.config.deps import Dep
 from benchenv.config.project import Project
 from benchenv.environments.workshop import Workshop
@@ -51,6 +51,18 @@ def locked_commit(project: Project, dep: Dep) -> str | None:
     return entry["commit"] if _origin(dep).items() <= entry.items() else None
 
 
+def folder_of(project: Project, dep: Dep) -> Path:
+    """With the user's data, not the caches: it may be edited."""
+    return project.data / "deps" / slug(dep.name)
+
+
+def edits_in(folder: Path) -> str | None:
+    if git.ask(folder, "status", "--porcelain", "--ignore-submodules=none"):
+        return "uncommitted edits"
+    own = git.ask(folder, "rev-list", "-1", "HEAD", "--not", "--remotes", "--tags")
+    return "commits of its own" if own else None
+
+
 @dataclasses.dataclass
 class Clone:
     shop: Workshop
@@ -60,12 +72,14 @@ class Clone:
 
     @classmethod
     def of(cls, shop: Workshop, dep: Dep, log: Path) -> "Clone":
-        # With the user's data, not the caches: it may be edited.
-        return cls(shop, dep, log, ignored_folder(shop.project.data) / "deps" / slug(dep.name))
+        ignored_folder(shop.project.data)
+        if hosting := shop.project.hosting:
+            return cls(shop, dep, log, hosting.scratch / "deps" / slug(dep.name))
+        return cls(shop, dep, log, folder_of(shop.project, dep))
 
     @property
     def url(self) -> str:
-        local = self.shop.project.root / os.path.expanduser(str(self.dep.git))
+        local = self.shop.project.host.root / os.path.expanduser(str(self.dep.git))
         return os.path.abspath(local) if os.path.exists(local) else str(self.dep.git)
 
     def _git(self, *arguments: str, cwd: Path | None = None) -> None:
@@ -82,7 +96,7 @@ class Clone:
         )
 
     def _commit_of(self, name: str) -> str | None:
-        return git.ask(self.folder, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+        return git.commit_of(self.folder, name)
 
     def _clone(self) -> None:
         self.shop.say(f"{self.dep.name}: cloning into {shown(self.folder)}")
@@ -104,12 +118,6 @@ class Clone:
         self._fetch(f"+{self.dep.rev}:refs/remotes/benchenv/newest")
         return str(self._commit_of("refs/remotes/benchenv/newest"))
 
-    def _edits(self) -> str | None:
-        if git.ask(self.folder, "status", "--porcelain", "--ignore-submodules=none"):
-            return "uncommitted edits"
-        own = git.ask(self.folder, "rev-list", "-1", "HEAD", "--not", "--remotes", "--tags")
-        return "commits of its own" if own else None
-
     def _move_to(self, commit: str) -> None:
         moving = self.folder / ".git/benchenv-moving"
         if not self._commit_of(commit):
@@ -117,7 +125,7 @@ class Clone:
         if not self._commit_of(commit):
             self._fetch(commit)
         # A move that was cut short leaves submodules behind, which would pass for edits.
-        if not moving.exists() and (edits := self._edits()):
+        if not moving.exists() and (edits := edits_in(self.folder)):
             if git.ask(self.folder, "merge-base", "--is-ancestor", commit, "HEAD") is None:
                 raise ProvisionError(
                     f"{shown(self.folder)} has {edits}, so it was not moved to {commit[:12]}; "
@@ -149,6 +157,10 @@ class Clone:
                 f"--locked forbids locking a commit of {self.dep.name}; run `benchenv clone-deps` "
                 f"and commit {shown(lock_path(project))}"
             )
+        lender = folder_of(project, self.dep)
+        if project.hosting and old and (lender / ".git").exists() and git.commit_of(lender, old):
+            checkouts.check_out(lender, old, self.folder)
+            return old
         if not self.folder.exists():
             self._clone()
         commit = old if old and not pull else self._newest()

@@ -20,9 +20,14 @@ from benchenv.files import ignored_folder, shown, write_atomically
 from benchenv.wording import brief
 
 
+def _moves(project: Project, toolchain: Toolchain) -> bool:
+    return toolchain.moves and not project.hosting  # a replica stays as it was
+
+
 def lock_path(project: Project, toolchain: Toolchain, target: Target) -> Path:
     """A lock that moves every day stays out of git."""
-    folder = project.data / "locks" if toolchain.moves else project.root / project.constraints_dir
+    moves = _moves(project, toolchain)
+    folder = project.data / "locks" if moves else project.root / project.constraints_dir
     return folder / f"{toolchain.name}.{target.suffix}.txt"
 
 
@@ -81,7 +86,7 @@ def ensure_lock(
     elif upgrade:
         reason = "an upgrade was asked for"
     elif (
-        toolchain.moves
+        _moves(shop.project, toolchain)
         and _is_from_an_earlier_day(path)
         and not (shop.locked or shop.sources.offline)
     ):
@@ -94,7 +99,10 @@ def ensure_lock(
             f"--locked forbids changing {shown(path)}, but {reason}; "
             f"run `benchenv lock {toolchain.name}`"
         )
-    shop.say(f"{toolchain.name}: locking, because {reason}")
+    if hosting := shop.project.hosting:
+        shop.note(f"{toolchain.name}@{hosting.slot} was locked for this run, because {reason}")
+    else:
+        shop.say(f"{toolchain.name}: locking, because {reason}")
     supplied = {
         source.package for source in sources if source.is_package or source.package == "torch"
     }
@@ -110,7 +118,8 @@ def ensure_lock(
         (locks.changes(old.versions, new.versions) or ["no version changed"]) if old else ()
     ):
         shop.say(f"  {change}")
-    shop.say(f"{toolchain.name}: wrote {shown(path)}")
+    if not hosting:
+        shop.say(f"{toolchain.name}: wrote {shown(path)}")
     return new
 
 
@@ -118,7 +127,7 @@ def _preferred(
     shop: Workshop, toolchain: Toolchain, target: Target, old: Lock | None
 ) -> dict[str, Pin]:
     """The versions to keep where the recipe allows."""
-    if not toolchain.moves:
+    if not _moves(shop.project, toolchain):
         return dict(old.pins) if old else _held_to_sibling(shop, toolchain, target)
     # Only torch moves. The rest starts as in the first toolchain, so that torch is the difference.
     first = next(iter(shop.project.toolchains.values()))

@@ -20,7 +20,8 @@ _OLD_AFTER = 3  # days
 
 
 def _shelf(project: Project, toolchain: Toolchain) -> Path:
-    return project.home / "wheels" / slug(toolchain.name)
+    slot = f"@{project.hosting.slot}" if project.hosting else ""
+    return project.home / "wheels" / slug(toolchain.name + slot)
 
 
 def links_for(shop: Workshop, toolchain: Toolchain) -> list[str]:
@@ -28,7 +29,8 @@ def links_for(shop: Workshop, toolchain: Toolchain) -> list[str]:
     links = [*toolchain.find_links, *shop.sources.find_links]
     if toolchain.is_nightly:
         saved = sorted(shop.project.data.glob("baselines/*/*/*/wheels"))
-        links += map(str, [_shelf(shop.project, toolchain), *saved])
+        shelves = (_shelf(project, toolchain) for project in (shop.project, shop.project.host))
+        links += map(str, dict.fromkeys([*shelves, *saved]))
     return links
 
 
@@ -81,7 +83,7 @@ def tell_age(shop: Workshop, toolchain: Toolchain, lock: Lock) -> None:
         return
     age = max(0, (datetime.datetime.now(datetime.UTC).date() - day).days)
     text = f"{toolchain.name}: the nightly of {day} is {plural(age, 'day')} old"
-    if toolchain.moves and age > _OLD_AFTER:
+    if toolchain.moves and age > _OLD_AFTER and not shop.project.hosting:
         shop.note(f"warning: {text}; its index may have stopped building this variant or Python")
     else:
         shop.say(text)

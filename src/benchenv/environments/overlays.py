@@ -68,6 +68,7 @@ class Overlay:
     def _list(self, source: DepSource) -> _Files:
         project, ours = self.project, self.shop.project
         apart = [ours.data, ours.home, project.root / project.constraints_dir]
+        apart.append(project.root / ours.data.name)  # where a snapshot has edited clones
         if source.dep.build is None:
             apart.append(project.root / project.scenarios_dir)  # no part of a package
         paths = trees.source_files(source.folder, apart)
@@ -124,6 +125,7 @@ class Overlay:
         if start_over := self._reason_to_start_over():
             self._create()
         self.state.inventory = None
+        remove(self.folder / "cache")
         for source in self.sources:
             if reason := start_over or self._reason_to_build(source):
                 name, started = source.dep.name, time.monotonic()

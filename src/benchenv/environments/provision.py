@@ -45,13 +45,29 @@ def provisioned(
     shop: Workshop, toolchain: Toolchain, log: Path, builds_as: str | None = None
 ) -> Iterator[Environment]:
     """Yields the toolchain's environment. Other runs may share it, and none may change it."""
-    job = _Provisioning(shop, toolchain, log, builds_as or toolchain.name)
+    hosting = shop.project.hosting
+    slot = toolchain.name + (f"@{hosting.slot}" if hosting else "")
     with contextlib.ExitStack() as in_use:
-        with guards.exclusive(shop, toolchain.name, "setup"):
+        job = _Provisioning(shop, toolchain, log, slot, builds_as or slot)
+        with guards.exclusive(shop, slot, "setup"):
+            if hosting:  # it uses the host's environment and deps where they are the same
+                in_use.enter_context(guards.shared(shop, toolchain.name))
+                in_use.enter_context(guards.shared(shop, _deps_guard(toolchain.name)))
             environment = job.make()
-            in_use.enter_context(guards.shared(shop, toolchain.name))
-            in_use.enter_context(guards.shared(shop, job.deps_guard))
-        yield environment
+            in_use.enter_context(guards.shared(shop, slot))
+            in_use.enter_context(guards.shared(shop, _deps_guard(job.builds_as)))
+        yield _with_own_extensions(environment, slot) if hosting else environment
+
+
+def _deps_guard(name: str) -> str:
+    return f"deps of {name}"
+
+
+def _with_own_extensions(environment: Environment, slot: str) -> Environment:
+    """Torch files these under their names alone, so two sources would overwrite each other's."""
+    folder = Path(environment.variables["TORCH_EXTENSIONS_DIR"], slug(slot))
+    variables = {**environment.variables, "TORCH_EXTENSIONS_DIR": str(folder)}
+    return dataclasses.replace(environment, variables=variables)
 
 
 @dataclasses.dataclass
@@ -59,11 +75,8 @@ class _Provisioning:
     shop: Workshop
     toolchain: Toolchain
     log: Path
+    slot: str  # the name that its environment and caches are kept under
     builds_as: str
-
-    @property
-    def deps_guard(self) -> str:
-        return f"deps of {self.builds_as}"
 
     def make(self) -> Environment:
         shop, toolchain = self.shop, self.toolchain
@@ -97,7 +110,7 @@ class _Provisioning:
         python = Path(found).absolute()
         inventory = inspect(shop, python, clean_variables(shop, toolchain, python), self.log, "-B")
         verification.check_family(inventory)
-        environment = self._describe(python, inventory, {})
+        environment = self._describe(toolchain.name, python, inventory, {})
         if origin := inventory.origins.get("torch"):
             # Importing torch takes seconds, so what it said is kept while its files stay the same.
             known = environment.cache / f"torch-{digest(origin, os.stat(origin).st_ctime_ns)}.json"
@@ -113,14 +126,17 @@ class _Provisioning:
         lock = ensure_lock(shop, toolchain, target, self.log, sources)
         if toolchain.is_nightly:
             nightlies.tell_age(shop, toolchain, lock)
-        folder = shop.project.home / "envs" / slug(toolchain.name)
-        if isinstance(stamp := stamps.check(folder, target, lock), str):
-            shop.say(f"{toolchain.name}: building the environment, because {stamp}")
-            with guards.exclusive(shop, toolchain.name):
+        for name in dict.fromkeys([toolchain.name, self.slot]):
+            folder = shop.project.home / "envs" / slug(name)
+            if not isinstance(stamp := stamps.check(folder, target, lock), str):
+                break
+        if isinstance(stamp, str):
+            shop.say(f"{self.slot}: building the environment, because {stamp}")
+            with guards.exclusive(shop, self.slot):
                 stamp = self._build(toolchain, target, lock, folder, sources)
         verification.check_installed(toolchain, target, lock, stamp.inventory)
         locks = {lock_path(shop.project, toolchain, target).name: str(lock)}
-        environment = self._describe(folder / "bin/python", stamp.inventory, locks)
+        environment = self._describe(name, folder / "bin/python", stamp.inventory, locks)
         kept = nightlies.kept(shop, toolchain, target, lock)
         return dataclasses.replace(environment, wheels=tuple(kept.values()))
 
@@ -131,7 +147,7 @@ class _Provisioning:
         if toolchain.is_nightly:
             nightlies.fetch(shop, toolchain, target, lock)
         remove(folder)
-        remove(shop.project.home / "cache" / slug(toolchain.name))
+        remove(shop.project.home / "cache" / slug(self.slot))
         installer.create(shop, target, folder, self.log)
         installer.install(shop, toolchain, target, lock, python, self.log)
         installer.check_complete(shop, python, [dep.package for dep in deps], self.log)
@@ -140,46 +156,52 @@ class _Provisioning:
         variables = clean_variables(shop, toolchain, python)
         variables.pop("PYTHONPATH", None)
         inventory = inspect(shop, python, variables, self.log, torch=True)
-        shop.say(f"{toolchain.name}: built in {time.monotonic() - started:.1f} s")
+        shop.say(f"{self.slot}: built in {time.monotonic() - started:.1f} s")
         return stamps.write(folder, target, lock, inventory)
 
-    def _describe(self, python: Path, inventory: Inventory, locks: dict[str, str]) -> Environment:
+    def _describe(
+        self, name: str, python: Path, inventory: Inventory, locks: dict[str, str]
+    ) -> Environment:
         shop, toolchain = self.shop, self.toolchain
         pins = [line for text in locks.values() for line in text.splitlines() if line[:1] != "#"]
         identity = digest(inventory.python, inventory.packages, pins, toolchain.env, length=8)
-        return self._housed(
-            Environment(identity, toolchain, python, inventory, locks, Path(), {}),
-            clean_variables(shop, toolchain, python),
-        )
-
-    def _housed(self, environment: Environment, variables: dict[str, str]) -> Environment:
-        """Gives an environment its own caches."""
-        home = self.shop.project.home / "cache" / slug(self.toolchain.name)
-        cache = home / digest(environment.identity, processor(), length=8)
-        variables = cache_variables(cache) | variables
-        if self.toolchain.interpreter:
+        cache = shop.project.home / "cache" / slug(name) / digest(identity, processor(), length=8)
+        variables = cache_variables(cache) | clean_variables(shop, toolchain, python)
+        if toolchain.interpreter:
             variables["PYTHONPYCACHEPREFIX"] = str(cache / "bytecode")  # it must stay unchanged
-        return dataclasses.replace(environment, cache=cache, variables=variables)
+        return Environment(identity, toolchain, python, inventory, locks, cache, variables)
+
+    def _overlay(self, base: Environment, sources: list[DepSource]) -> Overlay:
+        shop = self.shop
+        lent = [self.toolchain.name] if shop.project.hosting else []
+        for name in (*lent, self.builds_as):
+            overlay = Overlay(shop, shop.project, name, base, in_order(sources), self.log)
+            if overlay.is_current():
+                return overlay
+        with guards.exclusive(shop, _deps_guard(self.builds_as)):
+            overlay.build()
+        return overlay
 
     def _with_deps(self, base: Environment, sources: list[DepSource]) -> Environment:
         if not sources:
             return base
-        shop, project = self.shop, self.shop.project
-        overlay = Overlay(shop, project, self.builds_as, base, in_order(sources), self.log)
-        if not overlay.is_current():
-            with guards.exclusive(shop, self.deps_guard):
-                overlay.build()
+        overlay = self._overlay(base, sources)
         state, locks = overlay.state, dict(base.locks)
         assert state.inventory
         if any(source.commit for source in sources):
-            locks[clones.LOCK_NAME] = clones.lock_path(project).read_text()
+            locks[clones.LOCK_NAME] = clones.lock_path(self.shop.project).read_text()
         built = {
             source.dep.name: msgspec.structs.replace(
                 state.built[source.dep.name], commit=source.commit
             )
             for source in sources
         }
-        environment = dataclasses.replace(
+        # Compile caches do not notice a change to a dep's operators, or to torch itself.
+        cache = overlay.folder / "cache" / digest(processor(), length=8)
+        caches = cache_variables(cache)
+        if all(source.package != "torch" for source in sources):
+            del caches["TMPDIR"]  # its precompiled headers depend on torch alone
+        return dataclasses.replace(
             base,
             identity=digest(base.identity, [dep.inputs for dep in built.values()], length=8),
             python=overlay.python,
@@ -187,15 +209,9 @@ class _Provisioning:
             locks=locks,
             deps=built,
             deps_site=overlay.site,
-            variables=overlay.variables,
+            cache=cache,
+            variables={**overlay.variables, **caches, **self.toolchain.env},
         )
-        if any(source.package == "torch" for source in sources):
-            # Code that one build of torch compiled must not serve another.
-            caches = cache_variables(base.cache).keys() - self.toolchain.env.keys()
-            return self._housed(
-                environment, {n: v for n, v in overlay.variables.items() if n not in caches}
-            )
-        return environment
 
 
 def clean(project: Project) -> list[Path]:

@@ -31,7 +31,7 @@ class Workshop:
 
     @functools.cached_property
     def sources(self) -> Sources:
-        found = read_sources(self.project.root)
+        found = read_sources(self.project.host.root)
         return dataclasses.replace(found, offline=found.offline or self.offline)
 
     def uv_argv(self, arguments: Sequence[str | Path]) -> list[str]:

@@ -20,3 +20,8 @@ def _pattern() -> re.Pattern[str]:
 
 def redact(text: str) -> str:
     return _pattern().sub("****", text)
+
+
+def without_logins(text: str) -> str:
+    """Its URLs still work where credentials come from elsewhere."""
+    return re.sub(r"(https?://)[^/\s@]+@", r"\1", text)

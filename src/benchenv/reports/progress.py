@@ -11,8 +11,9 @@ from rich.text import Text
 
 from benchenv.files import shown
 from benchenv.reports import units
+from benchenv.reports.findings import arm_name
 from benchenv.reports.forecast import Forecast
-from benchenv.reports.terminal import arm_name, line
+from benchenv.reports.terminal import line
 from benchenv.results import records
 from benchenv.results.records import Arm
 from benchenv.results.summary import Who
@@ -103,6 +104,8 @@ class Progress:
                 self._sides = len(entry.sides)
                 self._cases = {case.name: case for case in entry.cases}
                 self.say(f"{plural(len(entry.cases), 'case')}; {', '.join(entry.backends)}")
+            case records.Withdrawn():
+                self._sides -= 1
             case records.Noted():
                 self.say(f"note: {entry.text}", "yellow")
             case records.Provisioned():

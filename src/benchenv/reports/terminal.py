@@ -1,7 +1,6 @@
 """The table that ends a run, and what went wrong in it."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
@@ -11,11 +10,10 @@ from rich.table import Table
 from rich.text import Text
 
 from benchenv.files import shown
-from benchenv.reports import units
-from benchenv.results.outcome import lost
+from benchenv.reports import findings, units
 from benchenv.results.records import FAILURES
-from benchenv.results.summary import Comparison, Result, Summary, Who
-from benchenv.wording import brief, printable
+from benchenv.results.summary import Comparison, Result, Summary
+from benchenv.wording import printable
 
 WIDTH = 100
 _STYLES = dict.fromkeys([*FAILURES, "slower"], "bold red") | {
@@ -41,21 +39,23 @@ def line(console: Console, text: str, style: str = "") -> None:
         print(printable(text), file=console.file, flush=True)  # a tenth of the cost
 
 
-def arm_name(summary_sides: int, case: str, who: Who) -> str:
-    return f"{case} {who.backend}" + (f" on {who.side.label}" if summary_sides > 1 else "")
-
-
 def render(summary: Summary, folder: Path, console: Console) -> None:
+    def complain(problems: Iterable[tuple[str, str | None]], style: str) -> None:
+        for problem, log in problems:
+            line(console, problem, style)
+            if log:
+                line(console, f"  log: {shown(folder / log)}")
+
+    if breaks := list(findings.breaks(summary)):
+        console.print()
+        complain(breaks, "bold red")
     if any(result.status not in ("pending", "skipped") for result in summary.results):
         console.print()
         console.print(_table(summary))
         console.print(Text(printable(_legend(summary)), "dim"))
-    for remark in _remarks(summary):
+    for remark in findings.remarks(summary):
         line(console, remark)
-    for problem, log in _problems(summary):
-        line(console, problem, "red")
-        if log:
-            line(console, f"  log: {shown(folder / log)}")
+    complain(findings.problems(summary), "red")
 
 
 def _table(summary: Summary) -> Table:
@@ -72,6 +72,13 @@ def _table(summary: Summary) -> Table:
     order = {
         name: place for place, name in enumerate(dict.fromkeys(r.case for r in summary.results))
     }
+    # Where two sides found the cache in different states, their first rounds are no pair.
+    compiled = {
+        (found.case, who): units.seconds_compiling(seconds, pair.cache)
+        for found in summary.comparisons
+        if (pair := found.compile_time)
+        for who, seconds in ((found.reference, pair.reference), (found.candidate, pair.candidate))
+    }
     previous = None
     for result in sorted(
         summary.results, key=lambda r: (order[r.case], summary.backends.index(r.backend))
@@ -79,20 +86,22 @@ def _table(summary: Summary) -> Table:
         comparison = comparisons.get((result.case, result.who))
         if comparison and not comparison.gates and result.who.side != summary.sides[0]:
             comparison = None  # it would be read as against the reference side
-        case = result.case if result.case != previous else ""
-        arm = result.backend + f" {result.who.side.label}" * several
-        table.add_row(Text(printable(case)), Text(printable(arm)), *_figures(result, comparison))
+        change = summary.scenario_changes.get(result.case)
+        case = (result.case + f" ({change})" * bool(change)) * (result.case != previous)
+        arm = result.backend + f" {findings.side_name(summary, result.who.side)}" * several
+        figures = _figures(result, comparison, compiled.get((result.case, result.who)))
+        table.add_row(Text(printable(case)), Text(printable(arm)), *figures)
         previous = result.case
     return table
 
 
-def _figures(result: Result, comparison: Comparison | None) -> list[Text]:
+def _figures(result: Result, comparison: Comparison | None, compiled: str | None) -> list[Text]:
     status = (comparison and comparison.gates and comparison.verdict) or result.status
     memory = result.metrics.get("peak_memory")
     cells = [
         "" if result.seconds is None else units.duration(result.seconds),
         units.speed_up(comparison) if comparison else "",
-        units.compile_time(result),
+        compiled or units.compile_time(result),
         units.size(memory.value) if memory else "",
     ]
     return [*map(Text, cells), Text(status, _STYLES.get(status, ""))]
@@ -100,40 +109,12 @@ def _figures(result: Result, comparison: Comparison | None) -> list[Text]:
 
 def _legend(summary: Summary) -> str:
     parts = []
-    for gates, against in ((False, "eager"), (True, f"{summary.sides[0].label} for other sides")):
+    reference = findings.side_name(summary, summary.sides[0])
+    for gates, against in ((False, "eager"), (True, f"{reference} for other sides")):
         if found := next((c for c in summary.comparisons if c.gates == gates), None):
-            interval = f" [{found.confidence * 100:g}% interval]" if found.low else ""
+            interval = f" [{found.confidence * 100:.4g}% interval]" if found.low else ""
             parts.append(f"over {against}{interval}")
     rounds = sorted({result.rounds for result in summary.results if result.rounds}) or [0]
     counted = f"{rounds[0]}" if len(rounds) == 1 else f"{rounds[0]} to {rounds[-1]}"
     facts = f"rounds: {counted}, threads: {summary.settings.threads}"
     return f"speed-up {', and '.join(parts)}; {facts}" if parts else facts
-
-
-def _name(summary: Summary, case: str, who: Who) -> str:
-    return arm_name(len(summary.sides), case, who)
-
-
-def _remarks(summary: Summary) -> Iterator[str]:
-    grouped: dict[str, list[str]] = defaultdict(list)
-    for result in summary.results:
-        skip = [f"skipped: {result.reason}"] if result.status == "skipped" else []
-        for remark in [*skip, *(f"note: {note}" for note in result.notes)]:
-            grouped[remark].append(_name(summary, result.case, result.who))
-    for found in summary.comparisons:
-        if found.reason:
-            name = _name(summary, found.case, found.candidate)
-            grouped[f"incomparable: {found.reason}"].append(name)
-    for remark, names in grouped.items():
-        yield f"{remark} ({brief(names, 3)})"
-    yield from (f"note: {note}" for note in summary.notes)
-
-
-def _problems(summary: Summary) -> Iterator[tuple[str, str | None]]:
-    """Each failure's cause and log."""
-    for failure in summary.environment_failures:
-        yield f"{failure.toolchain}: {failure.reason}", failure.log
-    broken = [result for result in summary.results if result.status in FAILURES]
-    for result in [*broken, *lost(summary.results, summary.sides[0])]:
-        name = _name(summary, result.case, result.who)
-        yield f"{result.status}: {name}: {result.reason}", result.log

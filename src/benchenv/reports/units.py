@@ -27,7 +27,7 @@ def size(amount: float) -> str:
     return f"{amount / 1e9:.2f} GB" if amount >= 999.5e6 else f"{amount / 1e6:.0f} MB"
 
 
-def _factor(value: float) -> str:
+def factor(value: float) -> str:
     if value >= 1e4:
         return ">9999"
     return f"{value:.3f}" if 0.0005 <= value < 0.1 else _three_digits(value)
@@ -35,13 +35,17 @@ def _factor(value: float) -> str:
 
 def speed_up(comparison: Comparison) -> str:
     """The inverse of the ratio, so that more is better."""
-    text = f"{_factor(1 / comparison.ratio)}x"
+    text = f"{factor(1 / comparison.ratio)}x"
     if comparison.low is None or comparison.high is None:
         return text
-    return f"{text} [{_factor(1 / comparison.high)}, {_factor(1 / comparison.low)}]"
+    return f"{text} [{factor(1 / comparison.high)}, {factor(1 / comparison.low)}]"
 
 
 def compile_time(result: Result) -> str:
     if not (metric := result.metrics.get("compile_time")):
         return ""
-    return f"{metric.value:.1f} s {result.compile_cache or ''}".strip()
+    return seconds_compiling(metric.value, result.compile_cache)
+
+
+def seconds_compiling(seconds: float, cache: str | None) -> str:
+    return f"{seconds:.1f} s {cache or ''}".strip()

@@ -4,15 +4,27 @@ from collections import Counter
 from collections.abc import Sequence
 
 from benchenv.errors import Exit
-from benchenv.results.records import FAILURES, Side, Started
+from benchenv.results.contrasts import reference_of
+from benchenv.results.records import FAILURES, Settings, Side
 from benchenv.results.summary import Comparison, EnvironmentFailure, Result
 from benchenv.wording import plural
 
 
-def lost(results: Sequence[Result], reference: Side) -> list[Result]:
-    """Arms that were skipped although the reference side ran: a skip must not hide a break."""
-    ran = {(r.case, r.backend) for r in results if r.status == "ok" and r.who.side == reference}
-    return [r for r in results if r.status == "skipped" and (r.case, r.backend) in ran]
+def _with_reference(results: Sequence[Result], sides: Sequence[Side]) -> list[tuple[Result, bool]]:
+    """Each candidate's result, and whether its reference worked."""
+    ran = {(r.case, r.backend, r.who.side) for r in results if r.status == "ok"}
+    references = {side: reference_of(side, sides) for side in sides}
+    return [
+        (result, (result.case, result.backend, reference) in ran)
+        for result in results
+        if (reference := references[result.who.side]) != result.who.side
+    ]
+
+
+def broken(results: Sequence[Result], sides: Sequence[Side]) -> list[Result]:
+    """Arms that work on the reference side only. A skip counts, lest it hide a break."""
+    stopped = (*FAILURES, "skipped")
+    return [r for r, ran in _with_reference(results, sides) if ran and r.status in stopped]
 
 
 def _counted(words: Sequence[str]) -> str:
@@ -20,30 +32,33 @@ def _counted(words: Sequence[str]) -> str:
 
 
 def decide(
-    started: Started,
+    settings: Settings,
+    sides: Sequence[Side],
     complete: bool,
     failures: Sequence[EnvironmentFailure],
     results: Sequence[Result],
     comparisons: Sequence[Comparison],
+    gone: Sequence[str],
 ) -> tuple[Exit, str]:
-    statuses = _counted([result.status for result in results])
+    own = [result for result in results if not result.who.side.is_past]
+    statuses, reference = _counted([result.status for result in own]), sides[0].label
     if not complete:
         return Exit.INTERRUPTED, f"interrupted; what was finished is saved ({statuses})"
     if failures:
         names = ", ".join(Side(failure.toolchain, failure.source).label for failure in failures)
         return Exit.ENVIRONMENT, f"the environment of {names} could not be made ({statuses})"
-    if broken := [result for result in results if result.status in FAILURES]:
-        return Exit.FAILED, f"{plural(len(broken), 'arm')} did not work ({statuses})"
-    if skipped := lost(results, started.sides[0]):
-        return Exit.FAILED, (
-            f"{plural(len(skipped), 'arm')} skipped where {started.sides[0].label} ran ({statuses})"
-        )
-    verdicts = [found.verdict or "" for found in comparisons if found.gates]
-    against = f"against {started.sides[0].label}: {_counted(verdicts)}"
-    unsettled = {"inconclusive", "incomparable"} if started.settings.strict else set()
-    if {"slower", *unsettled}.intersection(verdicts):
-        return Exit.SLOWER, f"{against} ({statuses})"
-    if all(result.status == "skipped" for result in results):
-        code = Exit.OK if started.settings.allow_skip else Exit.SKIPPED
-        return code, f"nothing was measured, as everything was skipped: {results[0].reason}"
-    return Exit.OK, f"{against} ({statuses})" if any(verdicts) else statuses
+    if failed := [result for result in own if result.status in FAILURES]:
+        return Exit.FAILED, f"{plural(len(failed), 'arm')} did not work ({statuses})"
+    if skipped := broken(results, sides):
+        words = f"{plural(len(skipped), 'arm')} skipped where {reference} ran ({statuses})"
+        return Exit.FAILED, words
+    if all(result.status == "skipped" for result in own):
+        code = Exit.OK if settings.allow_skip else Exit.SKIPPED
+        return code, f"nothing was measured, as everything was skipped: {own[0].reason}"
+    verdicts = [found.verdict for found in comparisons if found.gates and found.verdict]
+    alone = [r for r, ran in _with_reference(results, sides) if r.status == "ok" and not ran]
+    words = _counted([*verdicts, *["not compared"] * len(alone), *["gone"] * len(gone)])
+    gating = {"slower", "inconclusive", "incomparable"} if settings.strict else {"slower"}
+    code = Exit.SLOWER if gating.intersection(verdicts) else Exit.OK
+    against = sides[0].short_source if sides[0].is_past else reference
+    return code, f"against {against}: {words} ({statuses})" if words else statuses

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 FORMAT = 1
+WORKING = "working"
 
 Status = Literal["ok", "skipped", "failed", "wrong", "crashed", "timeout", "pending"]
 FAILURES = ("failed", "wrong", "crashed", "timeout")
@@ -14,11 +15,20 @@ class Side(Struct, frozen=True):
     """A toolchain with a source."""
 
     toolchain: str
-    source: str = "working"
+    source: str = WORKING
 
     @property
     def label(self) -> str:
-        return self.toolchain if self.source == "working" else f"{self.toolchain}@{self.source}"
+        return f"{self.toolchain}@{self.short_source}" if self.is_past else self.toolchain
+
+    @property
+    def short_source(self) -> str:
+        return self.source[:14] if self.source.startswith("git:") else self.source
+
+    @property
+    def is_past(self) -> bool:
+        """Such a side is only there to be compared with."""
+        return self.source != WORKING
 
 
 class Arm(Struct, frozen=True):
@@ -39,6 +49,23 @@ class Case(Struct, frozen=True):
     timing: str
     timeout: float
     threshold: float
+    interleave: bool = True
+    change: Literal["new", "differs"] | None = None  # of its scenario, since the reference side
+    mismatch: str | None = None  # how the reference side's settings differ
+
+    def differs_from(self, reference: "Case") -> str | None:
+        """Which settings make this another workload than the reference's case of that name."""
+        changes = [
+            f"{name} {getattr(reference, name)} against {getattr(self, name)}"
+            for name in ("device", "dtype", "batch", "mode", "timing")
+            if getattr(reference, name) != getattr(self, name)
+        ]
+        changes += [
+            f"{name} {reference.params[name]} against {value}"
+            for name, value in self.params.items()
+            if name not in ("dtype", "batch") and reference.params.get(name, value) != value
+        ]
+        return f"the settings differ: {', '.join(changes)}" if changes else None
 
 
 class Settings(Struct, frozen=True):
@@ -82,10 +109,34 @@ class Started(Record, frozen=True):
     sides: list[Side]  # the first is the reference
     backends: list[str]
     cases: list[Case]
+    gone: list[str] = []  # cases that only the reference side has
+    reproduces: str | None = None  # another run's id
 
 
 class Noted(Record, frozen=True):
     text: str
+
+
+class Withdrawn(Record, frozen=True):
+    """A side that turned out not to be worth measuring."""
+
+    side: Side
+
+
+class Layout(Struct, frozen=True):
+    """Where a project's parts lie in a copy of its sources."""
+
+    root: str
+    scenarios: str
+    deps: dict[str, str]
+
+
+class Archived(Record, frozen=True):
+    """The sources of one or more sides, kept for `reproduce`."""
+
+    source: str
+    file: str
+    layout: Layout
 
 
 class Provisioned(Record, frozen=True):
@@ -114,7 +165,23 @@ class Stopped(Record, frozen=True):
     log: str | None
 
 
-class Timing(Struct, frozen=True):
+class Part(Struct, frozen=True):
+    """One tensor, array or value of an output."""
+
+    kind: str  # its type and shape
+    digest: str
+    values: list[float | None] = []  # evenly spaced; None where not finite
+    size: float | None = None  # the mean magnitude of all its finite values
+
+
+class Sketch(Struct, frozen=True):
+    """Enough of a first call to compare it with one in another environment."""
+
+    inputs: str  # a digest of arguments and weights
+    parts: dict[str, Part]
+
+
+class Timing(Struct, frozen=True, omit_defaults=True):
     arm: Arm
     blocks: list[float]  # seconds for one call; the nth blocks of all arms share a turn
     calls: int  # in each block
@@ -125,6 +192,8 @@ class Timing(Struct, frozen=True):
     metrics: dict[str, Metric]
     notes: list[str]
     log: str
+    sketch: Sketch | None = None  # in the first round, if there are several sides
+    foreign: str | None = None  # a module that a past side took from the working tree
 
 
 class Timed(Record, frozen=True):
@@ -140,4 +209,14 @@ class Finished(Record, frozen=True):
     seconds: float
 
 
-Entry = Started | Noted | Provisioned | Unprovisioned | Stopped | Timed | Finished
+Entry = (
+    Started
+    | Noted
+    | Withdrawn
+    | Archived
+    | Provisioned
+    | Unprovisioned
+    | Stopped
+    | Timed
+    | Finished
+)

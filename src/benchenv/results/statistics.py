@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 Verdict = Literal["slower", "faster", "same", "incomparable", "inconclusive"]
 
 CONFIDENCE = 0.99
-# A gating comparison is looked at after every round, so each look must risk less.
-CONFIDENCE_EACH_LOOK = 0.999
+_FALSE_ALARM = 0.05  # the most that a whole run risks, however many comparisons it has
+_UNEVEN = 1.1  # a gap between the ratios of means and of medians that noise does not sustain
+_MOST_ADVISED = 500
 
 
 class Estimate(NamedTuple):
@@ -19,9 +20,61 @@ class Estimate(NamedTuple):
     high: float | None
 
 
+class Evidence(NamedTuple):
+    """What one round says of two arms, as logarithms of ratios."""
+
+    typical: float
+    mean: float
+
+
+class Finding(NamedTuple):
+    estimate: Estimate
+    verdict: Verdict
+    uneven: bool = False  # some calls are much slower than the typical one, on one side only
+
+
+def confidence_among(comparisons: int) -> float:
+    """Bonferroni's correction. Only half of an interval's misses are on the slower side."""
+    return max(CONFIDENCE, 1 - 2 * _FALSE_ALARM / max(1, comparisons))
+
+
+@functools.cache
+def confidence_each_look(confidence: float, first: int, last: int) -> float:
+    """The level at which intervals after rounds `first` to `last` all hold, with this confidence.
+
+    This is Pocock's constant boundary. Its height comes from Siegmund's approximation for looking
+    continuously, or from Bonferroni's bound where there are few looks.
+    """
+    first = max(first, 2)
+    if last <= first:
+        return confidence
+    risk = each = 1 - confidence
+    for _ in range(20):
+        height = statistics.NormalDist().inv_cdf(each / 2)
+        each = risk / min(last - first + 1, 1 + height**2 / 2 * math.log(last / first))
+    return 1 - each
+
+
 def round_log_ratio(reference: Sequence[float], candidate: Sequence[float]) -> float:
     """One round's evidence. Blocks of one turn met the same conditions, so they are paired."""
     return statistics.median(math.log(c / r) for r, c in zip(reference, candidate, strict=True))
+
+
+def evidence(reference: Sequence[float], candidate: Sequence[float], in_turns: bool) -> Evidence:
+    mean = math.log(statistics.fmean(candidate) / statistics.fmean(reference))
+    if in_turns:
+        return Evidence(round_log_ratio(reference, candidate), mean)
+    return Evidence(math.log(statistics.median(candidate) / statistics.median(reference)), mean)
+
+
+def _variance(values: Sequence[float]) -> float:
+    mean = statistics.fmean(values)
+    return math.fsum((value - mean) ** 2 for value in values) / (len(values) - 1)
+
+
+def _around(centre: float, margin: float) -> Estimate:
+    margin = min(margin, 50)  # two far-apart rounds would overflow, and say no more than this
+    return Estimate(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
 
 
 def estimate(log_ratios: Sequence[float], confidence: float) -> Estimate:
@@ -29,10 +82,22 @@ def estimate(log_ratios: Sequence[float], confidence: float) -> Estimate:
     rounds, mean = len(log_ratios), statistics.fmean(log_ratios)
     if rounds < 2:
         return Estimate(math.exp(mean), None, None)
-    variance = math.fsum((value - mean) ** 2 for value in log_ratios) / (rounds - 1)
-    # Two far-apart rounds would overflow, and say no more than "anything".
-    margin = min(student_t(confidence, rounds - 1) * math.sqrt(variance / rounds), 50)
-    return Estimate(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
+    error = math.sqrt(_variance(log_ratios) / rounds)
+    return _around(mean, student_t(confidence, rounds - 1) * error)
+
+
+def estimate_apart(
+    reference: Sequence[float], candidate: Sequence[float], confidence: float
+) -> Estimate:
+    """From the times of rounds that were not measured together, with Welch's interval."""
+    logs = [list(map(math.log, times)) for times in (reference, candidate)]
+    centre = statistics.fmean(logs[1]) - statistics.fmean(logs[0])
+    if min(map(len, logs)) < 2:
+        return Estimate(math.exp(centre), None, None)
+    parts = [(max(_variance(side) / len(side), 1e-30), len(side) - 1) for side in logs]
+    variance = sum(part for part, _ in parts)
+    freedom = variance**2 / sum(part**2 / count for part, count in parts)
+    return _around(centre, student_t(confidence, int(freedom + 1e-9)) * math.sqrt(variance))
 
 
 def judge(found: Estimate, threshold: float) -> Verdict:
@@ -44,6 +109,38 @@ def judge(found: Estimate, threshold: float) -> Verdict:
     if found.high < 1 and found.ratio < 1 / limit:
         return "faster"
     return "same" if found.low >= 1 / limit and found.high <= limit else "inconclusive"
+
+
+def weigh(rounds: Sequence[Evidence], confidence: float, threshold: float) -> Finding:
+    """Judges by typical blocks, which shrug off noise, unless the mean time contradicts them."""
+    typical = estimate([each.typical for each in rounds], confidence)
+    mean = estimate([each.mean for each in rounds], confidence)
+    verdict, limit = judge(typical, threshold), 1 + threshold
+    agreed = {"slower": mean.ratio > 1, "faster": mean.ratio < 1}.get(verdict, False)
+    if mean.low is None or mean.high is None or agreed:
+        return Finding(typical, verdict)
+    if 1 / _UNEVEN <= mean.ratio / typical.ratio <= _UNEVEN:
+        return Finding(typical, verdict)
+    # This is a second test, so it must clear the threshold and not merely exclude 1.
+    if mean.low > limit or mean.high < 1 / limit or judge(mean, threshold) == "same":
+        return Finding(mean, judge(mean, threshold), uneven=True)
+    if verdict == "inconclusive":
+        return Finding(typical, verdict)
+    return Finding(mean, "inconclusive", uneven=True)
+
+
+def rounds_to_settle(
+    log_ratios: Sequence[float], confidence: float, threshold: float
+) -> int | None:
+    """How many rounds would give a verdict if ratio and spread stayed; None if far too many."""
+    centre, limit = abs(statistics.fmean(log_ratios)), math.log1p(threshold)
+    room = centre if centre > limit else limit - centre
+    spread, rounds = math.sqrt(_variance(log_ratios)), len(log_ratios) + 1
+    while rounds <= _MOST_ADVISED:
+        if student_t(confidence, rounds - 1) * spread / math.sqrt(rounds) < room:
+            return rounds
+        rounds += max(1, rounds // 8)
+    return None
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from msgspec import Struct
 from benchenv.results.records import Arm, Metric, Settings, Side, Status
 from benchenv.results.statistics import Verdict
 
-Axis = Literal["backend", "toolchain", "git", "baseline"]
+Axis = Literal["backend", "toolchain", "git", "baseline", "run"]
 
 
 class Environment(Struct, frozen=True):
@@ -69,6 +69,20 @@ class Result(Struct, frozen=True, kw_only=True):
         return Who(self.toolchain, self.source, self.backend)
 
 
+class Pair(Struct, frozen=True):
+    """A figure of both arms of a comparison."""
+
+    reference: float
+    candidate: float
+    cache: str | None = None  # for compile times, the state that both found it in
+
+
+class Outputs(Struct, frozen=True):
+    state: Literal["identical", "drifted", "changed", "other inputs"]
+    drift: float | None = None  # the largest difference, relative to the largest value
+    where: str | None = None
+
+
 class Comparison(Struct, frozen=True):
     case: str
     axis: Axis
@@ -83,6 +97,28 @@ class Comparison(Struct, frozen=True):
     threshold: float
     rounds: int
     reason: str | None
+    advice: str | None = None  # what would settle an inconclusive one
+    peak_memory: Pair | None = None
+    compile_time: Pair | None = None
+    outputs: Outputs | None = None
+
+
+class Mean(Struct, frozen=True):
+    """The geometric mean of a gating comparison over the cases."""
+
+    reference: Who
+    candidate: Who
+    ratio: float | None
+    cases: int
+    left_out: int
+
+
+class Difference(Struct, frozen=True):
+    """What two sides' environments do not share, as the reference's and the candidate's version."""
+
+    reference: Side
+    candidate: Side
+    packages: dict[str, tuple[str | None, str | None]]
 
 
 class Summary(Struct, frozen=True):
@@ -106,3 +142,8 @@ class Summary(Struct, frozen=True):
     environment_failures: list[EnvironmentFailure]
     results: list[Result]
     comparisons: list[Comparison]
+    means: list[Mean] = []
+    differences: list[Difference] = []
+    scenario_changes: dict[str, str] = {}  # by case
+    gone: list[str] = []
+    reproduces: str | None = None

@@ -1,6 +1,6 @@
 """Folds a journal's entries into results and comparisons."""
 
-import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,9 +8,10 @@ from statistics import median
 
 from benchenv.errors import UsageError
 from benchenv.files import shown
-from benchenv.results import journal, records, statistics
+from benchenv.results import contrasts, journal, records, statistics
+from benchenv.results.history import History
 from benchenv.results.outcome import decide
-from benchenv.results.records import Arm, Case, Metric, Side
+from benchenv.results.records import Arm, Case, Side
 from benchenv.results.summary import (
     Axis,
     Comparison,
@@ -21,52 +22,23 @@ from benchenv.results.summary import (
     Who,
 )
 
-_RATES = {"flops": ("gflops", "GFLOP/s"), "bytes": ("bandwidth", "GB/s")}
-
-
-@dataclasses.dataclass
-class _History:
-    """What is kept of an arm's rounds. The blocks themselves stay in the journal."""
-
-    first: records.Timing
-    medians: list[float] = dataclasses.field(default_factory=list)
-    blocks: int = 0
-    pinned: bool = True
-    metrics: dict[str, list[Metric]] = dataclasses.field(default_factory=dict)
-
-    def add(self, timing: records.Timing) -> None:
-        self.medians.append(median(timing.blocks))
-        self.blocks += len(timing.blocks)
-        self.pinned &= timing.pinned
-        for name, metric in timing.metrics.items():
-            self.metrics.setdefault(name, []).append(metric)
-
-    def summarise_metrics(self) -> dict[str, Metric]:
-        metrics = {}
-        for name, seen in self.metrics.items():
-            values = [metric.value for metric in seen]
-            # Later rounds always find the compile cache warm, so only the first one counts.
-            value = values[0] if name == "compile_time" or len(set(values)) == 1 else median(values)
-            metrics[name] = Metric(round(value) if seen[0].unit == "byte" else value, seen[0].unit)
-        for amount, (rate, unit) in _RATES.items():
-            if amount in metrics:
-                per_second = metrics[amount].value / median(self.medians)
-                metrics.setdefault(rate, Metric(per_second / 1e9, unit))
-        return metrics
+_AXES: dict[str, Axis] = {"git": "git", "baseline": "baseline"}
+_UNEVEN = "judged by mean time, since some calls of one arm are much slower than its typical call"
 
 
 class Tally:
     def __init__(self, started: records.Started) -> None:
         self.started = started
-        self.arms = [Arm(side, backend) for side in started.sides for backend in started.backends]
-        self.pairs = list(self._pair_arms())
+        self._arrange(started.sides)
         self.notes: list[str] = []
+        self.archives: dict[str, records.Archived] = {}
         self.provisioned: dict[Side, records.Provisioned] = {}
         self.unprovisioned: dict[Side, records.Unprovisioned] = {}
         self.stopped: dict[tuple[str, Arm], records.Stopped] = {}
         self.finished: records.Finished | None = None
-        self._histories: dict[tuple[str, Arm], _History] = {}
-        self._log_ratios: dict[tuple[str, Arm, Arm], list[float]] = defaultdict(list)
+        self.histories: dict[tuple[str, Arm], History] = {}
+        self._evidence: dict[tuple[str, Arm, Arm], list[statistics.Evidence]] = defaultdict(list)
+        self._apart = {case.name for case in started.cases if not case.interleave}
 
     @classmethod
     def load(cls, folder: Path) -> "Tally":
@@ -78,11 +50,17 @@ class Tally:
             tally.add(entry)
         return tally
 
+    def _arrange(self, sides: list[Side]) -> None:
+        self.sides = sides
+        self.arms = [Arm(side, backend) for side in sides for backend in self.started.backends]
+        self.pairs = list(self._pair_arms())
+
     def _pair_arms(self) -> Iterator[tuple[Axis, Arm, Arm]]:
-        reference = self.started.sides[0]
+        reference = self.sides[0]
+        axis = _AXES.get(reference.source.partition(":")[0], "toolchain")
         for arm in self.arms:
             if arm.side != reference:
-                yield "toolchain", Arm(reference, arm.backend), arm
+                yield axis, Arm(reference, arm.backend), arm
             if arm.backend != "eager":
                 yield "backend", Arm(arm.side, "eager"), arm
 
@@ -90,6 +68,10 @@ class Tally:
         match entry:
             case records.Noted():
                 self.notes.append(entry.text)
+            case records.Withdrawn():
+                self._arrange([side for side in self.sides if side != entry.side])
+            case records.Archived():
+                self.archives[entry.source] = entry
             case records.Provisioned():
                 self.provisioned[entry.side] = entry
             case records.Unprovisioned():
@@ -103,21 +85,23 @@ class Tally:
 
     def _add_round(self, timed: records.Timed) -> None:
         for timing in timed.timings:
-            self._histories.setdefault((timed.case, timing.arm), _History(timing)).add(timing)
+            self.histories.setdefault((timed.case, timing.arm), History(timing)).add(timing)
         blocks = {timing.arm: timing.blocks for timing in timed.timings}
         for _, reference, candidate in self.pairs:
             if reference in blocks and candidate in blocks:
-                self._log_ratios[timed.case, reference, candidate].append(
-                    statistics.round_log_ratio(blocks[reference], blocks[candidate])
+                self._evidence[timed.case, reference, candidate].append(
+                    statistics.evidence(
+                        blocks[reference], blocks[candidate], timed.case not in self._apart
+                    )
                 )
 
     def rounds(self, case: Case, arm: Arm) -> int:
-        history = self._histories.get((case.name, arm))
+        history = self.histories.get((case.name, arm))
         return len(history.medians) if history else 0
 
     def result(self, case: Case, arm: Arm) -> Result:
         provisioned = self.provisioned.get(arm.side)
-        history = self._histories.get((case.name, arm))
+        history = self.histories.get((case.name, arm))
         outcome: dict[str, object]
         if stopped := self.stopped.get((case.name, arm)):
             outcome = {"status": stopped.status, "reason": stopped.reason, "log": stopped.log}
@@ -155,37 +139,60 @@ class Tally:
 
     def comparisons(self, case: Case) -> Iterator[Comparison]:
         for axis, reference, candidate in self.pairs:
-            log_ratios = self._log_ratios.get((case.name, reference, candidate))
-            if not log_ratios or any(
-                (case.name, a) in self.stopped for a in (reference, candidate)
-            ):
-                continue
-            gates = axis != "backend"
-            confidence = statistics.CONFIDENCE_EACH_LOOK if gates else statistics.CONFIDENCE
-            found = statistics.estimate(log_ratios, confidence)
-            mismatch = self._mismatch(case, reference, candidate) if gates else None
-            verdict = "incomparable" if mismatch else statistics.judge(found, case.threshold)
-            yield Comparison(
-                case.name,
-                axis,
-                Who.of(reference),
-                Who.of(candidate),
-                *found,
-                verdict=None if self.started.settings.quick else verdict,
-                gates=gates,
-                confidence=confidence,
-                threshold=case.threshold,
-                rounds=len(log_ratios),
-                reason=mismatch,
-            )
+            works = all((case.name, arm) not in self.stopped for arm in (reference, candidate))
+            if works and (case.name, reference, candidate) in self._evidence:
+                yield self._compare(case, axis, reference, candidate)
 
-    def _mismatch(self, case: Case, reference: Arm, candidate: Arm) -> str | None:
-        ours, theirs = (self._histories[case.name, arm].first for arm in (reference, candidate))
-        if ours.inputs != theirs.inputs:
-            return f"the inputs differ: {' '.join(ours.inputs)} against {' '.join(theirs.inputs)}"
-        if ours.threads != theirs.threads:
-            return f"the threads differ: {ours.threads} against {theirs.threads}"
-        return None
+    def _compare(self, case: Case, axis: Axis, reference: Arm, candidate: Arm) -> Comparison:
+        settings, rounds = self.started.settings, self._evidence[case.name, reference, candidate]
+        gates = axis != "backend"
+        confidence = level = statistics.CONFIDENCE
+        if gates:
+            count = len(self.started.cases) * len(self.started.backends) * (len(self.sides) - 1)
+            confidence = statistics.confidence_among(count)
+            level = statistics.confidence_each_look(
+                confidence, settings.min_rounds, settings.max_rounds
+            )
+        found = statistics.weigh(rounds, level, case.threshold)
+        both = [self.histories[case.name, arm] for arm in (reference, candidate)]
+        mismatch = (case.mismatch or contrasts.mismatch(*both)) if gates else None
+        verdict = None if settings.quick else "incomparable" if mismatch else found.verdict
+        open_ended = gates and verdict == "inconclusive"
+        return Comparison(
+            case.name,
+            axis,
+            Who.of(reference),
+            Who.of(candidate),
+            *found.estimate,
+            verdict=verdict,
+            gates=gates,
+            confidence=confidence,
+            threshold=case.threshold,
+            rounds=len(rounds),
+            reason=mismatch or (_UNEVEN if found.uneven else None),
+            advice=self._advice(case, rounds, found, level) if open_ended else None,
+            **(contrasts.extras(*both) if gates else {}),
+        )
+
+    def _advice(
+        self, case: Case, rounds: list[statistics.Evidence], found: statistics.Finding, level: float
+    ) -> str:
+        settings, (_, low, high) = self.started.settings, found.estimate
+        if low is None or high is None:
+            return "one round has no interval; take more rounds"
+        ratios = [each.mean if found.uneven else each.typical for each in rounds]
+        needed = statistics.rounds_to_settle(ratios, level, case.threshold)
+        covering = math.ceil((max(high, 1 / low) - 1) * 200) / 2
+        wider = f"it would be the same at --threshold {covering:g}%"
+        if needed is None:
+            return f"its ratio is too near the threshold for more rounds to help; {wider}"
+        if settings.min_rounds == settings.max_rounds:
+            key = f"--rounds {needed}"
+        elif needed > settings.max_rounds:
+            key = f"max-rounds = {needed}"
+        else:
+            key = f"time for {needed} rounds"
+        return f"{key} should settle it" + f"; {wider}" * (covering < 100)
 
     def summary(self) -> Summary:
         started, finished = self.started, self.finished
@@ -196,7 +203,10 @@ class Tally:
             for side, entry in self.unprovisioned.items()
         ]
         complete = finished is not None and not finished.interrupted
-        exit_code, outcome = decide(started, complete, failures, results, comparisons)
+        exit_code, outcome = decide(
+            started.settings, self.sides, complete, failures, results, comparisons, started.gone
+        )
+        reference = self.provisioned.get(self.sides[0])
         return Summary(
             format=records.FORMAT,
             complete=complete,
@@ -211,7 +221,7 @@ class Tally:
             machine=started.machine,
             git=started.git,
             settings=started.settings,
-            sides=started.sides,
+            sides=self.sides,
             backends=started.backends,
             notes=self.notes,
             environments={
@@ -228,4 +238,13 @@ class Tally:
             environment_failures=failures,
             results=results,
             comparisons=comparisons,
+            means=list(contrasts.means(self.sides, results, comparisons, len(started.gone))),
+            differences=[
+                contrasts.difference(reference, self.provisioned[side])
+                for side in self.sides[1:]
+                if reference and side in self.provisioned
+            ],
+            scenario_changes={case.name: case.change for case in started.cases if case.change},
+            gone=started.gone,
+            reproduces=started.reproduces,
         )

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import perf_counter
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from . import backends, checks, memory, provenance, runtime
+from . import backends, checks, memory, provenance, runtime, sketches
 from .channel import Message
 from .context import Context
 from .loading import load_scenario
@@ -46,6 +47,10 @@ class CallJob:
 
     def get_ready(self) -> Message:
         spec, workload = self.spec, self.workload
+        self.sketch: Message | None = None
+        if spec.sketch:
+            with self._sketching():
+                self.sketch = {"inputs": sketches.of_inputs(workload)}
         witness: checks.Recorder | checks.Checker | None = None
         if spec.reference and self.torch:
             role = checks.Recorder if spec.backend == "eager" else checks.Checker
@@ -74,7 +79,17 @@ class CallJob:
             "threads": self.torch.get_num_threads() if self.torch else spec.threads,
             "notes": list(self.compiled.notes),
             "inputs": self._describe_inputs(),
+            "sketch": self.sketch,
         }
+
+    @contextlib.contextmanager
+    def _sketching(self) -> Iterator[None]:
+        """An exotic value costs the comparison of outputs, not the measurement."""
+        try:
+            yield
+        except Exception:
+            traceback.print_exc()
+            self.sketch = None
 
     def _check(self, witness: checks.Recorder | checks.Checker | None) -> list[float]:
         """Makes the first calls and judges their outputs. Returns how long each took."""
@@ -94,6 +109,9 @@ class CallJob:
                 provenance.check_imports(self.spec)
                 provenance.check_device(self.workload, output)
                 self._check_alone(output)
+                if self.sketch:
+                    with self._sketching():
+                        self.sketch["parts"] = sketches.of_output(self.workload, output)
         return durations
 
     def _check_alone(self, output: Any) -> None:
@@ -152,4 +170,8 @@ class CallJob:
     def finish(self) -> Message:
         self.compiled.verify()
         peak = memory.peak()
-        return {"peak": peak, "metrics": {"peak_memory": memory.metric(peak), **self.metrics}}
+        return {
+            "peak": peak,
+            "metrics": {"peak_memory": memory.metric(peak), **self.metrics},
+            "foreign": provenance.foreign_module(self.spec),
+        }

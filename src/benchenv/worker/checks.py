@@ -37,13 +37,13 @@ def refuse_nan(workload: Workload, output: Any) -> None:
             has_nan = math.isnan(leaf)
         else:
             has_nan = (
-                tensor := _as_tensor(workload.torch, leaf)
+                tensor := as_tensor(workload.torch, leaf)
             ) is not None and tensor.isnan().any()
         if has_nan:
             raise Stop("wrong", f"{path} has NaN; if that is intended, give the scenario a check")
 
 
-def _as_tensor(torch: Any, leaf: Any) -> Any:
+def as_tensor(torch: Any, leaf: Any) -> Any:
     numpy = sys.modules.get("numpy")
     if torch and numpy and isinstance(leaf, numpy.ndarray | numpy.generic):
         return torch.from_numpy(numpy.array(leaf)) if leaf.dtype.kind in "biufc" else None
@@ -94,7 +94,7 @@ def _observe(workload: Workload, output: Any, changed: list[int]) -> Observation
         found |= {f"{_GRADIENT}{i}": tensor.grad for i, tensor in enumerate(workload.trained)}
     observation = {}
     for name, leaf in found.items():
-        if (tensor := _as_tensor(workload.torch, leaf)) is not None:
+        if (tensor := as_tensor(workload.torch, leaf)) is not None:
             observation[name] = tensor.to("cpu", copy=True)
         elif type(leaf) in (bool, int, str, bytes):
             observation[name] = leaf

@@ -26,6 +26,20 @@ def check_imports(spec: Spec) -> None:
             )
 
 
+def foreign_module(spec: Spec) -> str | None:
+    """A module of today's that a past side uses, by an absolute path or an editable install."""
+    if not spec.working_tree:
+        return None
+    tree = spec.working_tree + os.sep
+    own = tuple(folder + os.sep for folder in (*spec.own_folders, os.path.dirname(__file__)))
+    for name, module in list(sys.modules.items()):
+        # Not getattr, which would wake a lazy module.
+        file = vars(module).get("__file__") if type(module) is type(os) else None
+        if isinstance(file, str) and file.startswith(tree) and not file.startswith(own):
+            return name
+    return None
+
+
 def check_device(workload: Workload, output: Any) -> None:
     torch, device = workload.torch, workload.spec.device
     if device == "cpu" or any(name in sys.modules for name in _OTHER_GPU_LIBRARIES):

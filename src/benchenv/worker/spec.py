@@ -31,3 +31,6 @@ class Spec:
     reference: str | None
     rtol: float | None
     atol: float | None
+    sketch: bool = False  # whether to describe the first call, for comparison with other sides
+    working_tree: str | None = None  # given to a past side, which must import nothing from it
+    own_folders: tuple[str, ...] = ()  # what lies in the working tree and is not today's code

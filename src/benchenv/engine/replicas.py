@@ -1,0 +1,175 @@
+"""Turns a copy of other sources into a project that can be provisioned and run."""
+
+import dataclasses
+import glob
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from benchenv import checkouts, git
+from benchenv.config.deps import Dep
+from benchenv.config.project import Hosting, Project, configuration_in, read_settings
+from benchenv.config.scenarios import find_scenarios
+from benchenv.config.tables import Place, raise_mistakes
+from benchenv.config.toolchains import Toolchain
+from benchenv.environments import clones, locks
+from benchenv.errors import ProvisionError, UsageError
+from benchenv.files import remove, write_atomically
+from benchenv.processes.secrets import without_logins
+from benchenv.results.records import Layout
+
+
+@dataclasses.dataclass
+class Replicator:
+    today: Project
+    slot: str
+    scratch: Path
+    label: str  # of the source, for messages
+    notes: list[str]
+    toolchain: str | None = None  # today's serves if the copy has none of that name
+
+    @property
+    def tree(self) -> Path:
+        return self.scratch / "tree"
+
+    def from_commit(self, commit: str) -> Project:
+        here = self.today.root
+        top = Path(str(git.ask(here, "rev-parse", "--show-toplevel")))
+        checkouts.check_out(top, commit, self.tree)
+        root = self.tree / here.relative_to(top)
+        settings = self._settings(root, self.today)
+
+        def moved(path: Path) -> Path | None:
+            path = Path(os.path.normpath(path))
+            inside = path if path.is_relative_to(top) else path.resolve()
+            return self._within(inside.relative_to(top)) if inside.is_relative_to(top) else None
+
+        deps = {}
+        for name, dep in settings.deps.items():
+            if dep.path and (folder := moved(Path(dep.path))) and folder.is_dir():
+                deps[name] = folder
+            elif dep.path:
+                self.notes.append(f"{self.label} lacks the dep {name}'s folder, so it has today's")
+        return self._assemble(settings, root, moved(here / settings.scenarios_dir), deps)
+
+    def from_snapshot(self, layout: Layout, kept: Path, is_commit: bool = False) -> Project:
+        """Its sources are in `tree` already. The folder `kept` has its locks, and maybe wheels."""
+        root = self.tree / layout.root
+        deps = {name: self.tree / path for name, path in layout.deps.items()}
+        for folder in filter(Path.is_dir, sorted({self.tree, *deps.values()})):
+            checkouts.adopt(folder)
+        settings = self._settings(root, self.today if is_commit else None)
+        replica = self._assemble(settings, root, self._within(Path(layout.scenarios)), deps)
+        toolchains = dict(replica.toolchains)
+        for name, toolchain in toolchains.items():
+            for file in _locks_of(kept, name):
+                toolchains[name] = _held_to(file, toolchain, replica)
+        if (kept / clones.LOCK_NAME).exists():
+            write_atomically(clones.lock_path(replica), (kept / clones.LOCK_NAME).read_bytes())
+        return dataclasses.replace(replica, toolchains=toolchains)
+
+    def _within(self, relative: Path) -> Path | None:
+        """None for what leads out of the copy, where a write would reach the user's files."""
+        path = (self.tree / relative).resolve()
+        return path if path.is_relative_to(self.tree) else None
+
+    def _settings(self, root: Path, otherwise: Project | None) -> Project:
+        """Paths are read as from the host's folder, where interpreters and wheel folders are."""
+        root.mkdir(parents=True, exist_ok=True)
+        try:
+            if not (found := configuration_in(root)) and otherwise:
+                return otherwise
+            place, table = found or (Place(root / "benchenv.toml", []), {})
+            settings = read_settings(place, table, self.today.host.root)
+            raise_mistakes(place.mistakes)
+        except UsageError as error:
+            cause = str(error).replace(f"{os.path.relpath(root)}{os.sep}", "")
+            raise ProvisionError(
+                f"the configuration of {self.label} is unusable: {cause}"
+            ) from None
+        if not self.toolchain or self.toolchain in settings.toolchains:
+            return settings
+        lent = self.today.toolchain(self.toolchain)
+        if not lent.interpreter:
+            self.notes.append(f"{self.label} has no toolchain {lent.name}, so it has today's")
+        return dataclasses.replace(
+            settings,
+            toolchains={**settings.toolchains, lent.name: lent},
+            deps={**{dep.name: dep for dep in self.today.deps_of(lent)}, **settings.deps},
+        )
+
+    def _assemble(
+        self, settings: Project, root: Path, scenarios: Path | None, deps: Mapping[str, Path]
+    ) -> Project:
+        scenarios = scenarios or self.scratch / "scenarios"
+        scenarios.mkdir(parents=True, exist_ok=True)
+        mistakes: list[str] = []
+        found = find_scenarios(scenarios, settings.artifacts, mistakes)
+        for mistake in dict.fromkeys(mistakes):
+            cause = mistake.rpartition(f"{os.sep}{self.tree.name}{os.sep}")[2]
+            self.notes.append(f"{self.label} has a scenario that cannot be read: {cause}")
+        constraints = self._within(root / settings.constraints_dir) or self.scratch / "locks"
+        return dataclasses.replace(
+            settings,
+            root=root.resolve(),
+            hosting=Hosting(self.today.host, self.slot, self.scratch),
+            scenarios=found,
+            scenarios_dir=str(scenarios),
+            constraints_dir=str(constraints),
+            pass_env=(*settings.pass_env, *self.today.pass_env),
+            toolchains={n: self._toolchain(t, root) for n, t in settings.toolchains.items()},
+            deps={name: self._dep(dep, deps.get(name)) for name, dep in settings.deps.items()},
+        )
+
+    def _toolchain(self, then: Toolchain, root: Path) -> Toolchain:
+        """Hashes decide what is installed, so it may come from wherever packages are today."""
+        host = self.today.host
+        now = host.toolchains.get(then.name, then)
+        own = [str(root / os.path.relpath(link, host.root)) for link in then.find_links]
+        links = [*filter(os.path.isdir, own), *now.find_links, *then.find_links]
+        mirrored = now.torch_index and "pypi" not in (now.torch_index, then.torch_index)
+        same_channel = (now.variant, now.is_nightly) == (then.variant, then.is_nightly)
+        return dataclasses.replace(
+            then,
+            find_links=tuple(dict.fromkeys(links)),
+            torch_index=now.torch_index if mirrored and same_channel else then.torch_index,
+        )
+
+    def _dep(self, then: Dep, folder: Path | None) -> Dep:
+        if folder:
+            return dataclasses.replace(then, path=str(folder), git=None)
+        now = self.today.host.deps.get(then.name, then)
+        if now.git and then.git and without_logins(now.git) == without_logins(then.git):
+            return dataclasses.replace(then, git=now.git)
+        return then
+
+
+def _locks_of(folder: Path, toolchain: str) -> Iterable[Path]:
+    found = folder.glob(f"{glob.escape(toolchain)}.*.py3*.txt")
+    return [path for path in found if path.name.rsplit(".", 3)[0] == toolchain]
+
+
+def _held_to(file: Path, toolchain: Toolchain, replica: Project) -> Toolchain:
+    """Makes a kept lock the toolchain's only one, with the Python that it was made for."""
+    folder = Path(replica.constraints_dir)
+    for stale in _locks_of(folder, toolchain.name):
+        remove(stale)
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(file, folder / file.name)
+    lock = locks.read_lock(file)
+    python = toolchain.python or (lock and str(lock.recipe.get("python", ""))) or None
+    wheels = [str(path) for path in file.parent.glob("wheels")]
+    return dataclasses.replace(
+        toolchain, python=python, find_links=(*wheels, *toolchain.find_links)
+    )
+
+
+def lend_locks(replica: Project, toolchain: str, today: Mapping[str, str]) -> None:
+    """Gives a replica today's locks where it has none."""
+    folder = Path(replica.constraints_dir)
+    for name, text in today.items():
+        if not (folder / name).exists() and (
+            name == clones.LOCK_NAME or not _locks_of(folder, toolchain)
+        ):
+            write_atomically(folder / name, text)

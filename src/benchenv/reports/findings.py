@@ -1,0 +1,125 @@
+"""What a run has to say beside its table, as lines of text."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from benchenv.reports import units
+from benchenv.results import outcome
+from benchenv.results.contrasts import reference_of
+from benchenv.results.records import FAILURES, Side
+from benchenv.results.summary import Comparison, Outputs, Result, Summary, Who
+from benchenv.wording import brief, plural
+
+_MOST_PACKAGES = 12
+
+
+def arm_name(summary_sides: int, case: str, who: Who) -> str:
+    return f"{case} {who.backend}" + (f" on {who.side.label}" if summary_sides > 1 else "")
+
+
+def side_name(summary: Summary, side: Side) -> str:
+    """As short as tells it from the run's other sides."""
+    if len({each.toolchain for each in summary.sides}) == 1:
+        return side.short_source.removesuffix(":default")
+    return side.label
+
+
+def _name(summary: Summary, found: Result | Comparison) -> str:
+    if isinstance(found, Result):
+        return arm_name(len(summary.sides), found.case, found.who)
+    return arm_name(sum(not side.is_past for side in summary.sides), found.case, found.candidate)
+
+
+def breaks(summary: Summary) -> Iterator[tuple[str, str | None]]:
+    """Each arm that works on the reference side only, with its log."""
+    for result in outcome.broken(summary.results, summary.sides):
+        reference = side_name(summary, reference_of(result.who.side, summary.sides))
+        what = f"{_name(summary, result)}, which works on {reference}"
+        yield f"broken: {what}: {result.status}: {result.reason}", result.log
+
+
+def problems(summary: Summary) -> Iterator[tuple[str, str | None]]:
+    """Each other failure's cause and log."""
+    for failure in summary.environment_failures:
+        yield f"{Side(failure.toolchain, failure.source).label}: {failure.reason}", failure.log
+    shown_first = {(r.case, r.who) for r in outcome.broken(summary.results, summary.sides)}
+    for result in summary.results:
+        if result.status in FAILURES and (result.case, result.who) not in shown_first:
+            yield f"{result.status}: {_name(summary, result)}: {result.reason}", result.log
+
+
+def remarks(summary: Summary) -> Iterator[str]:
+    yield from _means(summary)
+    yield from _differences(summary)
+    yield from _changed_scenarios(summary)
+    yield from _outputs(summary)
+    yield from _grouped(_reasons(summary))
+    yield from (f"note: {note}" for note in summary.notes)
+
+
+def _grouped(pairs: Iterable[tuple[str, str]]) -> Iterator[str]:
+    names: dict[str, list[str]] = defaultdict(list)
+    for remark, name in pairs:
+        names[remark].append(name)
+    return (f"{remark} ({brief(found, 3)})" for remark, found in names.items())
+
+
+def _reasons(summary: Summary) -> Iterator[tuple[str, str]]:
+    for result in summary.results:
+        if result.status == "skipped":
+            yield f"skipped: {result.reason}", _name(summary, result)
+        yield from ((f"note: {note}", _name(summary, result)) for note in result.notes)
+    for found in summary.comparisons:
+        if found.reason:
+            kind = "incomparable" if found.verdict == "incomparable" else "note"
+            yield f"{kind}: {found.reason}", _name(summary, found)
+        if found.advice:
+            rounds = plural(found.rounds, "round")
+            yield f"inconclusive after {rounds}: {found.advice}", _name(summary, found)
+
+
+def _means(summary: Summary) -> Iterator[str]:
+    for mean in summary.means:
+        if mean.ratio and mean.cases + mean.left_out > 1:
+            who = f"{mean.candidate.backend} on {side_name(summary, mean.candidate.side)}"
+            yield (
+                f"geometric mean, {who}: {units.factor(1 / mean.ratio)}x over "
+                f"{plural(mean.cases, 'case')}, {mean.left_out} left out"
+            )
+
+
+def _differences(summary: Summary) -> Iterator[str]:
+    for found in summary.differences:
+        changes = [
+            f"{name} {old or 'absent'} -> {new or 'absent'}"
+            for name, (old, new) in found.packages.items()
+        ]
+        sides = f"{side_name(summary, found.reference)} to {side_name(summary, found.candidate)}"
+        yield f"packages from {sides}: {brief(changes, _MOST_PACKAGES) or 'the same'}"
+
+
+def _changed_scenarios(summary: Summary) -> Iterator[str]:
+    for change, words in (
+        ("differs", "the scenario differs, and each side ran its own copy"),
+        ("new", "new, so both sides ran today's copy"),
+    ):
+        if cases := [case for case, found in summary.scenario_changes.items() if found == change]:
+            yield f"{words}: {brief(cases, 10)}"
+    if summary.gone:
+        yield f"gone, so not measured: {brief(summary.gone, 10)}"
+
+
+def _outputs(summary: Summary) -> Iterator[str]:
+    found: dict[str, list[tuple[str, Outputs]]] = defaultdict(list)
+    for comparison in summary.comparisons:
+        if outputs := comparison.outputs:
+            found[outputs.state].append((_name(summary, comparison), outputs))
+    for name, outputs in found["changed"]:
+        yield f"outputs changed: {name}: {outputs.where}"
+    if drifted := sorted(found["drifted"], key=lambda pair: -(pair[1].drift or 0)):
+        amounts = [f"{name} by {outputs.drift:.1e}" for name, outputs in drifted]
+        yield f"outputs drifted, relative to their largest value: {brief(amounts)}"
+    if other := [name for name, _ in found["other inputs"]]:
+        yield f"outputs not compared, as the inputs or weights differ: {brief(other)}"
+    if found["identical"]:
+        yield f"outputs identical in {plural(len(found['identical']), 'comparison')}"

@@ -1,0 +1,43 @@
+"""What is kept of one arm's rounds of one case."""
+
+import dataclasses
+from statistics import median
+
+from benchenv.results import records
+from benchenv.results.records import Metric
+
+_RATES = {"flops": ("gflops", "GFLOP/s"), "bytes": ("bandwidth", "GB/s")}
+
+
+@dataclasses.dataclass
+class History:
+    """The blocks themselves stay in the journal."""
+
+    first: records.Timing
+    medians: list[float] = dataclasses.field(default_factory=list)
+    blocks: int = 0
+    pinned: bool = True
+    metrics: dict[str, list[Metric]] = dataclasses.field(default_factory=dict)
+    compile_times: dict[str | None, list[float]] = dataclasses.field(default_factory=dict)
+
+    def add(self, timing: records.Timing) -> None:
+        self.medians.append(median(timing.blocks))
+        self.blocks += len(timing.blocks)
+        self.pinned &= timing.pinned
+        for name, metric in timing.metrics.items():
+            self.metrics.setdefault(name, []).append(metric)
+        if compiled := timing.metrics.get("compile_time"):
+            self.compile_times.setdefault(timing.compile_cache, []).append(compiled.value)
+
+    def summarise_metrics(self) -> dict[str, Metric]:
+        metrics = {}
+        for name, seen in self.metrics.items():
+            values = [metric.value for metric in seen]
+            # Later rounds always find the compile cache warm, so only the first one counts.
+            value = values[0] if name == "compile_time" or len(set(values)) == 1 else median(values)
+            metrics[name] = Metric(round(value) if seen[0].unit == "byte" else value, seen[0].unit)
+        for amount, (rate, unit) in _RATES.items():
+            if amount in metrics:
+                per_second = metrics[amount].value / median(self.medians)
+                metrics.setdefault(rate, Metric(per_second / 1e9, unit))
+        return metrics

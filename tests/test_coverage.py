@@ -1,0 +1,109 @@
+"""Seeded simulations of the whole procedure: turns, rounds, and a look after each."""
+
+import math
+import random
+
+import pytest
+
+from benchenv.results import statistics
+
+FIRST, LAST, THRESHOLD, TURNS = 3, 30, 0.03, 10
+
+
+def heavy(rng):
+    """Student's distribution with 3 degrees of freedom."""
+    return rng.gauss(0, 1) / math.sqrt(rng.gammavariate(1.5, 2) / 3)
+
+
+def one_round(rng, noise, slowdown=1.0, in_turns=True):
+    draw = (lambda: heavy(rng)) if noise == "heavy tails" else (lambda: rng.gauss(0, 1))
+    bias = [(0.02 if noise == "round bias" else 0.007) * draw() for _ in "ab"]
+    if in_turns:
+        order = [arm for _ in range(TURNS) for arm in rng.sample([0, 1], 2)]
+    else:
+        order = [arm for arm in rng.sample([0, 1], 2) for _ in range(TURNS)]
+    blocks, level, burst = ([], []), 0.0, 0
+    for arm in order:
+        level += 0.01 + rng.gauss(0, 0.01) if noise == "drift" else 0
+        burst = (
+            rng.randint(1, 5) if noise == "bursts" and rng.random() < 0.08 else max(0, burst - 1)
+        )
+        seconds = math.exp(level + bias[arm] + 0.01 * draw()) * (
+            rng.uniform(1.5, 3) if burst else 1
+        )
+        blocks[arm].append(seconds * (slowdown if arm else 1))
+    return statistics.evidence(*blocks, in_turns)
+
+
+def until_decided(rounds, cases=1):
+    level = statistics.confidence_each_look(statistics.confidence_among(cases), FIRST, LAST)
+    seen = [rounds() for _ in range(FIRST)]
+    while (found := statistics.weigh(seen, level, THRESHOLD)).verdict == "inconclusive":
+        if len(seen) == LAST:
+            break
+        seen.append(rounds())
+    return found
+
+
+def covers(found, truth):
+    return found.estimate.low <= truth <= found.estimate.high
+
+
+@pytest.mark.parametrize("noise", ["drift", "bursts", "heavy tails", "round bias"])
+def test_the_interval_at_which_a_run_stops_covers_the_truth(noise):
+    rng = random.Random(noise)
+    unchanged = [until_decided(lambda: one_round(rng, noise)) for _ in range(1000)]
+    slowed = [until_decided(lambda: one_round(rng, noise, 1.06)) for _ in range(500)]
+    assert sum(covers(found, 1) for found in unchanged) >= 985
+    assert sum(covers(found, 1.06) for found in slowed) >= 490
+    assert sum(found.verdict in ("slower", "faster") for found in unchanged) <= 5
+    assert sum(found.verdict == "slower" for found in slowed) >= 480
+
+
+@pytest.mark.parametrize(("first", "last"), [(3, 5), (3, 30), (2, 60)])
+def test_the_intervals_of_all_looks_hold_together(first, last):
+    rng, level = random.Random(last), statistics.confidence_each_look(0.99, first, last)
+    limits = {n: statistics.student_t(level, n - 1) for n in range(first, last + 1)}
+
+    def misses():
+        total = squares = 0.0
+        for n in range(1, last + 1):
+            value = rng.gauss(0, 1)
+            total, squares = total + value, squares + value**2
+            if n in limits and total**2 * (n - 1) > limits[n] ** 2 * (n * squares - total**2):
+                return True
+        return False
+
+    assert 0.005 < sum(misses() for _ in range(40_000)) / 40_000 < 0.011
+
+
+def test_a_run_of_100_unchanged_cases_seldom_fails():
+    rng = random.Random(0)
+
+    def rounds():
+        return statistics.Evidence(*[rng.gauss(0, 0.04)] * 2)
+
+    failed = sum(
+        any(until_decided(rounds, cases=100).verdict == "slower" for _ in range(100))
+        for _ in range(60)
+    )
+    assert failed <= 4
+
+
+def test_arms_that_alternate_as_whole_processes_get_a_wider_interval_that_still_covers():
+    rng = random.Random(1)
+    widths = {}
+    for in_turns in (True, False):
+        found = [
+            statistics.weigh([one_round(rng, "drift", 1, in_turns) for _ in range(10)], 0.99, 0.03)
+            for _ in range(300)
+        ]
+        assert sum(covers(each, 1) for each in found) >= 291
+        widths[in_turns] = sum(each.estimate.high - each.estimate.low for each in found)
+    assert widths[False] > 3 * widths[True]
+
+
+def test_a_slowdown_of_every_fifth_call_is_not_hidden_by_the_median():
+    rounds = [statistics.evidence([1.0] * 10, [1, 1, 1, 1, 4 + n / 50] * 2, True) for n in range(3)]
+    found = statistics.weigh(rounds, 0.999, THRESHOLD)
+    assert (found.verdict, found.uneven) == ("slower", True)
