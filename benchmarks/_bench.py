@@ -35,15 +35,22 @@ class Scratch:
         self.output(*argv, codes=codes)
         return time.perf_counter() - started
 
-    def output(self, *argv: str | Path, codes: Sequence[int] = (0,)) -> str:
+    def output(
+        self,
+        *argv: str | Path,
+        codes: Sequence[int] = (0,),
+        stderr: bool = False,
+        env: dict[str, str] | None = None,
+    ) -> str:
         # Peers get to keep their bytecode too.
-        env = {k: v for k, v in os.environ.items() if k not in ("PYTHONDONTWRITEBYTECODE", "CI")}
+        hidden = ("PYTHONDONTWRITEBYTECODE", "CI")
+        env = {k: v for k, v in os.environ.items() if k not in hidden} | (env or {})
         if Path(argv[0]).name == "asv":
             env["HOME"] = str(self.root.parent)  # where it stores its description of the machine
         done = subprocess.run(argv, cwd=self.root, env=env, capture_output=True, text=True)
         if done.returncode not in codes:
             sys.exit(f"{argv} exited with {done.returncode}:\n{done.stdout}\n{done.stderr}")
-        return done.stdout
+        return done.stdout + done.stderr * stderr
 
     def run(self, *flags: str, codes: Sequence[int] = (0,)) -> dict[str, Any]:
         """A run's results, with its wall time and folder added."""

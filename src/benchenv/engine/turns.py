@@ -13,7 +13,8 @@ from benchenv.worker.outcomes import Stop
 
 T = TypeVar("T")
 
-BLOCK_SECONDS = 0.005
+# A shared machine's speed changes within tens of milliseconds, so a turn must be shorter.
+BLOCK_SECONDS = 0.002
 _SHORTEST = 1e-12  # a clock too coarse for a block reads 0, which no ratio survives
 
 
@@ -71,7 +72,9 @@ def _size_blocks(players: list[Player], settings: Settings) -> None:
     length = min(max([BLOCK_SECONDS, *steps]), settings.time / settings.min_blocks)
     for player in players:
         if step := player.ready["step"]:
-            player.calls = max(1, round(length / step))
+            # The first calls of a block can be slower, so arms of like speed get as many.
+            alike = min(other for other in steps if other > step / 2)
+            player.calls = max(1, int(length / alike))
 
 
 def _play(player: Player, alone: bool) -> None:
