@@ -40,11 +40,10 @@ class Scratch:
         *argv: str | Path,
         codes: Sequence[int] = (0,),
         stderr: bool = False,
-        env: dict[str, str] | None = None,
     ) -> str:
         # Peers get to keep their bytecode too.
         hidden = ("PYTHONDONTWRITEBYTECODE", "CI")
-        env = {k: v for k, v in os.environ.items() if k not in hidden} | (env or {})
+        env = {k: v for k, v in os.environ.items() if k not in hidden}
         if Path(argv[0]).name == "asv":
             env["HOME"] = str(self.root.parent)  # where it stores its description of the machine
         done = subprocess.run(argv, cwd=self.root, env=env, capture_output=True, text=True)

@@ -85,7 +85,8 @@ def pyperf(project: Scratch, extra: Extra, seconds: float) -> Verdicts:
 
 def asv_continuous(project: Scratch, extra: Extra, seconds: float) -> Verdicts:
     asv = project.program("peers", "asv")
-    project.write("suite/__init__.py", "")
+    site = str(next(asv.parents[1].glob("lib/*/site-packages")))  # for the same torch
+    project.write("suite/__init__.py", f"import sys\nsys.path.append({site!r})")
     project.write("suite/_workloads.py", (project.root / "_workloads.py").read_text())
     classes = (f"class {case}(Case):\n    def time_it(self): self.call()\n" for case in extra)
     project.write(
@@ -101,7 +102,7 @@ def asv_continuous(project: Scratch, extra: Extra, seconds: float) -> Verdicts:
         "launch_method": "forkserver",
         "build_command": [],
         "uninstall_command": [],
-        "install_command": ["cp {build_dir}/extra.json {env_dir}"],
+        "install_command": ["/bin/cp {build_dir}/extra.json {env_dir}"],
     }
     project.write("asv.conf.json", json.dumps(settings))
     project.output("git", "init")
@@ -111,11 +112,8 @@ def asv_continuous(project: Scratch, extra: Extra, seconds: float) -> Verdicts:
         identity = ["-c", "user.name=b", "-c", "user.email=b@example.invalid"]
         project.output("git", *identity, "commit", "--allow-empty", "-m", "Change")
     project.output(asv, "machine", "--yes")
-    site = next(asv.parents[1].glob("lib/*/site-packages"))
     flags = ["--factor=1.03", "--interleave-rounds", "--no-only-changed", "HEAD~1", "HEAD"]
-    said = project.output(
-        asv, "continuous", *flags, codes=(0, 1), env={"ASV_PYTHONPATH": str(site)}
-    )
+    said = project.output(asv, "continuous", *flags, codes=(0, 1))
     marks = re.findall(r"^\| ([ +~-]) .*\| cases\.(\w+)\.time_it", said, re.MULTILINE)
     assert len(marks) == len(extra), said
     return {case: {"+": "slower", "-": "faster"}[mark] for mark, case in marks if mark in "+-"}
