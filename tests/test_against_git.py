@@ -1,3 +1,5 @@
+import venv
+
 import pytest
 
 from support.packages import make_package, make_wheel
@@ -113,7 +115,7 @@ def test_a_past_side_that_imports_todays_code_is_not_called_the_same(project):
     project.commit()
     (found,) = project.run(*HEAD).json["comparisons"]
     assert found["verdict"] == "incomparable"
-    assert "imported model from the working tree" in found["reason"]
+    assert "reaches the working tree's code (model.py)" in found["reason"]
 
 
 @pytest.mark.parametrize("has_lock", [True, False])
@@ -201,3 +203,54 @@ def test_a_refs_unreadable_scenario_is_replaced_and_its_configuration_is_not(pro
     assert "cannot be read: scenarios/s/scenario.toml: bach" in ran.stdout
     assert ran.json["scenario_changes"] == {"s": "new"}
     assert "is unusable: benchenv.toml: timeuot" in project.run(*HEAD, expect=4).stderr
+
+
+def test_strict_fails_where_the_reference_could_not_run_unless_the_case_is_new(project):
+    project.write(".gitignore", "generated.py")
+    project.write("generated.py", "")
+    project.scenario("s", reporting(1, FROM_ROOT + "import generated"))
+    project.commit()
+    assert "nothing could be compared" in project.run(*HEAD).stdout
+    project.run(*HEAD, "--strict", expect=3)
+    project.scenario("new", reporting(1, FROM_ROOT + "import generated"))
+    project.run(*HEAD, "--strict", "--only", "new")
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+def test_a_dep_that_links_to_its_code_follows_that_code_on_each_side(project, absolute):
+    make_package(project, "py", "lib", "VALUE = 1")
+    (project.root / "py/lib").rename(project.root / "core")
+    (project.root / "py/lib").symlink_to(project.root / "core" if absolute else "../core")
+    project.configure('deps.lib.path = "py"')
+    project.scenario("s", reporting("lib.VALUE", "import lib"))
+    project.commit()
+    project.run()
+    project.write("core/__init__.py", "VALUE = 2")
+    assert seen(project.run(*HEAD)) == {"git": 1, "working": 2}
+
+
+def test_linked_scenarios_are_marked_and_a_dangling_link_stops_nothing(project):
+    project.write("elsewhere/scenario.py", reporting(1))
+    project.write("data/file", "")
+    project.write(".gitignore", "/data")
+    project.scenario("kept")
+    (project.root / "scenarios/s").symlink_to("../elsewhere")
+    (project.root / "scenarios/_data").symlink_to("../data")
+    project.commit()
+    project.write("elsewhere/scenario.py", reporting(2))
+    project.scenario("new")
+    assert project.run(*HEAD).json["scenario_changes"] == {"s": "differs", "new": "new"}
+
+
+def test_an_editable_install_makes_scenarios_and_commands_incomparable(project, tmp_path):
+    venv.create(tmp_path / "venv", symlinks=True)
+    next(tmp_path.glob("venv/lib/*/site-packages")).joinpath("lib.pth").write_text(
+        f"{project.root}/src"
+    )
+    project.write("src/lib.py", "")
+    project.write("bench/benchenv.toml", f'toolchains.t.interpreter = "{tmp_path}/venv/bin/python"')
+    project.write("bench/scenarios/s/scenario.py", reporting(1, "import lib"))
+    project.write("bench/scenarios/c/scenario.toml", 'command = ["{python}", "-c", "import lib"]')
+    project.commit()
+    verdicts = [c["verdict"] for c in project.run(*HEAD, cwd="bench").json["comparisons"]]
+    assert verdicts == ["incomparable"] * 2

@@ -92,7 +92,7 @@ def test_a_baseline_is_rebuilt_from_its_own_lock_and_uncommitted_sources(project
     project.configure('toolchains.t.requires = "lib"\ndeps.mine.path = "../outside"')
     project.commit()
     project.scenario("s", reporting("lib.VALUE + mine.VALUE", "import lib, mine"))
-    project.run(command="baseline")
+    assert "warning" not in project.run(command="baseline").stdout
     index.publish("lib", "2.0", code="VALUE = 20")
     project.benchenv("lock", "--upgrade")
     assert seen(project.run()) == {"baseline": 11, "working": 21}
@@ -132,3 +132,27 @@ def test_a_damaged_baseline_is_an_error_not_a_pass(project):
     assert "is damaged" in project.run(expect=2).stderr
     project.run(command="baseline")
     project.run()
+
+
+def test_a_project_in_a_subfolder_keeps_the_code_beside_it(project):
+    (project.root / "benchenv.toml").unlink()
+    project.write("src/lib.py", "VALUE = 1")
+    preamble = "import sys; sys.path.append('../../../src'); import lib"
+    project.write("bench/scenarios/s/scenario.py", reporting("lib.VALUE", preamble))
+    project.commit()
+    assert "warning" not in project.run(command="baseline", cwd="bench").stdout
+    project.write("src/lib.py", "VALUE = 22")
+    assert seen(project.run(cwd="bench")) == {"baseline": 1, "working": 22}
+
+
+def test_code_behind_a_link_is_saved_and_other_outside_code_is_named(project):
+    project.write("../shared/lib/__init__.py", "VALUE = 1")
+    project.scenario("s", reporting("lib.VALUE", "import lib"))
+    (project.root / "scenarios/lib").symlink_to("../../shared/lib")
+    project.run(command="baseline")
+    project.write("../shared/lib/__init__.py", "VALUE = 2")
+    assert seen(project.run()) == {"baseline": 1, "working": 2}
+    project.write("build/made.py", "")
+    project.scenario("s", reporting(1, "import sys; sys.path.append('../../build'); import made"))
+    assert "it lacks imported code (build/made.py)" in project.run(command="baseline").stdout
+    assert "nothing to compare" not in project.run().stdout

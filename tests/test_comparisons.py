@@ -86,7 +86,8 @@ def test_sides_with_real_torch_compare_weights_outputs_and_like_compile_times(to
     project.configure(project.toolchain)
     project.scenario("drifting", code.format(1))
     only = ("--only", "drifting")
-    project.run(*only, "--name", "drift", command="baseline")
+    saved = project.run(*only, "-b", "inductor", "--name", "drift", command="baseline")
+    assert "warning" not in saved.stdout
     project.scenario("drifting", code.format(1.001))
     flags = ("--against", "baseline:drift", "-b", "inductor", "--threshold", "900%")
     ran = project.run(*only, *flags, flags=("--rounds", "2", "--time", "0.005"))

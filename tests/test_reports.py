@@ -15,7 +15,7 @@ def test_the_table_fits_100_columns_and_keeps_names_as_text(project):
     project.configure('toolchains = {a-long-toolchain-name = {}, "another-long-name" = {}}')
     project.scenario("[bold]" + "long" * 20, toml='params.p = ["\\u001b[2J"]')
     ran = project.run("-t", "a-long-toolchain-name", "-t", "another-long-name", "--rounds", "2")
-    table = ran.stdout[ran.stdout.index("\ncase ") : ran.stdout.index("results:")]
+    table = ran.stdout[ran.stdout.index("\ncase ") : ran.stdout.index("packages from")]
     assert max(map(len, table.splitlines())) <= 100
     assert "[bold]long" in table
     assert "…" not in table

@@ -68,9 +68,20 @@ def check_out(repository: Path, commit: str, destination: Path) -> None:
             f"{trouble or 'files are missing'}; fetch all of that commit"
         )
     for entry in (git.ask(destination, "ls-files", "-z", "--stage") or "").split("\0"):
+        path = entry.partition("\t")[2]
         if entry.startswith("160000 "):
-            path = entry.partition("\t")[2]
             _check_out_submodule(repository, path, entry.split()[1], destination / path)
+        elif entry.startswith("120000 ") and (link := destination / path).is_symlink():
+            _keep_inside(link, repository, destination)
+
+
+def _keep_inside(link: Path, repository: Path, destination: Path) -> None:
+    """An absolute link into the working tree would give this commit today's code."""
+    if (aim := link.readlink()).is_absolute() and aim.is_relative_to(repository):
+        own = destination / aim.relative_to(repository)
+        if own.exists():
+            link.unlink()
+            link.symlink_to(os.path.relpath(own, link.parent))
 
 
 def _check_out_submodule(repository: Path, path: str, commit: str, destination: Path) -> None:

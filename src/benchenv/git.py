@@ -42,6 +42,12 @@ def is_versioned(folder: Path) -> bool:
     return prefix == "" or (prefix is not None and ask(folder, "check-ignore", "-q", ".") is None)
 
 
+def top_of(folder: Path) -> Path:
+    """The working tree that tracks a folder's files, or else the folder."""
+    top = ask(folder, "rev-parse", "--show-toplevel")
+    return Path(top) if top and (Path(top) == folder or ask(folder, "ls-files")) else folder
+
+
 def state(folder: Path) -> dict[str, Any] | None:
     if not is_versioned(folder):
         return None

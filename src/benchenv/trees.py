@@ -1,5 +1,6 @@
 """The source files in a folder: listing, fingerprinting and copying them."""
 
+import functools
 import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator
@@ -9,6 +10,7 @@ from benchenv import git
 from benchenv.files import digest, file_digest
 
 RUN_MARK = "journal.jsonl"
+_LARGE = 10_000_000  # a linked file of this size is taken for data
 _PRODUCTS = ("build", "dist", "node_modules")
 
 
@@ -29,10 +31,28 @@ def _walk(folder: Path, top: bool = True) -> Iterator[Path]:
 
 def source_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
     """What git does not ignore, less runs and the folders given."""
+    return list(_sources(folder, without, [folder.resolve()]))
+
+
+def _sources(folder: Path, without: Collection[Path], entered: list[Path]) -> Iterator[Path]:
     found = list(git.files(folder) if git.is_versioned(folder) else _walk(folder))
     runs = [path.parent for path in found if path.name == RUN_MARK and _is_journal(path)]
     barred = tuple(f"{path}{os.sep}" for path in (*without, *runs) if folder in path.parents)
-    return [p for p in found if not str(p).startswith(barred) and "__pycache__" not in p.parts]
+    for path in found:
+        if str(path).startswith(barred) or "__pycache__" in path.parts:
+            continue
+        if path.is_symlink() and _is_further_code(aim := Path(os.path.realpath(path)), entered):
+            linked = _sources(aim, without, [*entered, aim])
+            yield from (path / file.relative_to(aim) for file in linked)
+        else:
+            yield path
+
+
+def _is_further_code(aim: Path, entered: list[Path]) -> bool:
+    """A link to code elsewhere stands for its files. One to a data set stays a link."""
+    if not aim.is_dir() or any(aim.is_relative_to(f) or f.is_relative_to(aim) for f in entered):
+        return False
+    return any(aim.glob("*.py")) or bool(git.ask(aim, "ls-files"))
 
 
 def _is_journal(path: Path) -> bool:
@@ -46,8 +66,8 @@ def fingerprint(files: Iterable[Path], base: Path) -> str:
 
 
 def _content(path: Path) -> str:
-    if path.is_symlink():
-        return f"{os.readlink(path)} {file_digest(path) if path.is_file() else ''}"
+    if not path.is_file():
+        return os.readlink(path)
     return f"{file_digest(path)} {bool(path.stat().st_mode & 0o100)}"
 
 
@@ -60,19 +80,26 @@ def glance(files: Iterable[Path]) -> str:
 
 
 def copy(files: Iterable[Path], base: Path, destination: Path) -> list[Path]:
+    files = sorted(files)
     copies: list[Path] = []
     links: set[Path] = set()
     destination.mkdir(parents=True, exist_ok=True)
-    for path in sorted(files):
+    copied = functools.cache(lambda: {base, *files, *(p for file in files for p in file.parents)})
+    for path in files:
         if not links.isdisjoint(path.parents):
             continue  # it would be written through the link, over the original
         copies.append(target := destination / path.relative_to(base))
         target.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_symlink():
-            links.add(path)
-            aim = Path(os.path.normpath(path.parent / os.readlink(path)))
-            inside = aim.is_relative_to(base)
-            target.symlink_to(os.path.relpath(aim, path.parent) if inside else aim)
-        else:
+        if not path.is_symlink():
             shutil.copy2(path, target)
+            continue
+        links.add(path)
+        aim = Path(os.path.normpath(path.parent / os.readlink(path)))
+        # What a link lacks now may be made by a build.
+        if aim.is_relative_to(base) and (aim in copied() or not path.exists()):
+            target.symlink_to(os.path.relpath(aim, path.parent))
+        elif path.is_file() and path.stat().st_size < _LARGE:
+            shutil.copy2(path, target)
+        else:
+            target.symlink_to(os.path.realpath(path))
     return copies

@@ -16,7 +16,7 @@ from benchenv.engine.plan import Plan, Request, make_plan
 from benchenv.engine.references import with_reference
 from benchenv.engine.reproduction import plan_again
 from benchenv.engine.run import claim_folder, execute, scratch_for
-from benchenv.environments.environment import Environment
+from benchenv.engine.sides import Station
 from benchenv.errors import UsageError
 from benchenv.files import shown, write_atomically
 from benchenv.processes import interrupts
@@ -25,7 +25,7 @@ from benchenv.reports.progress import progress_on
 from benchenv.results.records import Side
 from benchenv.results.summary import Summary
 from benchenv.results.tally import Tally
-from benchenv.wording import printable
+from benchenv.wording import brief, printable
 
 
 def run(options: Namespace) -> Outcome:
@@ -39,17 +39,20 @@ def baseline(options: Namespace) -> Outcome:
     console, plan = terminal.open_console(), _plan(options)
     with scratch_for(plan.project) as scratch:
         draft = baselines.draft_of(plan.project, scratch)
-        compared = with_reference(plan, scratch, by_default=False)
-        summary, folder, environments = _measure(compared, console, scratch)
+        compared = with_reference(
+            dataclasses.replace(plan, is_saved=True), scratch, by_default=False
+        )
+        summary, _, stations = _measure(compared, console, scratch)
         for side in plan.sides:
             title = f"baseline {options.name!r} of {side.toolchain}"
             if obstacle := baselines.obstacle(summary, side):
                 terminal.line(console, f"{title} not saved: {obstacle}", "red")
             else:
-                saved = baselines.save(
-                    plan.project, options.name, environments[side], summary, folder, draft
-                )
+                saved = baselines.save(options.name, stations[side], summary, draft)
                 terminal.line(console, f"{title} saved: {shown(saved)}")
+                if unsaved := draft.lacks(stations[side]):
+                    warning = f"warning: it lacks imported code ({brief(unsaved, 3)})"
+                    terminal.line(console, f"{warning}; make that a dep", "yellow")
     return _conclude(summary, console)
 
 
@@ -98,17 +101,17 @@ def _plan(options: Namespace) -> Plan:
 
 def _measure(
     plan: Plan, console: Console, scratch: Path
-) -> tuple[Summary, Path, dict[Side, Environment]]:
+) -> tuple[Summary, Path, dict[Side, Station]]:
     folder = claim_folder(plan)
     with progress_on(console) as progress:
-        tally, environments = execute(plan, folder, progress, scratch)
+        tally, stations = execute(plan, folder, progress, scratch)
     with interrupts.deferred():
         summary = tally.summary()
         write_atomically(folder / "results.json", json_results.render(summary))
         write_atomically(folder / summary.settings.table_file, csv_table.render(summary))
     terminal.render(summary, folder, console)
     terminal.line(console, f"results: {shown(folder)} ({units.clock(summary.seconds or 0)})")
-    return summary, folder, environments
+    return summary, folder, stations
 
 
 def _conclude(summary: Summary, console: Console) -> Outcome:

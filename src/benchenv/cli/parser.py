@@ -88,7 +88,7 @@ def _add_gate_flags(parser: _Parser) -> None:
         type=_checked(values.percentage),
         help="the smallest change worth reporting, as in 3%%",
     )
-    flag("--strict", action="store_true", help="exit 3 on inconclusive or incomparable too")
+    flag("--strict", action="store_true", help="exit 3 on a case without a verdict too")
 
 
 def _add_place_flags(parser: _Parser) -> None:

@@ -13,8 +13,8 @@ backend = values.choice("backend", BACKENDS)
 
 def against(value: Any) -> str:
     kind, colon, name = values.text(value).partition(":")
-    if kind == "baseline":
-        return f"baseline:{values.name(name) if colon else 'default'}"
+    if kind == "baseline" and (name or not colon):
+        return f"baseline:{values.name(name or 'default')}"
     if value == "none" or (kind == "git" and name):
         return str(value)
     raise ValueError(f"expected baseline, baseline:NAME, git:REF or none, not {value!r}")

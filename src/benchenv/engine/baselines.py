@@ -5,6 +5,7 @@
 """
 
 import dataclasses
+import os
 import secrets
 import shutil
 import tempfile
@@ -13,8 +14,8 @@ from pathlib import Path
 import msgspec
 
 from benchenv.config.project import Project
+from benchenv.engine.sides import Station
 from benchenv.engine.snapshots import Snapshot
-from benchenv.environments.environment import Environment
 from benchenv.errors import UsageError
 from benchenv.files import shown, slug, write_atomically
 from benchenv.results.records import FAILURES, Layout, Side
@@ -38,6 +39,7 @@ class Manifest(msgspec.Struct, frozen=True):
     layout: Layout  # of sources/
     environment: str  # its identity
     interpreter: str | None
+    unsaved: list[str]  # modules that its run imported, and that sources/ lacks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,13 +47,18 @@ class Draft:
     folder: Path
     fingerprint: str
     layout: Layout
+    originals: frozenset[str]
+
+    def lacks(self, station: Station) -> list[str]:
+        return [shown(Path(file)) for file in sorted(station.modules - self.originals)]
 
 
 def draft_of(project: Project, scratch: Path) -> Draft:
     """Taken before a run, so that edits made during it do not pass for what was measured."""
     snapshot = Snapshot.of(project)
     snapshot.copy(scratch / "draft")
-    return Draft(scratch / "draft", snapshot.fingerprint(), snapshot.layout)
+    originals = frozenset(map(os.path.realpath, snapshot.files))
+    return Draft(scratch / "draft", snapshot.fingerprint(), snapshot.layout, originals)
 
 
 def _shelf(project: Project, name: str, toolchain: str) -> Path:
@@ -97,14 +104,8 @@ def obstacle(summary: Summary, side: Side) -> str | None:
     return None
 
 
-def save(
-    project: Project,
-    name: str,
-    environment: Environment,
-    summary: Summary,
-    run: Path,
-    sources: Draft,
-) -> Path:
+def save(name: str, station: Station, summary: Summary, sources: Draft) -> Path:
+    project, environment, run = station.project, station.environment, station.folder
     shelf = _shelf(project, name, environment.toolchain.name)
     shelf.mkdir(parents=True, exist_ok=True)
     manifest = Manifest(
@@ -121,6 +122,7 @@ def save(
         layout=sources.layout,
         environment=environment.identity,
         interpreter=environment.toolchain.interpreter,
+        unsaved=sources.lacks(station),
     )
     folder = shelf / f"{summary.time[:19].replace(':', '')}-{secrets.token_hex(2)}"
     with tempfile.TemporaryDirectory(".draft", dir=shelf) as scratch:

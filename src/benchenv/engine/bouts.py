@@ -122,7 +122,6 @@ class Bout:
         station, own = self.stations[arm.side], self.planned.on(arm.side)
         case, scenario, settings = own.case, own.scenario, self.plan.settings
         environment = station.environment
-        working_tree, own_folders = station.boundaries()
         words = station.placeholders(workdir) | {"dtype": case.dtype, "batch": case.batch}
         words |= case.params
         reference = self.scratch / f"{slug(case.name)}.{slug(arm.side.label)}.pt"
@@ -156,8 +155,7 @@ class Bout:
             rtol=scenario.rtol,
             atol=scenario.atol,
             sketch=self.round == 1 and len(self.ledger.tally.sides) > 1,
-            working_tree=working_tree,
-            own_folders=own_folders,
+            own_folders=station.own_folders() if self.round == 1 else (),
         )
 
     def _finish(self, player: Player) -> records.Timing | None:
@@ -182,8 +180,17 @@ class Bout:
             notes=ready.get("notes", []),
             log=self.ledger.relative(player.live.log.path),
             sketch=msgspec.convert(ready.get("sketch"), records.Sketch | None),
-            foreign=answer.get("foreign"),
+            foreign=self._leak(player.arm, answer.get("modules", [])),
         )
+
+    def _leak(self, arm: Arm, modules: list[str]) -> str | None:
+        station = self.stations[arm.side]
+        station.modules.update(modules)
+        if not station.leaks or self.round > 1:
+            return None
+        if self.planned.on(arm.side).scenario.command:
+            return station.leaks.open_to_commands()
+        return station.leaks.among(modules)
 
     def _drop(self, player: Player, stop: Stop) -> None:
         with self._ending([player.live]):

@@ -1,6 +1,8 @@
 """Finds each case's counterpart on the reference side, and says how the two differ."""
 
 import dataclasses
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -70,8 +72,11 @@ class _Shelf:
         while pending:
             yield (name := pending.pop())
             files = [p for p in self.entries.get(name, ()) if p.suffix in (".py", ".toml")]
-            code = b"".join(path.read_bytes() for path in files if path.is_file())
-            pending += (found := sorted(h for h in unused if bytes(Path(Path(h).stem)) in code))
+            code = " ".join(path.read_text(errors="replace") for path in files if path.is_file())
+            found = [
+                h for h in sorted(unused) if re.search(rf"\b{re.escape(Path(h).stem)}\b", code)
+            ]
+            pending += found
             unused.difference_update(found)
 
     def state(self, scenario: str) -> str:
@@ -87,6 +92,6 @@ class _Shelf:
             origin = (today.folder / scenario).resolve()
             trees.copy(trees.source_files(origin), origin, folder)
             for helper in today.helpers:
-                if not (self.folder / helper).exists():
+                if not os.path.lexists(self.folder / helper):
                     trees.copy(today.entries[helper], today.folder, self.folder)
         return folder

@@ -99,6 +99,7 @@ class Plan:
     reference: Reference | None = None
     gone: Sequence[str] = ()
     reproduces: Tally | None = None
+    is_saved: bool = False  # as a baseline
 
     def project_of(self, side: Side) -> Project:
         return self.reference.project if side.is_past and self.reference else self.project

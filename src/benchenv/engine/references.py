@@ -64,6 +64,11 @@ def _baseline(
     replicator = _replicator(plan, side, side.source, scratch)
     shutil.copytree(folder / "sources", replicator.tree, symlinks=True)
     replica = replicator.from_snapshot(manifest.layout, folder)
+    if manifest.unsaved:
+        plan.notes.append(
+            f"{side.source} lacks code that it imported ({brief(manifest.unsaved, 3)}), so a "
+            "change to that cannot be measured; make it a dep, and save the baseline again"
+        )
     if manifest.interpreter and os.path.exists(manifest.interpreter):
         then = dataclasses.replace(
             replica.toolchain(side.toolchain), interpreter=manifest.interpreter
@@ -73,5 +78,7 @@ def _baseline(
         side,
         replica,
         versions={"python": manifest.python, **manifest.packages},
-        redundant_if=None if asked else (manifest.environment, manifest.sources),
+        redundant_if=None
+        if asked or manifest.unsaved
+        else (manifest.environment, manifest.sources),
     )

@@ -79,6 +79,8 @@ class Replicator:
         root.mkdir(parents=True, exist_ok=True)
         try:
             if not (found := configuration_in(root)) and otherwise:
+                if otherwise.place.file.exists():
+                    self.notes.append(f"{self.label} has no configuration here, so it has today's")
                 return otherwise
             place, table = found or (Place(root / "benchenv.toml", []), {})
             settings = read_settings(place, table, self.today.host.root)
@@ -165,11 +167,16 @@ def _held_to(file: Path, toolchain: Toolchain, replica: Project) -> Toolchain:
     )
 
 
-def lend_locks(replica: Project, toolchain: str, today: Mapping[str, str]) -> None:
-    """Gives a replica today's locks where it has none."""
+def lend_locks(replica: Project, toolchain: str, today: Mapping[str, str]) -> list[str]:
+    """Gives a replica today's locks where it has none. Returns their names."""
     folder = Path(replica.constraints_dir)
-    for name, text in today.items():
-        if not (folder / name).exists() and (
-            name == clones.LOCK_NAME or not _locks_of(folder, toolchain)
-        ):
-            write_atomically(folder / name, text)
+    wants_commits = any(dep.git for dep in replica.deps_of(replica.toolchain(toolchain)))
+    lent = [
+        name
+        for name in today
+        if not (folder / name).exists()
+        and (wants_commits if name == clones.LOCK_NAME else not _locks_of(folder, toolchain))
+    ]
+    for name in lent:
+        write_atomically(folder / name, today[name])
+    return lent

@@ -16,7 +16,6 @@ from benchenv.engine.plan import Plan
 from benchenv.engine.rounds import run_rounds
 from benchenv.engine.sides import Station
 from benchenv.engine.stations import Setup
-from benchenv.environments.environment import Environment
 from benchenv.errors import UsageError
 from benchenv.files import ignored_folder, shown
 from benchenv.processes import interrupts
@@ -55,7 +54,7 @@ def scratch_for(project: Project) -> Iterator[Path]:
 
 def execute(
     plan: Plan, folder: Path, observer: Observer, scratch: Path
-) -> tuple[Tally, dict[Side, Environment]]:
+) -> tuple[Tally, dict[Side, Station]]:
     """Measures all that the plan lists. An interruption ends it early, with nothing lost."""
     started, interrupted = time.monotonic(), False
     gpus = gpu.detect() if plan.suite.device == "cuda" else None
@@ -75,7 +74,7 @@ def execute(
         interrupted = True
     with interrupts.deferred():
         journal.append(folder, records.Finished(interrupted, round(time.monotonic() - started, 3)))
-        return Tally.load(folder), {side: station.environment for side, station in stations.items()}
+        return Tally.load(folder), stations
 
 
 def _header(plan: Plan, folder: Path, gpus: gpu.Gpus | None) -> records.Started:

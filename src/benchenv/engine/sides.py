@@ -1,12 +1,14 @@
 """A side during a run: its environment, its preparation, and its parent for the current round."""
 
 import dataclasses
+import functools
 import shlex
 import sys
 from pathlib import Path
 
 from benchenv.config import placeholders
 from benchenv.config.project import Project
+from benchenv.engine.leaks import Leaks
 from benchenv.engine.parents import Parent
 from benchenv.engine.plan import Plan, PlannedCase
 from benchenv.environments.environment import Environment
@@ -38,6 +40,7 @@ class Station:
     reactor: Reactor
     folder: Path  # the run's
     parent: Parent | None = None
+    modules: set[str] = dataclasses.field(default_factory=set)  # from outside its environment
     broken: tuple[Stop, Path | None] | None = None
     """What stops every arm of this side, with its log."""
 
@@ -45,16 +48,17 @@ class Station:
     def project(self) -> Project:
         return self.plan.project_of(self.side)
 
-    def boundaries(self) -> tuple[str | None, tuple[str, ...]]:
-        """The tree whose code a past side must not import, and what in it is not such code."""
-        if not self.side.is_past:
-            return None, ()
-        host, environment = self.project.host, self.environment
-        pythons = (environment.python, environment.python.resolve())
-        folders = [host.data, host.home, *(python.parents[1] for python in pythons)]
-        folders += map(Path, environment.inventory.sites)
-        folders += [Path(dep.path) for dep in self.project.deps.values() if dep.path]
-        return str(host.root), tuple(str(path) for path in folders if host.root in path.parents)
+    @functools.cached_property
+    def leaks(self) -> Leaks | None:
+        return Leaks(self.project, self.environment) if self.side.is_past else None
+
+    def own_folders(self) -> tuple[str, ...]:
+        """Empty unless this side's imports are to be traced."""
+        if not (self.side.is_past or self.plan.is_saved):
+            return ()
+        environment = self.environment
+        made = (environment.cache, environment.variables["TMPDIR"], self.folder / "work")
+        return (*environment.inventory.sites, *map(str, (*made, self.project.home / "builds")))
 
     def _log(self, name: str) -> Path:
         return self.folder / "logs" / f"{slug(self.side.label)}.{name}.log"

@@ -5,9 +5,10 @@ import os
 import tarfile
 import tempfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
-from benchenv import trees
+from benchenv import git, trees
 from benchenv.config.project import Project
 from benchenv.environments import clones
 from benchenv.errors import UsageError
@@ -37,10 +38,16 @@ class Snapshot:
                 deps[name] = clone.resolve()
         # Each is listed by itself, since nothing could be run without it even if git ignores it.
         folders = {root, scenarios, *deps.values()}
-        base = Path(os.path.commonpath(list(folders)))
         files = set(filter(Path.exists, [root / project.place.file.name]))
         for folder in filter(Path.is_dir, folders):
             files.update(trees.source_files(folder, without=[project.data, project.home]))
+        # A project in a subfolder may reach the rest of its repository by a relative path.
+        if (top := git.top_of(root)) not in folders:
+            rest = trees.source_files(top, without=[project.data, project.home])
+            if _size(files.union(rest)) <= project.sources_limit:
+                folders.add(top)
+                files.update(rest)
+        base = Path(os.path.commonpath(list(folders)))
         return cls(
             base,
             sorted(path for path in files if not _is_secret(path)),
@@ -53,7 +60,7 @@ class Snapshot:
         )
 
     def size(self) -> int:
-        return sum(path.lstat().st_size for path in self.files)
+        return _size(self.files)
 
     def fingerprint(self) -> str:
         """Without the locks, which a run may yet write and its environment accounts for."""
@@ -77,6 +84,10 @@ class Snapshot:
             self.copy(Path(name))
             with tarfile.open(file, "w:gz", compresslevel=1) as archive:
                 archive.add(name, ".", filter=_anonymous)
+
+
+def _size(files: Iterable[Path]) -> int:
+    return sum(path.lstat().st_size for path in files)
 
 
 def _is_secret(path: Path) -> bool:

@@ -75,7 +75,10 @@ class Setup:
                     "so there is nothing to compare"
                 )
                 return
-            replicas.lend_locks(reference.project, side.toolchain, today.environment.locks)
+            for name in replicas.lend_locks(
+                reference.project, side.toolchain, today.environment.locks
+            ):
+                self.ledger.note(f"{side.short_source} has no lock {name}, so it has today's")
         if reference.snapshot:
             self._archive(side.source, reference.snapshot)
         self._provision(side, reference.versions)

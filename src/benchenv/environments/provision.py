@@ -205,7 +205,9 @@ class _Provisioning:
             base,
             identity=digest(base.identity, [dep.inputs for dep in built.values()], length=8),
             python=overlay.python,
-            inventory=state.inventory,
+            inventory=msgspec.structs.replace(
+                state.inventory, sites=[*state.inventory.sites, *base.inventory.sites]
+            ),
             locks=locks,
             deps=built,
             deps_site=overlay.site,

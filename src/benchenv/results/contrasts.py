@@ -21,7 +21,7 @@ def mismatch(reference: History, candidate: History) -> str | None:
     old, new = reference.first, candidate.first
     if old.foreign:
         return (
-            f"the reference imported {old.foreign} from the working tree; "
+            f"the reference side reaches the working tree's code ({old.foreign}); "
             "make it a dep, or import it by a relative path"
         )
     if old.inputs != new.inputs:

@@ -1,7 +1,7 @@
 """A run's exit code, and the same in words."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from benchenv.errors import Exit
 from benchenv.results.contrasts import reference_of
@@ -39,6 +39,7 @@ def decide(
     results: Sequence[Result],
     comparisons: Sequence[Comparison],
     gone: Sequence[str],
+    new: Collection[str] = (),
 ) -> tuple[Exit, str]:
     own = [result for result in results if not result.who.side.is_past]
     statuses, reference = _counted([result.status for result in own]), sides[0].label
@@ -57,8 +58,14 @@ def decide(
         return code, f"nothing was measured, as everything was skipped: {own[0].reason}"
     verdicts = [found.verdict for found in comparisons if found.gates and found.verdict]
     alone = [r for r, ran in _with_reference(results, sides) if r.status == "ok" and not ran]
-    words = _counted([*verdicts, *["not compared"] * len(alone), *["gone"] * len(gone)])
-    gating = {"slower", "inconclusive", "incomparable"} if settings.strict else {"slower"}
-    code = Exit.SLOWER if gating.intersection(verdicts) else Exit.OK
+    # What is new may well need today's code, and has nothing to be slower than.
+    unjudged = any(result.case not in new for result in alone)
+    doubtful = unjudged or not {"inconclusive", "incomparable"}.isdisjoint(verdicts)
+    code = Exit.SLOWER if "slower" in verdicts or (settings.strict and doubtful) else Exit.OK
+    words = _counted([*verdicts, *["not compared"] * len(alone)])
+    if changes := _counted(["new"] * len(new) + ["gone"] * len(gone)):
+        words += f"{'; ' * bool(words)}cases: {changes}"
     against = sides[0].short_source if sides[0].is_past else reference
+    if alone and not any(found.gates for found in comparisons):
+        return code, f"nothing could be compared, as no case ran on {against} too ({statuses})"
     return code, f"against {against}: {words} ({statuses})" if words else statuses

@@ -193,7 +193,7 @@ class Timing(Struct, frozen=True, omit_defaults=True):
     notes: list[str]
     log: str
     sketch: Sketch | None = None  # in the first round, if there are several sides
-    foreign: str | None = None  # a module that a past side took from the working tree
+    foreign: str | None = None  # by which a past side reached the working tree's code
 
 
 class Timed(Record, frozen=True):

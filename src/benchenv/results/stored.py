@@ -67,10 +67,18 @@ def compare(old: Tally, new: Tally, threshold: float, strict: bool) -> Summary:
                 )
             )
     gone = sorted(earlier.keys() - {case.name for case in cases})
+    added = {case.name for case in cases} - earlier.keys()
     summary = new.summary()
     settings = replace(summary.settings, strict=strict)
     code, words = decide(
-        settings, sides, summary.complete, summary.environment_failures, results, comparisons, gone
+        settings,
+        sides,
+        summary.complete,
+        summary.environment_failures,
+        results,
+        comparisons,
+        gone,
+        added,
     )
     return replace(
         summary,

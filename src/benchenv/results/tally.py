@@ -203,8 +203,12 @@ class Tally:
             for side, entry in self.unprovisioned.items()
         ]
         complete = finished is not None and not finished.interrupted
+        compared = self.sides[0].is_past  # unless that side was withdrawn
+        changes = {case.name: case.change for case in started.cases if case.change and compared}
+        new = {name for name, change in changes.items() if change == "new"}
+        gone = started.gone if compared else []
         exit_code, outcome = decide(
-            started.settings, self.sides, complete, failures, results, comparisons, started.gone
+            started.settings, self.sides, complete, failures, results, comparisons, gone, new
         )
         reference = self.provisioned.get(self.sides[0])
         return Summary(
@@ -238,13 +242,13 @@ class Tally:
             environment_failures=failures,
             results=results,
             comparisons=comparisons,
-            means=list(contrasts.means(self.sides, results, comparisons, len(started.gone))),
+            means=list(contrasts.means(self.sides, results, comparisons, len(gone))),
             differences=[
                 contrasts.difference(reference, self.provisioned[side])
                 for side in self.sides[1:]
                 if reference and side in self.provisioned
             ],
-            scenario_changes={case.name: case.change for case in started.cases if case.change},
-            gone=started.gone,
+            scenario_changes=dict(changes),
+            gone=gone,
             reproduces=started.reproduces,
         )

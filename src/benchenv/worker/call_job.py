@@ -173,5 +173,5 @@ class CallJob:
         return {
             "peak": peak,
             "metrics": {"peak_memory": memory.metric(peak), **self.metrics},
-            "foreign": provenance.foreign_module(self.spec),
+            "modules": provenance.loose_modules(self.spec),
         }

@@ -26,18 +26,16 @@ def check_imports(spec: Spec) -> None:
             )
 
 
-def foreign_module(spec: Spec) -> str | None:
-    """A module of today's that a past side uses, by an absolute path or an editable install."""
-    if not spec.working_tree:
-        return None
-    tree = spec.working_tree + os.sep
-    own = tuple(folder + os.sep for folder in (*spec.own_folders, os.path.dirname(__file__)))
-    for name, module in list(sys.modules.items()):
-        # Not getattr, which would wake a lazy module.
-        file = vars(module).get("__file__") if type(module) is type(os) else None
-        if isinstance(file, str) and file.startswith(tree) and not file.startswith(own):
-            return name
-    return None
+def loose_modules(spec: Spec) -> list[str]:
+    """The files of imported modules that are neither Python's nor the environment's."""
+    if not spec.own_folders:
+        return []
+    folders = (*spec.own_folders, os.path.dirname(os.__file__), os.path.dirname(__file__))
+    own = tuple(name + os.sep for folder in folders for name in (folder, os.path.realpath(folder)))
+    # Not getattr, which would wake a lazy module.
+    files = [vars(m).get("__file__") for m in list(sys.modules.values()) if type(m) is type(os)]
+    loose = {os.path.realpath(f) for f in files if isinstance(f, str) and not f.startswith(own)}
+    return sorted(file for file in loose if os.path.isfile(file) and not file.startswith(own))
 
 
 def check_device(workload: Workload, output: Any) -> None:

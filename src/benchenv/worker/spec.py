@@ -32,5 +32,5 @@ class Spec:
     rtol: float | None
     atol: float | None
     sketch: bool = False  # whether to describe the first call, for comparison with other sides
-    working_tree: str | None = None  # given to a past side, which must import nothing from it
-    own_folders: tuple[str, ...] = ()  # what lies in the working tree and is not today's code
+    # The environment's folders. If given, the arm lists the modules that it took from elsewhere.
+    own_folders: tuple[str, ...] = ()
