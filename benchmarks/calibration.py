@@ -55,6 +55,7 @@ LINES = {
     "5-busy": Line(5, 5),
     "1-idle": Line(3, 1, FINE),
     "2-idle": Line(3, 2, FINE),
+    "3-idle": Line(3, 3, FINE),
     "peers-idle": Line(2, 5),
     "peers-busy": Line(2, 5),
 }
