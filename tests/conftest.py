@@ -1,7 +1,14 @@
 import pytest
 
-from support.packages import Index
-from support.projects import REPOSITORY, Project, ordinary_variables, processes_in, sealed_variables
+from support.packages import Index, make_package
+from support.projects import (
+    REPOSITORY,
+    Project,
+    ordinary_variables,
+    processes_in,
+    reporting,
+    sealed_variables,
+)
 
 
 @pytest.fixture
@@ -20,6 +27,18 @@ def index(tmp_path, project):
     project.variables["PIP_INDEX_URL"] = served.url()
     yield served
     served.close()
+
+
+@pytest.fixture
+def git_dep(tmp_path, project):
+    """The repository of the project's cloned git dep, whose VALUE the scenario s reports."""
+    made = Project(tmp_path / "upstream", project.variables)
+    make_package(made, ".", "lib", "VALUE = 1")
+    made.commit()
+    project.configure(f'deps.lib.git = "{made.root}"')
+    project.scenario("s", reporting("lib.VALUE", "import lib"))
+    project.benchenv("clone-deps")
+    return made
 
 
 @pytest.fixture(scope="session")

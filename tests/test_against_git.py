@@ -160,16 +160,10 @@ def test_a_ref_has_its_own_submodules_folder_and_prepare_commands(project, tmp_p
     assert seen(project.run("b", *HEAD, cwd="bench")) == {"git": 1, "working": 2}
 
 
-def test_a_ref_gets_its_own_commit_of_a_git_dep_and_the_clone_stays(project, tmp_path):
-    upstream = Project(tmp_path / "upstream", project.variables)
-    make_package(upstream, ".", "lib", "VALUE = 1")
-    upstream.commit()
-    project.configure(f'deps.lib.git = "{upstream.root}"')
-    project.scenario("s", reporting("lib.VALUE", "import lib"))
-    project.benchenv("clone-deps")
+def test_a_ref_gets_its_own_commit_of_a_git_dep_and_the_clone_stays(project, git_dep):
     project.commit()
-    upstream.write("lib/__init__.py", "VALUE = 2")
-    newest = upstream.commit()
+    git_dep.write("lib/__init__.py", "VALUE = 2")
+    newest = git_dep.commit()
     project.benchenv("pull-deps")
     assert seen(project.run(*HEAD)) == {"git": 1, "working": 2}
     assert project.git("rev-parse", "HEAD", cwd=".benchenv/deps/lib") == newest

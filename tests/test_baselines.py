@@ -2,6 +2,8 @@ import json
 import shutil
 import venv
 
+import pytest
+
 from support.packages import make_package
 from support.projects import Project, claiming, reporting, seen
 
@@ -102,13 +104,8 @@ def test_a_baseline_is_rebuilt_from_its_own_lock_and_uncommitted_sources(project
     assert seen(moved.run()) == {"baseline": 11, "working": 22}
 
 
-def test_a_baseline_holds_the_edits_in_a_git_deps_clone(project, tmp_path):
-    upstream = Project(tmp_path / "upstream", project.variables)
-    make_package(upstream, ".", "lib", "VALUE = 1")
-    upstream.commit()
-    project.configure(f'deps.lib.git = "{upstream.root}"')
-    project.scenario("s", reporting("lib.VALUE", "import lib"))
-    project.benchenv("clone-deps")
+@pytest.mark.usefixtures("git_dep")
+def test_a_baseline_holds_the_edits_in_a_git_deps_clone(project):
     project.write(".benchenv/deps/lib/lib/__init__.py", "VALUE = 2")
     project.run(command="baseline")
     project.git("checkout", ".", cwd=".benchenv/deps/lib")
@@ -146,11 +143,11 @@ def test_a_project_in_a_subfolder_keeps_the_code_beside_it(project):
 
 
 def test_code_behind_a_link_is_saved_and_other_outside_code_is_named(project):
-    project.write("../shared/lib/__init__.py", "VALUE = 1")
+    project.write("../common/lib/__init__.py", "VALUE = 1")
     project.scenario("s", reporting("lib.VALUE", "import lib"))
-    (project.root / "scenarios/lib").symlink_to("../../shared/lib")
+    (project.root / "scenarios/lib").symlink_to("../../common/lib")
     project.run(command="baseline")
-    project.write("../shared/lib/__init__.py", "VALUE = 2")
+    project.write("../common/lib/__init__.py", "VALUE = 2")
     assert seen(project.run()) == {"baseline": 1, "working": 2}
     project.write("build/made.py", "")
     project.scenario("s", reporting(1, "import sys; sys.path.append('../../build'); import made"))

@@ -31,7 +31,7 @@ from benchenv.wording import brief, printable
 def run(options: Namespace) -> Outcome:
     console, plan = terminal.open_console(), _plan(options)
     with scratch_for(plan.project) as scratch:
-        summary, *_ = _measure(with_reference(plan, scratch, by_default=True), console, scratch)
+        summary, _ = _measure(with_reference(plan, scratch, by_default=True), console, scratch)
     return _conclude(summary, console)
 
 
@@ -42,7 +42,7 @@ def baseline(options: Namespace) -> Outcome:
         compared = with_reference(
             dataclasses.replace(plan, is_saved=True), scratch, by_default=False
         )
-        summary, _, stations = _measure(compared, console, scratch)
+        summary, stations = _measure(compared, console, scratch)
         for side in plan.sides:
             title = f"baseline {options.name!r} of {side.toolchain}"
             if obstacle := baselines.obstacle(summary, side):
@@ -72,7 +72,7 @@ def reproduce(options: Namespace) -> Outcome:
     )
     with scratch_for(host) as scratch:
         plan = plan_again(host, folder, stored, request, scratch)
-        summary, *_ = _measure(plan, console, scratch)
+        summary, _ = _measure(plan, console, scratch)
     return _conclude(summary, console)
 
 
@@ -99,9 +99,7 @@ def _plan(options: Namespace) -> Plan:
     return make_plan(project, request)
 
 
-def _measure(
-    plan: Plan, console: Console, scratch: Path
-) -> tuple[Summary, Path, dict[Side, Station]]:
+def _measure(plan: Plan, console: Console, scratch: Path) -> tuple[Summary, dict[Side, Station]]:
     folder = claim_folder(plan)
     with progress_on(console) as progress:
         tally, stations = execute(plan, folder, progress, scratch)
@@ -111,7 +109,7 @@ def _measure(
         write_atomically(folder / summary.settings.table_file, csv_table.render(summary))
     terminal.render(summary, folder, console)
     terminal.line(console, f"results: {shown(folder)} ({units.clock(summary.seconds or 0)})")
-    return summary, folder, stations
+    return summary, stations
 
 
 def _conclude(summary: Summary, console: Console) -> Outcome:

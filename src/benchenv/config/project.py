@@ -69,6 +69,10 @@ class Project(Limits):
             raise UsageError(self._unknown("toolchain", name, self.toolchains))
         return self.toolchains[name]
 
+    def slot_of(self, toolchain: Toolchain) -> str:
+        """The name that a toolchain's environment, caches and wheels are kept under."""
+        return f"{toolchain.name}@{self.hosting.slot}" if self.hosting else toolchain.name
+
     def deps_of(self, toolchain: Toolchain) -> list[Dep]:
         chosen = toolchain.deps
         return [dep for name, dep in self.deps.items() if chosen is None or name in chosen]

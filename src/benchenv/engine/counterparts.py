@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from benchenv import trees
 from benchenv.config.project import Project
-from benchenv.config.scenarios import matches
 from benchenv.engine.plan import Plan, PlannedCase, Reference, all_cases
 from benchenv.engine.snapshots import Snapshot
 
@@ -47,9 +46,9 @@ def attach(plan: Plan, reference: Reference) -> Plan:
 
 
 def _is_selected(planned: PlannedCase, plan: Plan) -> bool:
-    names, tags = (planned.case.name, planned.case.scenario), plan.suite.tags
+    tags = plan.suite.tags
     return (not tags or not set(tags).isdisjoint(planned.scenario.tags)) and all(
-        not patterns or any(matches(pattern, name) for pattern in patterns for name in names)
+        not patterns or any(map(planned.matches, patterns))
         for patterns in (plan.suite.only, plan.request.only)
     )
 

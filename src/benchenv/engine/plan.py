@@ -58,6 +58,9 @@ class PlannedCase:
     def on(self, side: Side) -> "PlannedCase":
         return self.counterpart if side.is_past and self.counterpart else self
 
+    def matches(self, pattern: str) -> bool:
+        return matches(pattern, self.case.name) or matches(pattern, self.case.scenario)
+
     def exclusion(self, backend: str) -> str | None:
         """Why a backend is skipped without being started, if it is."""
         scenario = self.scenario
@@ -198,11 +201,7 @@ def _narrow(
 ) -> list[PlannedCase]:
     chosen: set[str] = set()
     for pattern in patterns:
-        found = [
-            planned.case.name
-            for planned in cases
-            if matches(pattern, planned.case.name) or matches(pattern, planned.case.scenario)
-        ]
+        found = [planned.case.name for planned in cases if planned.matches(pattern)]
         # Even beside patterns that match, since a renamed scenario would drop out unseen.
         if not found:
             names = [p.case.name if "[" in pattern else p.case.scenario for p in cases]

@@ -1,10 +1,9 @@
 """Turns a copy of other sources into a project that can be provisioned and run."""
 
 import dataclasses
-import glob
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from benchenv import checkouts, git
@@ -14,6 +13,7 @@ from benchenv.config.scenarios import find_scenarios
 from benchenv.config.tables import Place, raise_mistakes
 from benchenv.config.toolchains import Toolchain
 from benchenv.environments import clones, locks
+from benchenv.environments.locking import locks_in
 from benchenv.errors import ProvisionError, UsageError
 from benchenv.files import remove, write_atomically
 from benchenv.processes.secrets import without_logins
@@ -63,7 +63,7 @@ class Replicator:
         replica = self._assemble(settings, root, self._within(Path(layout.scenarios)), deps)
         toolchains = dict(replica.toolchains)
         for name, toolchain in toolchains.items():
-            for file in _locks_of(kept, name):
+            for file in locks_in(kept, name):
                 toolchains[name] = _held_to(file, toolchain, replica)
         if (kept / clones.LOCK_NAME).exists():
             write_atomically(clones.lock_path(replica), (kept / clones.LOCK_NAME).read_bytes())
@@ -147,15 +147,10 @@ class Replicator:
         return then
 
 
-def _locks_of(folder: Path, toolchain: str) -> Iterable[Path]:
-    found = folder.glob(f"{glob.escape(toolchain)}.*.py3*.txt")
-    return [path for path in found if path.name.rsplit(".", 3)[0] == toolchain]
-
-
 def _held_to(file: Path, toolchain: Toolchain, replica: Project) -> Toolchain:
     """Makes a kept lock the toolchain's only one, with the Python that it was made for."""
     folder = Path(replica.constraints_dir)
-    for stale in _locks_of(folder, toolchain.name):
+    for stale in locks_in(folder, toolchain.name):
         remove(stale)
     folder.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(file, folder / file.name)
@@ -175,7 +170,7 @@ def lend_locks(replica: Project, toolchain: str, today: Mapping[str, str]) -> li
         name
         for name in today
         if not (folder / name).exists()
-        and (wants_commits if name == clones.LOCK_NAME else not _locks_of(folder, toolchain))
+        and (wants_commits if name == clones.LOCK_NAME else not locks_in(folder, toolchain))
     ]
     for name in lent:
         write_atomically(folder / name, today[name])

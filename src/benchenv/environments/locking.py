@@ -31,6 +31,12 @@ def lock_path(project: Project, toolchain: Toolchain, target: Target) -> Path:
     return folder / f"{toolchain.name}.{target.suffix}.txt"
 
 
+def locks_in(folder: Path, toolchain: str) -> list[Path]:
+    """A toolchain's locks, for any platform and Python."""
+    found = folder.glob(f"{glob.escape(toolchain)}.*.py3*.txt")
+    return sorted(path for path in found if path.name.rsplit(".", 3)[0] == toolchain)
+
+
 def _recipe_key(source: DepSource) -> str:
     return f"dep {source.dep.name}"
 
@@ -100,7 +106,7 @@ def ensure_lock(
             f"run `benchenv lock {toolchain.name}`"
         )
     if hosting := shop.project.hosting:
-        shop.note(f"{toolchain.name}@{hosting.slot} was locked for this run, because {reason}")
+        shop.note(f"{shop.project.slot_of(toolchain)} was locked for this run, because {reason}")
     else:
         shop.say(f"{toolchain.name}: locking, because {reason}")
     supplied = {
@@ -144,8 +150,8 @@ def _preferred(
 def _held_to_sibling(shop: Workshop, toolchain: Toolchain, target: Target) -> dict[str, Pin]:
     """The versions that are locked for another platform or Python. Its files are not ours."""
     path = lock_path(shop.project, toolchain, target)
-    for sibling in sorted(path.parent.glob(f"{glob.escape(toolchain.name)}.*.py3*.txt")):
-        if sibling.name.rsplit(".", 3)[0] == toolchain.name and (lock := locks.read_lock(sibling)):
+    for sibling in locks_in(path.parent, toolchain.name):
+        if lock := locks.read_lock(sibling):
             shop.note(f"{path.name} is new, and held to the versions of {sibling.name}")
             return {name: dataclasses.replace(pin, hashes=()) for name, pin in lock.pins.items()}
     return {}

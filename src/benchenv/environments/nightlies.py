@@ -20,8 +20,7 @@ _OLD_AFTER = 3  # days
 
 
 def _shelf(project: Project, toolchain: Toolchain) -> Path:
-    slot = f"@{project.hosting.slot}" if project.hosting else ""
-    return project.home / "wheels" / slug(toolchain.name + slot)
+    return project.home / "wheels" / slug(project.slot_of(toolchain))
 
 
 def links_for(shop: Workshop, toolchain: Toolchain) -> list[str]:

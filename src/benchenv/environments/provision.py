@@ -46,7 +46,7 @@ def provisioned(
 ) -> Iterator[Environment]:
     """Yields the toolchain's environment. Other runs may share it, and none may change it."""
     hosting = shop.project.hosting
-    slot = toolchain.name + (f"@{hosting.slot}" if hosting else "")
+    slot = shop.project.slot_of(toolchain)
     with contextlib.ExitStack() as in_use:
         job = _Provisioning(shop, toolchain, log, slot, builds_as or slot)
         with guards.exclusive(shop, slot, "setup"):

@@ -39,7 +39,7 @@ def decide(
     results: Sequence[Result],
     comparisons: Sequence[Comparison],
     gone: Sequence[str],
-    new: Collection[str] = (),
+    new: Collection[str],
 ) -> tuple[Exit, str]:
     own = [result for result in results if not result.who.side.is_past]
     statuses, reference = _counted([result.status for result in own]), sides[0].label
