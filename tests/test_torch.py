@@ -286,3 +286,33 @@ def test_a_nightly_runs_from_end_to_end_beside_the_pinned_torch(project, tmp_pat
     ]
     assert versions == ["2.13.0+cpu", version]
     assert [(c["axis"], c["rounds"]) for c in ran.json["comparisons"]] == [("toolchain", 2)]
+
+
+def test_an_arm_that_takes_the_parent_down_does_not_cost_its_siblings(project):
+    setup = "import os; 'dynamo' in str(ctx.workdir) and (os.kill(os.getppid(), 9), os.abort())"
+    project.scenario("s", workload("return layer(x)", setup))
+    ran = project.run(*with_backends("ts", "dynamo"), expect=1)
+    found = {result["backend"]: result["status"] for result in ran.json["results"]}
+    assert found == {"eager": "ok", "ts": "ok", "dynamo": "crashed"}
+
+
+CUSTOM_OPERATOR = """
+import torch
+
+@torch.library.custom_op("mine::scale", mutates_args=())
+def scale(x: torch.Tensor) -> torch.Tensor:
+    return x * {0}
+
+scale.register_fake(torch.empty_like)
+scale.register_autograd(lambda _, gradient: gradient * {0})
+"""
+
+
+def test_the_compile_cache_does_not_outlive_an_edit_to_a_helper(project):
+    code = workload("return scale(layer(x))", "from _operator_of_mine import scale")
+    project.scenario("s", code, 'mode = "train"')
+    for factor, cache in ((2, "cold"), (2, "warm"), (3, "cold")):
+        project.write("scenarios/_operator_of_mine.py", CUSTOM_OPERATOR.format(factor))
+        assert (
+            project.run("-b", "inductor").result("s", backend="inductor")["compile_cache"] == cache
+        )

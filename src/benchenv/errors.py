@@ -34,3 +34,16 @@ class ProvisionError(BenchenvError):
         super().__init__(f"{cause} (log: {log})" if log else cause)
         self.cause = cause
         self.log = log
+
+
+class Declined(ProvisionError):
+    """A build exited with 77, which says that it cannot be made here."""
+
+
+def require_format(
+    found: int, known: int, what: str, kind: type[BenchenvError] = UsageError
+) -> None:
+    if found > known:
+        raise kind(
+            f"{what} has format {found}, and this benchenv reads up to {known}; upgrade benchenv"
+        )

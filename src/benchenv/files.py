@@ -1,12 +1,15 @@
 """File operations that stay safe when a process is killed, or a name comes from the user."""
 
 import contextlib
+import fcntl
 import hashlib
 import json
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, Any
 
 
 def digest(*values: object, length: int = 12) -> str:
@@ -28,12 +31,30 @@ def slug(name: str) -> str:
     return f"{readable or 'x'}.{digest(name, length=8)}"
 
 
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """A failed write does not say which file it was, and so which disk is full."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
+def try_lock(file: IO[Any], mode: int = fcntl.LOCK_EX) -> bool:
+    """An advisory lock, which the system lifts however its holder ends. False if it is taken."""
+    with contextlib.suppress(BlockingIOError):
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+        return True
+    return False
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Readers see the old file or the new one, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        with draft.open("wb") as file:
+        with naming(path), draft.open("wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
@@ -45,9 +66,20 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 def remove(path: Path) -> None:
     """Delete a file or a tree if it is there. A link is removed, never followed."""
     if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
+        try:
+            shutil.rmtree(path)
+        except PermissionError:
+            _unlock(path)  # some build tools leave their folders read-only
+            shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def _unlock(folder: Path) -> None:
+    folder.chmod(0o700)
+    for path in folder.iterdir():
+        if path.is_dir() and not path.is_symlink():
+            _unlock(path)
 
 
 def ignored_folder(path: Path) -> Path:

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -67,3 +68,16 @@ def files(folder: Path) -> Iterator[Path]:
             yield path
         elif (path / ".git").exists():
             yield from files(path)
+
+
+def ignores(path: Path) -> bool:
+    return ask(path.parent, "check-ignore", "-q", "--", f"./{path.name}") is not None
+
+
+def ignored_without_repository(folder: Path) -> list[Path]:
+    """What .gitignore files exclude from an export, or from a repository that git will not open."""
+    with tempfile.TemporaryDirectory(prefix="benchenv-") as empty:
+        ask(Path(empty), "init", "--quiet", "--bare", "--template=")
+        listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+        found = ask(folder, f"--git-dir={empty}", "--work-tree=.", *listing) or ""
+    return [folder / name for name in found.split("\0") if name]

@@ -2,8 +2,9 @@
 
 import functools
 import os
+import re
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from benchenv import git
@@ -12,9 +13,14 @@ from benchenv.files import digest, file_digest
 RUN_MARK = "journal.jsonl"
 _LARGE = 10_000_000  # a linked file of this size is taken for data
 _PRODUCTS = ("build", "dist", "node_modules")
+_CODE = re.compile(r"\.(py|pyx|pxd|toml|sh|so|c|cc|cpp|cxx|h|hpp|cu|cuh|rs|cmake)|Makefile")
 
 
-def _walk(folder: Path, top: bool = True) -> Iterator[Path]:
+def is_code(path: Path) -> bool:
+    return _CODE.fullmatch(path.suffix or path.name) is not None
+
+
+def walk(folder: Path, top: bool = True) -> Iterator[Path]:
     """Without git to say what is a source: all but secrets, build products and environments."""
     for path in sorted(folder.iterdir()):
         if path.is_symlink() or path.is_file():
@@ -26,7 +32,7 @@ def _walk(folder: Path, top: bool = True) -> Iterator[Path]:
             or (top and path.name in _PRODUCTS)
             or any((path / mark).exists() for mark in ("pyvenv.cfg", RUN_MARK))
         ):
-            yield from _walk(path, top=False)
+            yield from walk(path, top=False)
 
 
 def source_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
@@ -35,7 +41,7 @@ def source_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
 
 
 def _sources(folder: Path, without: Collection[Path], entered: list[Path]) -> Iterator[Path]:
-    found = list(git.files(folder) if git.is_versioned(folder) else _walk(folder))
+    found = list(git.files(folder) if git.is_versioned(folder) else walk(folder))
     runs = [path.parent for path in found if path.name == RUN_MARK and _is_journal(path)]
     barred = tuple(f"{path}{os.sep}" for path in (*without, *runs) if folder in path.parents)
     for path in found:
@@ -56,18 +62,20 @@ def _is_further_code(aim: Path, entered: list[Path]) -> bool:
 
 
 def _is_journal(path: Path) -> bool:
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
         return b'{"record":"started"'.startswith(file.read(19))
 
 
 def fingerprint(files: Iterable[Path], base: Path) -> str:
     """Changes with any file's name, content or permission to run."""
-    return digest([(path.relative_to(base), _content(path)) for path in files], length=32)
+    return digest([(path.relative_to(base), content_of(path)) for path in files], length=32)
 
 
-def _content(path: Path) -> str:
+def content_of(path: Path) -> str:
     if not path.is_file():
-        return os.readlink(path)
+        return os.readlink(path) if path.is_symlink() else ""
     return f"{file_digest(path)} {bool(path.stat().st_mode & 0o100)}"
 
 
@@ -79,7 +87,17 @@ def glance(files: Iterable[Path]) -> str:
     )
 
 
-def copy(files: Iterable[Path], base: Path, destination: Path) -> list[Path]:
+def _is_small_file(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size < _LARGE
+
+
+def copy(
+    files: Iterable[Path],
+    base: Path,
+    destination: Path,
+    is_private: Callable[[Path], bool] = lambda _: False,
+) -> list[Path]:
+    """A link to a private file stays a link to the original."""
     files = sorted(files)
     copies: list[Path] = []
     links: set[Path] = set()
@@ -98,7 +116,7 @@ def copy(files: Iterable[Path], base: Path, destination: Path) -> list[Path]:
         # What a link lacks now may be made by a build.
         if aim.is_relative_to(base) and (aim in copied() or not path.exists()):
             target.symlink_to(os.path.relpath(aim, path.parent))
-        elif path.is_file() and path.stat().st_size < _LARGE:
+        elif _is_small_file(path) and not is_private(path.resolve()):
             shutil.copy2(path, target)
         else:
             target.symlink_to(os.path.realpath(path))

@@ -148,6 +148,10 @@ class Project:
         process = self.start("benchenv", command, *flags, *arguments, "--out", folder, **settings)
         return self.finish(process, folder, expect)
 
+    def resume(self, folder, *flags, command="run", expect=0, **settings):
+        process = self.start("benchenv", command, *flags, "--resume", folder, **settings)
+        return self.finish(process, folder, expect)
+
     def installed(self, *arguments, **settings):
         """The packages of the one toolchain that a run uses."""
         self.scenario("true", None, 'command = "true"')

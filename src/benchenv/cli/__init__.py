@@ -17,6 +17,17 @@ from benchenv.wording import printable
 _MACHINE_TROUBLE = {
     errno.ENOSPC: "free some space, or move environments with BENCHENV_HOME",
     errno.EDQUOT: "free some space, or move environments with BENCHENV_HOME",
+    errno.EFBIG: "raise the limit on file sizes (ulimit -f)",
+    errno.EMFILE: "raise the limit on open files (ulimit -n)",
+    errno.ENFILE: "close other programs",
+    errno.ENOMEM: "free some memory",
+    errno.EAGAIN: "raise the limit on processes (ulimit -u)",
+    errno.EIO: "check the disk",
+    errno.ESTALE: "check the network file system",
+    errno.ENOLCK: "set BENCHENV_HOME and --out to a file system that has locks",
+    errno.ENAMETOOLONG: "use a shorter name or folder",
+    errno.ELOOP: "mend the link",
+    errno.EISDIR: "check the path",
     errno.EACCES: "check its permissions",
     errno.EPERM: "check its permissions",
     errno.EROFS: "set BENCHENV_HOME and --out to places that can be written",
@@ -50,7 +61,8 @@ def invoke(arguments: Sequence[str]) -> Outcome:
     except Exception as error:
         if isinstance(error, OSError) and (remedy := _MACHINE_TROUBLE.get(error.errno or 0)):
             where = f"{error.filename}: " if error.filename else ""
-            return _complain(Exit.ENVIRONMENT, f"{where}{error.strerror}; {remedy}")
+            parts = [f"{where}{error.strerror}", remedy, *getattr(error, "__notes__", ())]
+            return _complain(Exit.ENVIRONMENT, "; ".join(parts))
         traceback.print_exc()
         return _complain(Exit.BUG, "this is a bug in benchenv; please report it with the above")
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from benchenv.cli import Outcome
 from benchenv.config.project import Project, load_project
-from benchenv.environments import guards
+from benchenv.environments import cleaning, guards
 from benchenv.environments import provision as provisioning
 from benchenv.environments.clones import Clone
 from benchenv.environments.dep_sources import locate
 from benchenv.environments.locking import ensure_lock, lock_path, remember_requirements
 from benchenv.environments.targets import Target
-from benchenv.environments.workshop import Workshop
-from benchenv.errors import Exit, ProvisionError, UsageError
+from benchenv.environments.workshop import Workshop, learn_secrets
+from benchenv.errors import Declined, Exit, ProvisionError, UsageError
 from benchenv.files import shown
 from benchenv.processes.reactor import Reactor
 from benchenv.processes.secrets import redact
@@ -28,6 +28,7 @@ _Work = Callable[[Workshop, str, Path], None]
 
 @contextlib.contextmanager
 def workshop(project: Project, options: Namespace) -> Iterator[Workshop]:
+    learn_secrets(project)
     with progress_on(open_console()) as progress:
         say, reactor = progress.say, Reactor(progress.refresh)
         yield Workshop(project, reactor, say, say, progress.doing, options.locked, options.offline)
@@ -35,7 +36,7 @@ def workshop(project: Project, options: Namespace) -> Iterator[Workshop]:
 
 def _for_each(project: Project, options: Namespace, names: Sequence[str], work: _Work) -> Outcome:
     """One failure does not stop the others."""
-    failed = []
+    failed, skipped = [], []
     with workshop(project, options) as shop:
         if not names:
             shop.say(f"nothing for {options.command} to do in this project")
@@ -43,10 +44,15 @@ def _for_each(project: Project, options: Namespace, names: Sequence[str], work: 
             shop.doing(name)
             try:
                 work(shop, name, provisioning.default_log(project, name))
+            except Declined as error:
+                skipped.append(f"{name}: {redact(str(error))}")
+                shop.say(f"skipped: {skipped[-1]}")
             except ProvisionError as error:
                 failed.append(f"{name}: {redact(str(error))}")
                 shop.say(f"error: {failed[-1]}")
-    return Outcome(Exit.ENVIRONMENT, failed[0]) if failed else Outcome(Exit.OK)
+    if failed:
+        return Outcome(Exit.ENVIRONMENT, failed[0])
+    return Outcome(Exit.SKIPPED, skipped[0]) if skipped else Outcome(Exit.OK)
 
 
 def _toolchains(project: Project, options: Namespace) -> list[str]:
@@ -112,6 +118,5 @@ def _clone(shop: Workshop, name: str, log: Path, pull: bool) -> None:
 
 
 def clean(_options: Namespace) -> Outcome:
-    removed = provisioning.clean(load_project(Path.cwd()))
-    print("\n".join(f"removed {shown(folder)}" for folder in removed) or "nothing to remove")
+    print("\n".join(cleaning.clean(load_project(Path.cwd()))) or "nothing to remove")
     return Outcome(Exit.OK)

@@ -1,22 +1,28 @@
 """`benchenv run`, `baseline` and `reproduce`."""
 
+import contextlib
 import dataclasses
+import shlex
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
 from rich.console import Console
 
-from benchenv.cli import Outcome
+from benchenv.cli import Outcome, resuming
 from benchenv.cli.parser import parse
 from benchenv.cli.report import find_run
 from benchenv.config.project import Project, find_configuration, load_project, read_settings
 from benchenv.config.tables import Place
 from benchenv.engine import baselines
+from benchenv.engine.folders import Claim, Scratch, claimed, scratch_for
 from benchenv.engine.plan import Plan, Request, make_plan
-from benchenv.engine.references import with_reference
 from benchenv.engine.reproduction import plan_again
-from benchenv.engine.run import claim_folder, execute, scratch_for
+from benchenv.engine.resumption import with_its_reference
+from benchenv.engine.run import execute
 from benchenv.engine.sides import Station
+from benchenv.engine.tickets import Ticket
+from benchenv.environments.workshop import learn_secrets
 from benchenv.errors import UsageError
 from benchenv.files import shown, write_atomically
 from benchenv.processes import interrupts
@@ -29,25 +35,22 @@ from benchenv.wording import brief, printable
 
 
 def run(options: Namespace) -> Outcome:
+    """Also `baseline`, and whichever command a resumed run was started with."""
+    options, ticket = resuming.restore(options, _host()) if options.resume else (options, None)
+    if options.command == "reproduce":
+        return reproduce(options, ticket)
     console, plan = terminal.open_console(), _plan(options)
-    with scratch_for(plan.project) as scratch:
-        summary, _ = _measure(with_reference(plan, scratch, by_default=True), console, scratch)
-    return _conclude(summary, console)
-
-
-def baseline(options: Namespace) -> Outcome:
-    console, plan = terminal.open_console(), _plan(options)
-    with scratch_for(plan.project) as scratch:
-        draft = baselines.draft_of(plan.project, scratch)
-        compared = with_reference(
-            dataclasses.replace(plan, is_saved=True), scratch, by_default=False
-        )
-        summary, stations = _measure(compared, console, scratch)
-        for side in plan.sides:
+    with _claimed(plan, options, ticket) as claim, scratch_for(plan.project) as scratch:
+        compared = with_its_reference(plan, claim, scratch.folder, by_default=not plan.is_saved)
+        draft = baselines.draft_of(compared.sources, scratch.folder) if plan.is_saved else None
+        tally, summary, stations = _measure(compared, claim, console, scratch)
+        for side in plan.sides if draft else ():
             title = f"baseline {options.name!r} of {side.toolchain}"
-            if obstacle := baselines.obstacle(summary, side):
+            if side in tally.done.saved:
+                terminal.line(console, f"{title} was saved already")
+            elif obstacle := baselines.obstacle(summary, side):
                 terminal.line(console, f"{title} not saved: {obstacle}", "red")
-            else:
+            elif draft:
                 saved = baselines.save(options.name, stations[side], summary, draft)
                 terminal.line(console, f"{title} saved: {shown(saved)}")
                 if unsaved := draft.lacks(stations[side]):
@@ -56,7 +59,7 @@ def baseline(options: Namespace) -> Outcome:
     return _conclude(summary, console)
 
 
-def reproduce(options: Namespace) -> Outcome:
+def reproduce(options: Namespace, ticket: Ticket | None = None) -> Outcome:
     console, folder, host = terminal.open_console(), find_run(options.run), _host()
     stored = Tally.load(folder)
     then = parse(stored.started.arguments)
@@ -71,9 +74,26 @@ def reproduce(options: Namespace) -> Outcome:
         interpreter=options.interpreter or then.interpreter,
     )
     with scratch_for(host) as scratch:
-        plan = plan_again(host, folder, stored, request, scratch)
-        summary, _ = _measure(plan, console, scratch)
+        plan = plan_again(host, folder, stored, request, scratch.folder)
+        with _claimed(plan, options, ticket) as claim:
+            _, summary, _ = _measure(plan, claim, console, scratch)
     return _conclude(summary, console)
+
+
+@contextlib.contextmanager
+def _claimed(plan: Plan, options: Namespace, ticket: Ticket | None) -> Iterator[Claim]:
+    host = plan.project.host
+    learn_secrets(host)
+    with claimed(plan, ticket or resuming.ticket_for(options, host), bool(ticket)) as claim:
+        try:
+            yield claim
+        except OSError as error:
+            error.add_note(f"then {_how_to_resume(claim)}")
+            raise
+
+
+def _how_to_resume(claim: Claim) -> str:
+    return f"finish it with: benchenv run --resume {shlex.quote(shown(claim.folder))}"
 
 
 def _host() -> Project:
@@ -96,20 +116,25 @@ def _plan(options: Namespace) -> Plan:
     project, request = load_project(Path.cwd()), _request(options)
     if options.command == "baseline":
         request = dataclasses.replace(request, suite=options.suite or project.baseline_suite)
-    return make_plan(project, request)
+    return dataclasses.replace(make_plan(project, request), is_saved=options.command == "baseline")
 
 
-def _measure(plan: Plan, console: Console, scratch: Path) -> tuple[Summary, dict[Side, Station]]:
-    folder = claim_folder(plan)
+def _measure(
+    plan: Plan, claim: Claim, console: Console, scratch: Scratch
+) -> tuple[Tally, Summary, dict[Side, Station]]:
+    folder = claim.folder
     with progress_on(console) as progress:
-        tally, stations = execute(plan, folder, progress, scratch)
-    with interrupts.deferred():
-        summary = tally.summary()
-        write_atomically(folder / "results.json", json_results.render(summary))
-        write_atomically(folder / summary.settings.table_file, csv_table.render(summary))
+        tally, stations = execute(plan, claim, progress, scratch)
+        # Before anything more is shown, since a hang-up has taken the terminal away.
+        with interrupts.deferred():
+            summary = tally.summary()
+            write_atomically(folder / "results.json", json_results.render(summary))
+            write_atomically(folder / summary.settings.table_file, csv_table.render(summary))
     terminal.render(summary, folder, console)
     terminal.line(console, f"results: {shown(folder)} ({units.clock(summary.seconds or 0)})")
-    return summary, stations
+    if not summary.complete:
+        terminal.line(console, _how_to_resume(claim))
+    return tally, summary, stations
 
 
 def _conclude(summary: Summary, console: Console) -> Outcome:

@@ -73,11 +73,12 @@ def _add_run_flags(parser: _Parser) -> None:
         "--timeout", metavar="T", type=duration, help="for each arm of each case, as in 90s or 10m"
     )
     _add_gate_flags(parser)
-    flag("--rounds", metavar="N", type=_checked(values.count), help="exactly this many rounds")
+    flag("--rounds", metavar="N", type=_checked(values.rounds), help="exactly this many rounds")
     flag("--time", metavar="SECONDS", type=duration, help="timed for each arm in each round")
     flag("--quick", action="store_true", help="one short round, with no verdict")
     flag("--allow-skip", action="store_true", help="exit 0, not 77, if everything is skipped")
     _add_place_flags(parser)
+    flag("--resume", metavar="DIR", help="finish this run, with the flags that it was given")
 
 
 def _add_gate_flags(parser: _Parser) -> None:
@@ -135,7 +136,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
     run = command("run", "measure:run", "measure scenarios")
     run.add_argument("suite", nargs="?", help="default: every scenario, the first toolchain, eager")
     _add_run_flags(run)
-    baseline = command("baseline", "measure:baseline", "run, then save as a baseline")
+    baseline = command("baseline", "measure:run", "run, then save as a baseline")
     baseline.add_argument("suite", nargs="?", help="default: the baseline-suite setting")
     _add_baseline_flags(baseline)
     lock = command("lock", "environments:lock", "resolve toolchains into hashed locks")

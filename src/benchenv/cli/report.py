@@ -12,7 +12,7 @@ from benchenv.config.project import find_configuration
 from benchenv.errors import Exit, UsageError
 from benchenv.files import write_atomically
 from benchenv.reports import csv_table, json_results, terminal
-from benchenv.results import stored
+from benchenv.results import journal, stored
 from benchenv.results.summary import Summary
 from benchenv.results.tally import Tally
 from benchenv.wording import suggest
@@ -32,7 +32,12 @@ def find_run(name: str) -> Path:
 
 def report(options: Namespace) -> Outcome:
     folder = find_run(options.run)
-    _show(Tally.load(folder).summary(), folder, options)
+    given = Path(options.run)
+    file = given if given.suffix == ".json" and given.is_file() else folder / "results.json"
+    if file.is_file() and not (folder / journal.NAME).exists():
+        _show(json_results.read(file), folder, options)
+    else:
+        _show(Tally.load(folder).summary(), folder, options)
     return Outcome(Exit.OK)
 
 

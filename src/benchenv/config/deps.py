@@ -12,14 +12,17 @@ from benchenv.config.tables import Place, key, read_keys
 DEVICE_FLAG = "device_type_flag"  # an output of build-binaries, beside the artifacts
 
 
+def _artifact(name: str, path: Any) -> tuple[str, str]:
+    if not placeholders.is_name(name) or name in (*placeholders.FOR_SCENARIOS, DEVICE_FLAG):
+        raise ValueError(f"{name!r} cannot name an artifact; use another word, as in runner")
+    parts = PurePath(values.text(path)).parts
+    if not parts or os.path.isabs(values.text(path)) or ".." in parts:
+        raise ValueError(f"{name} must be a path inside the dep's folder, not {path!r}")
+    return name, values.text(path)
+
+
 def _artifacts(value: Any) -> Mapping[str, str]:
-    for name, path in values.table(value).items():
-        if not placeholders.is_name(name) or name in (*placeholders.FOR_SCENARIOS, DEVICE_FLAG):
-            raise ValueError(f"{name!r} cannot name an artifact; use another word, as in runner")
-        parts = PurePath(values.text(path)).parts
-        if not parts or os.path.isabs(path) or ".." in parts:
-            raise ValueError(f"{name} must be a path inside the dep's folder, not {path!r}")
-    return dict(value)
+    return dict(values.each(_artifact, values.table(value).items()))
 
 
 def _git_word(value: Any) -> str:
@@ -42,6 +45,7 @@ class Dep:
     artifacts: Mapping[str, str] = key(_artifacts, {})
     env: Mapping[str, str] = key(values.variables, {})
     timeout: float = key(values.duration, 3600.0)
+    memory: int | None = key(values.size)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from benchenv.config.toolchains import Toolchain, read_toolchain
 from benchenv.errors import UsageError
 from benchenv.files import digest, shown, slug
 from benchenv.wording import suggest
+
+_MISSPELT = "(?i:bench[-_]?env)"  # every key has a default, so it would pass without a word
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Project(Limits):
     scenarios_dir: str = key(values.text, "scenarios")
     constraints_dir: str = key(values.text, "constraints")
     pass_env: tuple[str, ...] = key(values.many(values.text), ())
+    import_timeout: float | None = key(values.duration)
     baseline_suite: str | None = key(values.text)
     sources_limit: int = key(values.size, 100_000_000)
 
@@ -134,12 +138,22 @@ def _configurations_in(
         if "tool" in table:
             (place / "tool").complain("in this file, keys go without the [tool.benchenv] prefix")
         yield place, table
+    elif misnamed := [p for p in _near_misses(folder) if p.is_file()]:
+        Place(misnamed[0], mistakes).complain("this file is not read; rename it to benchenv.toml")
     place = Place(folder / "pyproject.toml", mistakes)
     if place.file.exists():
         tools = (load(place) or {}).get("tool")
         if isinstance(tools, dict) and "benchenv" in tools:
             place = place / "tool" / "benchenv"
             yield place, place.parse(values.table, tools["benchenv"]) or {}
+        for name in tools if isinstance(tools, dict) else ():
+            if name != "benchenv" and re.fullmatch(_MISSPELT, name):
+                Place(place.file, mistakes, ("tool", name)).complain("write [tool.benchenv]")
+
+
+def _near_misses(folder: Path) -> list[Path]:
+    name = re.compile(rf"{_MISSPELT}\.toml(\.txt)?")
+    return [path for path in folder.glob("[bB]*") if name.fullmatch(path.name)]
 
 
 def load_project(start: Path) -> Project:

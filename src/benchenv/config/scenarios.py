@@ -1,9 +1,11 @@
 """Finds scenarios by listing folders, and reads each `scenario.toml`."""
 
 import dataclasses
+import fnmatch
 import itertools
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,6 +16,7 @@ from benchenv.config.suites import backend
 from benchenv.config.tables import Place, key, load, read_keys
 
 MAX_CASES = 100_000
+_LONGEST_PARAMETER = 10_000
 _DEVICES = ("cpu", "cuda", "mps")
 _FILES = ("scenario.py", "scenario.toml")
 _SPECIAL_PARAMS: dict[str, values.Parser[Any]] = {"batch": values.count, "dtype": values.dtype}
@@ -23,28 +26,37 @@ Params = Mapping[str, Any]
 
 def _parameter(name: str, value: Any) -> Any:
     try:
-        return _SPECIAL_PARAMS.get(name, values.plain)(value)
+        parsed = _SPECIAL_PARAMS.get(name, values.plain)(value)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
+    if len(name) + len(placeholders.spell(parsed)) > _LONGEST_PARAMETER:
+        raise ValueError(
+            f"{name[:40]}: a value may have {_LONGEST_PARAMETER:,} characters; put it in a file"
+        )
+    return parsed
+
+
+def _axis(name: str, options: Any) -> tuple[str, list[Any]]:
+    if options == []:
+        raise ValueError(f"{name} has no values, which would leave no cases; give it one")
+    listed = options if isinstance(options, list) else [options]
+    return name, values.each(_parameter, ((name, option) for option in listed))
 
 
 def _grid(value: Any) -> Mapping[str, list[Any]]:
-    grid = {}
-    for name, options in values.table(value).items():
-        if options == []:
-            raise ValueError(f"{name} has no values, which would leave no cases; give it one")
-        listed = options if isinstance(options, list) else [options]
-        grid[name] = [_parameter(name, option) for option in listed]
-    return grid
+    return dict(values.each(_axis, values.table(value).items()))
+
+
+def _case(table: Any) -> Params:
+    return dict(zip(values.table(table), values.each(_parameter, table.items()), strict=True))
 
 
 def _cases(value: Any) -> tuple[Params, ...]:
+    if isinstance(value, dict) and value:
+        raise ValueError("a case is written with two brackets, as [[cases]]")
     if not isinstance(value, list) or not value:
         raise ValueError("expected one or more [[cases]] tables")
-    return tuple(
-        {name: _parameter(name, setting) for name, setting in values.table(case).items()}
-        for case in value
-    )
+    return tuple(values.each(_case, zip(value, strict=True)))
 
 
 def _module(value: Any) -> str:
@@ -59,7 +71,7 @@ class Scenario:
 
     name: str
     folder: Path
-    tags: tuple[str, ...] = key(values.many(values.text), ())
+    tags: tuple[str, ...] = key(values.many(values.tag), ())
     timeout: float | None = key(values.duration)
     threshold: float | None = key(values.percentage)
     memory: int | None = key(values.size)
@@ -102,8 +114,8 @@ class Scenario:
 
 def matches(pattern: str, name: str) -> bool:
     """A glob in which only * and ? are special, since case names hold brackets."""
-    regex = re.sub(r"(\\\*)+", ".*", re.escape(pattern)).replace(r"\?", ".")
-    return re.fullmatch(regex, name, re.DOTALL) is not None
+    pattern, name = (unicodedata.normalize("NFC", word) for word in (pattern, name))
+    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))
 
 
 def find_scenarios(
@@ -113,28 +125,59 @@ def find_scenarios(
     by_device: dict[str, list[Scenario]] = {device: [] for device in _DEVICES}
     seen: dict[str, str] = {}
     for folder in sorted(directory.iterdir()) if directory.is_dir() else ():
-        if (
-            folder.name.startswith(("_", "."))
-            or not folder.is_dir()
-            or not _is_scenario(Place(folder, mistakes))
-        ):
+        if folder.name.startswith(("_", ".")) or not _is_scenario(Place(folder, mistakes)):
             continue
-        if (other := seen.setdefault(folder.name.casefold(), folder.name)) != folder.name:
+        if (other := seen.setdefault(values.folded(folder.name), folder.name)) != folder.name:
             Place(folder, mistakes).complain(f"differs from {other!r} only in case; rename one")
         known_mistakes, found = len(mistakes), _read(folder, artifacts, mistakes)
         for device, scenario in found.items() if len(mistakes) == known_mistakes else ():
             by_device[device].append(scenario)
-    return by_device
+    # Counted before any is multiplied out.
+    total = max(sum(scenario.count_cases() for scenario in each) for each in by_device.values())
+    if total > MAX_CASES:
+        Place(directory, mistakes).complain(
+            f"the scenarios have {total:,} cases in all and the limit is {MAX_CASES:,}; "
+            "shrink the largest grids"
+        )
+        return {device: [] for device in _DEVICES}
+    faulty = _with_repeats([s for each in by_device.values() for s in each], mistakes)
+    return {device: [s for s in each if s.name not in faulty] for device, each in by_device.items()}
+
+
+def _with_repeats(scenarios: list[Scenario], mistakes: list[str]) -> set[str]:
+    faulty = set()
+    for scenario in {repr((s.name, s.params, s.cases)): s for s in scenarios}.values():
+        for name, times in Counter(name for name, _ in scenario.expand()).items():
+            if times > 1:
+                place = Place(scenario.folder / "scenario.toml", mistakes)
+                place.complain(f"the case {name} occurs {times} times; remove the repeats")
+                faulty.add(scenario.name)
+    return faulty
 
 
 def _is_scenario(place: Place) -> bool:
-    names = {path.name for path in place.file.iterdir()}
-    # A misnamed file would otherwise drop its scenario, or its settings, without a word.
+    """Complains of whatever would otherwise drop a scenario, or its settings, without a word."""
+    folder = place.file
+    if not folder.is_dir():
+        if not folder.exists() and not folder.suffix:
+            place.complain(f"this link to {folder.readlink()} leads nowhere; mend or remove it")
+        return False
+    names = {path.name for path in folder.iterdir()}
     for name in sorted(names - set(_FILES)):
         match = re.fullmatch(r"s[cs]?enarios?\.(py|toml)(\.txt)?", name.lower())
         if match and f"scenario.{match[1]}" not in names:
             place.complain(f"{name} is not read; rename it to scenario.{match[1]}")
-    return not names.isdisjoint(_FILES)
+    if names.isdisjoint(_FILES):
+        for nested in (path for name in _FILES for path in folder.glob(f"[!_.]*/{name}")):
+            place.complain(
+                f"scenarios are not looked for in subfolders, such as {nested.parent.name}; "
+                "move it up, or start this folder's name with _"
+            )
+        return False
+    if re.search("[\ud800-\udfff]", folder.name):
+        place.complain("this name is not UTF-8; rename it")
+        return False
+    return True
 
 
 def _read(folder: Path, artifacts: list[str], mistakes: list[str]) -> dict[str, Scenario]:
@@ -148,8 +191,11 @@ def _read(folder: Path, artifacts: list[str], mistakes: list[str]) -> dict[str, 
         if device in common
         and (section := (place / device).parse(values.table, common.pop(device)))
     }
-    # With a key unread, the checks on the whole would only report echoes of that mistake.
-    readable = len(mistakes) == known_mistakes
+    # With one of these unread, the checks on the whole would only report echoes of that mistake.
+    echoing = re.compile(r"unknown key|scenario\.toml: (\w+\.)?(command|params|cases|devices):")
+    readable = (table or len(mistakes) == known_mistakes) and not any(
+        map(echoing.search, mistakes[known_mistakes:])
+    )
     scenarios = {}
     for device in _DEVICES:
         override = overrides.get(device, {})
@@ -176,9 +222,6 @@ def _check(scenario: Scenario, artifacts: list[str], place: Place) -> None:
             "list the combinations that matter as [[cases]]"
         )
         return
-    for name, times in Counter(name for name, _ in scenario.expand()).items():
-        if times > 1:
-            place.complain(f"the case {name} occurs {times} times; remove the repeats")
     for listed in scenario.cases:
         known = {
             *placeholders.FOR_SCENARIOS,
@@ -186,5 +229,12 @@ def _check(scenario: Scenario, artifacts: list[str], place: Place) -> None:
             *scenario.params,
             *(listed.keys() - {"name"}),
         }
+        for name in sorted({"python", "workdir"} & {*scenario.params, *listed}):
+            if any(
+                f"{{{name}}}" in w for c in (scenario.command or (), *scenario.prepare) for w in c
+            ):
+                place.complain(
+                    f"{{{name}}} is both a placeholder and a parameter; rename the latter"
+                )
         placeholders.check([scenario.command or ()], known, place / "command")
         placeholders.check(scenario.prepare, known, place / "prepare")

@@ -1,6 +1,7 @@
 """The `[suites.NAME]` tables."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,17 +13,18 @@ backend = values.choice("backend", BACKENDS)
 
 
 def against(value: Any) -> str:
-    kind, colon, name = values.text(value).partition(":")
+    kind, colon, name = (part.strip() for part in values.text(value).partition(":"))
+    kind = kind.lower()
     if kind == "baseline" and (name or not colon):
         return f"baseline:{values.name(name or 'default')}"
-    if value == "none" or (kind == "git" and name):
-        return str(value)
+    if (kind == "none" and not colon) or (kind == "git" and name):
+        return kind + colon + name
     raise ValueError(f"expected baseline, baseline:NAME, git:REF or none, not {value!r}")
 
 
 def _file_name(value: Any) -> str:
     name = values.text(value)
-    if "/" in name or "\\" in name or not name.lower().endswith(".csv"):
+    if not re.fullmatch(r"[^/\\]{1,60}\.csv", name, re.IGNORECASE) or not name.isprintable():
         raise ValueError(f'expected a file name with no folder, as in "speedups.csv", not {name!r}')
     return name
 
@@ -35,12 +37,15 @@ def _cpus(value: Any) -> int | tuple[int, ...]:
     return tuple(dict.fromkeys(value))
 
 
+def _options_of(spelled: str, table: Any) -> tuple[str, Mapping[str, Any]]:
+    name, options = backend(spelled), values.plain(values.table(table))
+    if options and not BACKENDS[name].takes_options:
+        raise ValueError(f"the {name} backend takes no options")
+    return name, options
+
+
 def _backend_options(value: Any) -> Mapping[str, Mapping[str, Any]]:
-    options = {backend(name): values.table(table) for name, table in values.table(value).items()}
-    for name, table in options.items():
-        if values.plain(table) and not BACKENDS[name].takes_options:
-            raise ValueError(f"the {name} backend takes no options")
-    return options
+    return dict(values.each(_options_of, values.table(value).items()))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,8 +61,8 @@ class Limits:
     timeout: float | None = key(values.duration)
     threshold: float | None = key(values.percentage)
     time: float | None = key(values.duration)
-    min_rounds: int | None = key(values.count)
-    max_rounds: int | None = key(values.count)
+    min_rounds: int | None = key(values.rounds)
+    max_rounds: int | None = key(values.rounds)
     budget: float | None = key(values.duration)
 
 
@@ -71,7 +76,7 @@ class Suite(Limits):
     toolchains: tuple[str, ...] = key(values.many(values.text), ())
     backends: tuple[str, ...] = key(values.many(backend), ())
     against: str | None = key(against)
-    tags: tuple[str, ...] = key(values.many(values.text), ())
+    tags: tuple[str, ...] = key(values.many(values.tag), ())
     only: tuple[str, ...] = key(values.many(values.text), ())
     device: str = key(values.device, "cpu")
     dtype: str = key(values.dtype, "float32")
@@ -79,7 +84,7 @@ class Suite(Limits):
     threads: int | None = key(values.count)
     cpus: int | tuple[int, ...] | None = key(_cpus)
     backend_options: Mapping[str, Mapping[str, Any]] = key(_backend_options, {})
-    samples: int | None = key(values.count)
+    samples: int | None = key(values.up_to(1_000_000))
     prepare: tuple[values.Command, ...] = key(values.commands, ())
 
 

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from benchenv.config.values import Parser
+from benchenv.config.values import Parser, Written
 from benchenv.errors import UsageError
 from benchenv.files import shown
 from benchenv.wording import suggest
 
 T = TypeVar("T")
+_LARGEST = 10_000_000
+_DEEPEST = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,12 +54,27 @@ def key(parser: Parser[Any], default: Any = None) -> Any:
     return dataclasses.field(default_factory=lambda: default, metadata={"parser": parser})
 
 
+def _check_depth(value: Any, depth: int) -> None:
+    if depth > _DEEPEST:
+        raise RecursionError
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            _check_depth(part, depth + 1)
+
+
 def load(place: Place) -> dict[str, Any] | None:
     try:
-        return tomllib.loads(place.file.read_text(encoding="utf-8-sig"))
+        if not place.file.is_file() or place.file.stat().st_size > _LARGEST:
+            place.complain(f"expected a file of at most {_LARGEST / 1e6:g} MB")
+            return None
+        table = tomllib.loads(place.file.read_text(encoding="utf-8-sig"), parse_float=Written)
+        _check_depth(table, 0)
+        return table
+    except RecursionError:
+        place.complain(f"its lists and tables are nested over {_DEEPEST} deep; flatten them")
     except UnicodeDecodeError:
         place.complain("this file is not UTF-8; save it as UTF-8")
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         place.complain(f"not valid TOML: {error}")
     except OSError as error:
         place.complain(f"cannot be read: {error.strerror}")

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -11,7 +12,8 @@ T = TypeVar("T")
 Parser = Callable[[Any], T]
 Command = tuple[str, ...]
 
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+_NUMBER = r"(?:\d{1,20}(?:\.\d{0,30})?|\.\d{1,30})(?:e[-+]?\d{1,4})?"
+_LONGEST_TIME = 365 * 86400
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _BYTES = {"b": 1} | {
     prefix + suffix: base**power
@@ -21,6 +23,30 @@ _BYTES = {"b": 1} | {
 _PLATFORMS = ("linux-x86_64", "linux-aarch64", "macos-arm64", "macos-x86_64")
 _DTYPES = ("float32", "float64", "float16", "bfloat16")
 _DTYPE_ALIASES = {"fp32": "float32", "fp64": "float64", "fp16": "float16", "bf16": "bfloat16"}
+
+
+class Written(float):
+    """A float that knows how it was spelled, since as a word 3.10 is not 3.1."""
+
+    def __init__(self, spelling: str) -> None:
+        self.spelling = spelling
+
+
+def _word(value: object) -> str:
+    return value.spelling if isinstance(value, Written) else str(value)
+
+
+def each(parse: Callable[..., T], items: Iterable[tuple[Any, ...]]) -> list[T]:
+    """Parses all, so that one mistake does not hide the next."""
+    parsed, mistakes = [], []
+    for item in items:
+        try:
+            parsed.append(parse(*item))
+        except ValueError as error:
+            mistakes.append(str(error))
+    if mistakes:
+        raise ValueError("\n".join(mistakes))
+    return parsed
 
 
 def is_number(value: object) -> bool:
@@ -47,16 +73,23 @@ def boolean(value: Any) -> bool:
     return value
 
 
-def count(value: Any) -> int:
-    if isinstance(value, str) and value.strip().isdecimal():
-        value = int(value)
-    if not is_number(value) or not 1 <= value <= 10**9 or value != int(value):
-        raise ValueError(f"expected a whole number from 1 to 1000000000, not {value!r}")
-    return int(value)
+def up_to(most: int) -> Parser[int]:
+    def parse(value: Any) -> int:
+        if isinstance(value, str) and re.fullmatch(r"\d{1,20}", value.strip()):
+            value = int(value)
+        if not is_number(value) or not 1 <= value <= most or value != int(value):
+            raise ValueError(f"expected a whole number from 1 to {most}, not {value!r}")
+        return int(value)
+
+    return parse
+
+
+count = up_to(10**9)
+rounds = up_to(10_000)
 
 
 def tolerance(value: Any) -> float:
-    if not is_number(value) or not 0 <= value < math.inf:
+    if not is_number(value) or not 0 <= value < 1e300:
         raise ValueError(f"expected a number of 0 or more, such as 1e-3, not {value!r}")
     return float(value)
 
@@ -74,6 +107,8 @@ def duration(value: Any) -> float:
         raise ValueError(
             f'{value!r} is not a length of time above zero; write 90, "90s", "1.5m" or "1h30m"'
         )
+    if seconds > _LONGEST_TIME:
+        raise ValueError(f"{value!r} is over the limit of 365 days; give a shorter time")
     return seconds
 
 
@@ -125,15 +160,8 @@ def many(parse: Parser[T]) -> Parser[tuple[T, ...]]:
     """A list, without repeats. A lone value stands for a list of one."""
 
     def parse_all(value: Any) -> tuple[T, ...]:
-        parsed, mistakes = [], []
-        for item in value if isinstance(value, list) else [value]:
-            try:
-                parsed.append(parse(item))
-            except ValueError as error:
-                mistakes.append(str(error))
-        if mistakes:
-            raise ValueError("\n".join(mistakes))
-        return tuple(dict.fromkeys(parsed))
+        items = value if isinstance(value, list) else [value]
+        return tuple(dict.fromkeys(each(parse, zip(items, strict=True))))
 
     return parse_all
 
@@ -149,12 +177,12 @@ def command(value: Any) -> Command:
     for word in value:
         if not (is_number(word) or (isinstance(word, str) and "\0" not in word)):
             raise ValueError(f"each word of a command must be text, not {word!r}")
-    return tuple(str(word) for word in value)
+    return tuple(map(_word, value))
 
 
 def commands(value: Any) -> tuple[Command, ...]:
     if isinstance(value, list) and all(isinstance(item, list) for item in value):
-        return tuple(command(item) for item in value)
+        return tuple(each(command, zip(value, strict=True)))
     return (command(value),)
 
 
@@ -166,21 +194,38 @@ def table(value: Any) -> Mapping[str, Any]:
 
 def plain(value: Any) -> Any:
     """A value that survives the trip to a worker as JSON."""
-    if isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            plain(item)
-    elif not isinstance(value, str | int) and not (is_number(value) and math.isfinite(value)):
+    if isinstance(value, list):
+        return list(map(plain, value))
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
+    if not isinstance(value, str | int):
         raise ValueError(f"{value} is not text, a finite number or a boolean; put it in quotes")
     return value
 
 
+def _variable(name: str, setting: Any) -> tuple[str, str]:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise ValueError(f"{name!r} is not the name of an environment variable")
+    if not (is_number(setting) or (isinstance(setting, str) and "\0" not in setting)):
+        raise ValueError(f"the value of {name} must be text in quotes, not {setting!r}")
+    return name, _word(setting)
+
+
 def variables(value: Any) -> Mapping[str, str]:
-    for variable, setting in table(value).items():
-        if not re.fullmatch(r"[A-Za-z_]\w*", variable):
-            raise ValueError(f"{variable!r} is not the name of an environment variable")
-        if not (is_number(setting) or (isinstance(setting, str) and "\0" not in setting)):
-            raise ValueError(f"the value of {variable} must be text in quotes, not {setting!r}")
-    return {variable: str(setting) for variable, setting in value.items()}
+    return dict(each(_variable, table(value).items()))
+
+
+def folded(word: str) -> str:
+    """For comparing names: macOS stores an accent apart from its letter, and ignores case."""
+    return unicodedata.normalize("NFC", word).casefold()
+
+
+def tag(value: Any) -> str:
+    if "," in (word := text(value)):
+        raise ValueError(f'{value!r} could be one tag or several; write a list, as in ["a", "b"]')
+    return folded(word)
 
 
 def platform(value: Any) -> str:

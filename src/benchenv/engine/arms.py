@@ -7,17 +7,26 @@ import os
 import re
 import signal
 import socket
+from typing import TYPE_CHECKING
 
 from benchenv.engine.parents import Parent
+from benchenv.processes import descendants
+from benchenv.processes.descendants import MEMORY_PERIOD
 from benchenv.processes.logs import Log
 from benchenv.processes.reactor import Mailbox, Reactor
 from benchenv.worker.channel import Channel, Message
 from benchenv.worker.outcomes import Stop, judge_exit
 from benchenv.worker.spec import Spec
 
+if TYPE_CHECKING:
+    import psutil
+
 _SOCKET_ROOM = 4096
 _STACK_WAIT = 0.3
-_MEMORY_PERIOD = 0.1
+
+
+class Bereft(Stop):
+    """An arm lost its parent while it waited, through no fault of its own."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +43,9 @@ class LiveArm:
         self._reactor = reactor
         self._bounds = bounds
         self._time_left = bounds.timeout
-        self._next_memory_check = reactor.clock + _MEMORY_PERIOD
+        self._next_memory_check = reactor.clock + MEMORY_PERIOD
         self._paused = False
+        self._detached: list[psutil.Process] | None = []  # None: to be looked for
         ours, self._theirs = socket.socketpair()
         self._line = Mailbox(reactor, Channel(ours))
 
@@ -52,9 +62,12 @@ class LiveArm:
         return self._await_answer(quiet=False)
 
     def ask(self, order: Message) -> Message:
+        if not self.parent.is_alive():
+            death = self.parent.death()
+            raise Bereft(death.status, death.reason)
         if self._paused:
             self._paused = False
-            self._signal_group(signal.SIGCONT)
+            self._signal_all(signal.SIGCONT)
         self._line.send(order)
         return self._await_answer(quiet=True)
 
@@ -76,13 +89,15 @@ class LiveArm:
         answer = self._line.inbox.popleft()
         if "status" in answer:
             raise Stop(answer["status"], answer["reason"])
-        self._hold_to_memory_limit(answer.get("peak", 0))
+        descendants.hold_to_limit(answer.get("peak", 0), self._bounds.memory)
+        if answer.get("children"):
+            self._detached = None
         return answer
 
     def pause(self) -> None:
         """Idle thread pools spin for a while, which would take time from the next arm."""
         self._paused = True
-        self._signal_group(signal.SIGSTOP)
+        self._signal_all(signal.SIGSTOP)
 
     def _exit_code(self) -> int | None:
         return self.parent.exit_code(self.pid) if self.pid else None
@@ -94,32 +109,19 @@ class LiveArm:
         if self._line.inbox or not self._is_running():
             return True
         if self._bounds.memory and self._reactor.clock >= self._next_memory_check:
-            self._next_memory_check = self._reactor.clock + _MEMORY_PERIOD
-            self._hold_to_memory_limit(self._tree_memory())
+            self._next_memory_check = self._reactor.clock + MEMORY_PERIOD
+            used = descendants.memory(descendants.family(self.pid)) if self.pid else 0
+            descendants.hold_to_limit(used, self._bounds.memory)
         return False
 
-    def _signal_group(self, number: int) -> None:
+    def _signal_all(self, number: int) -> None:
         if self.pid and self._is_running():
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, number)
-
-    def _tree_memory(self) -> int:
-        import psutil
-
-        total = 0
-        with contextlib.suppress(psutil.Error):
-            root = psutil.Process(self.pid)
-            for process in (root, *root.children(recursive=True)):
-                with contextlib.suppress(psutil.Error):
-                    total += process.memory_info().rss
-        return total
-
-    def _hold_to_memory_limit(self, used: int) -> None:
-        if (limit := self._bounds.memory) and used > limit:
-            raise Stop(
-                "crashed",
-                f"passed its memory limit of {limit / 1e6:,.0f} MB ({used / 1e6:,.0f} MB)",
-            )
+            if self._detached is None:
+                self._detached = descendants.outside_group(self.pid)
+            for process in self._detached:
+                descendants.send(process, number)
 
     def _where(self) -> str:
         """Has a hung arm write its Python stack to the log, and picks the innermost line."""

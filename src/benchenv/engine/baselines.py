@@ -16,9 +16,11 @@ import msgspec
 from benchenv.config.project import Project
 from benchenv.engine.sides import Station
 from benchenv.engine.snapshots import Snapshot
-from benchenv.errors import UsageError
+from benchenv.errors import UsageError, require_format
 from benchenv.files import shown, slug, write_atomically
-from benchenv.results.records import FAILURES, Layout, Side
+from benchenv.processes.secrets import storable
+from benchenv.results import journal
+from benchenv.results.records import FAILURES, Layout, Saved, Side
 from benchenv.results.summary import Summary
 from benchenv.wording import brief
 
@@ -53,9 +55,8 @@ class Draft:
         return [shown(Path(file)) for file in sorted(station.modules - self.originals)]
 
 
-def draft_of(project: Project, scratch: Path) -> Draft:
+def draft_of(snapshot: Snapshot, scratch: Path) -> Draft:
     """Taken before a run, so that edits made during it do not pass for what was measured."""
-    snapshot = Snapshot.of(project)
     snapshot.copy(scratch / "draft")
     originals = frozenset(map(os.path.realpath, snapshot.files))
     return Draft(scratch / "draft", snapshot.fingerprint(), snapshot.layout, originals)
@@ -70,17 +71,17 @@ def saved(project: Project) -> list[str]:
     return [f"{path.parents[1].name} of {path.parent.name}" for path in pointers]
 
 
-def find(project: Project, name: str, toolchain: str) -> tuple[Path, Manifest] | None:
+def find(
+    project: Project, name: str, toolchain: str, saving: str | None = None
+) -> tuple[Path, Manifest] | None:
+    """The one in force, or the one in the folder named `saving`."""
     pointer = _shelf(project, name, toolchain) / "current"
-    if not pointer.exists():
+    if not (saving or pointer.exists()):
         return None
     try:
-        folder = pointer.parent / pointer.read_text().strip()
+        folder = pointer.parent / (saving or pointer.read_text("utf-8-sig").strip())
         stored = msgspec.json.decode((folder / "baseline.json").read_bytes(), type=dict)
-        if stored.get("format", 0) > FORMAT:
-            raise UsageError(
-                f"the baseline in {shown(folder)} has a newer format; upgrade benchenv"
-            )
+        require_format(stored.get("format", 0), FORMAT, f"the baseline in {shown(folder)}")
         manifest = msgspec.convert(stored, Manifest)
         for part in filter(None, ["sources", manifest.lock]):
             (folder / part).stat()
@@ -122,7 +123,7 @@ def save(name: str, station: Station, summary: Summary, sources: Draft) -> Path:
         layout=sources.layout,
         environment=environment.identity,
         interpreter=environment.toolchain.interpreter,
-        unsaved=sources.lacks(station),
+        unsaved=list(map(storable, sources.lacks(station))),
     )
     folder = shelf / f"{summary.time[:19].replace(':', '')}-{secrets.token_hex(2)}"
     with tempfile.TemporaryDirectory(".draft", dir=shelf) as scratch:
@@ -140,4 +141,5 @@ def save(name: str, station: Station, summary: Summary, sources: Draft) -> Path:
         )
         draft.rename(folder)
     write_atomically(shelf / "current", f"{folder.name}\n")
+    journal.append(run, Saved(station.side))
     return folder

@@ -1,20 +1,24 @@
 """One case in one round: start its arms, let them take turns, end them, record."""
 
 import contextlib
+import os
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
 from benchenv.config import placeholders
-from benchenv.engine.arms import Bounds, LiveArm
-from benchenv.engine.ledger import Ledger
+from benchenv.engine.arms import Bereft, Bounds, LiveArm
+from benchenv.engine.ledger import Ledger, cleansed
 from benchenv.engine.plan import Plan, PlannedCase
 from benchenv.engine.sides import Station, forks, lacks_artifact
 from benchenv.engine.turns import Player, take_turns
-from benchenv.files import slug
+from benchenv.environments import caches
+from benchenv.files import remove, slug
+from benchenv.processes import interrupts
 from benchenv.processes.logs import Log
+from benchenv.processes.secrets import storable
 from benchenv.results import records
 from benchenv.results.records import Arm, Metric, Side
 from benchenv.worker.outcomes import Stop
@@ -42,15 +46,26 @@ class Bout:
         self.scratch = scratch
         self.rng = random.Random()
         self.live: list[LiveArm] = []
+        self._replays = 0  # how often it may yet start over, after an arm took a parent down
 
-    def play(self, arms: Sequence[Arm]) -> None:
-        timings: list[records.Timing] = []
-        try:
-            timings = self._measure(arms) if self.case.interleave else self._alternate(arms)
-        finally:
-            with self._ending(self.live):
-                if timings:
-                    self.ledger.record(records.Timed(self.case.name, self.round, timings))
+    def play(self, arms: Sequence[Arm], clock: Callable[[], float]) -> None:
+        self._replays = len(arms)
+        while arms:
+            timings: list[records.Timing] = []
+            try:
+                timings = self._measure(arms) if self.case.interleave else self._alternate(arms)
+                return
+            except Bereft:
+                self._replays -= 1
+                stopped = self.ledger.tally.stopped
+                arms = [arm for arm in arms if (self.case.name, arm) not in stopped]
+            finally:
+                with self._ending(self.live):
+                    if timings:
+                        elapsed = round(clock(), 3)
+                        self.ledger.record(
+                            records.Timed(self.case.name, self.round, timings, elapsed)
+                        )
 
     def _measure(self, arms: Sequence[Arm]) -> list[records.Timing]:
         # Eager goes first, since the others are checked against it. Beyond that, being started
@@ -91,7 +106,7 @@ class Bout:
         station, own = self.stations[arm.side], self.planned.on(arm.side)
         checked = any(other.side == arm.side and other.backend != "eager" for other in arms)
         station.open(self.round)  # anew, if an earlier arm took the parent down with it
-        station.await_parent()
+        station.await_parent(self.round)
         if station.broken:
             self.ledger.stop(self.case, arm, *station.broken)
             return None
@@ -103,6 +118,9 @@ class Bout:
         except KeyError as error:
             self.ledger.stop(self.case, arm, lacks_artifact(error))
             return None
+        caches.drop_stale_locks(station.environment.variables)
+        if spec.prepare:
+            remove(Path(spec.workdir))  # as an attempt that was killed left it
         log = Log(
             station.reactor, self.ledger.folder / "logs" / f"{name}.log", f"round {self.round}"
         )
@@ -116,6 +134,7 @@ class Bout:
         except Stop as stop:
             self._drop(player, stop)
             return None
+        station.prepared.add((self.case.name, arm))
         return player
 
     def _spec(self, arm: Arm, workdir: Path, checked: bool) -> Spec:
@@ -126,7 +145,7 @@ class Bout:
         words |= case.params
         reference = self.scratch / f"{slug(case.name)}.{slug(arm.side.label)}.pt"
         # The work folder lasts for the whole run, so one preparation serves every round.
-        stages = () if self.ledger.tally.rounds(case, arm) else scenario.prepare
+        stages = () if (case.name, arm) in station.prepared else scenario.prepare
         return Spec(
             folder=str(scenario.folder),
             workdir=str(workdir),
@@ -155,7 +174,9 @@ class Bout:
             rtol=scenario.rtol,
             atol=scenario.atol,
             sketch=self.round == 1 and len(self.ledger.tally.sides) > 1,
-            own_folders=station.own_folders() if self.round == 1 else (),
+            own_folders=station.own_folders(),
+            lists_modules=self.round == 1 and (arm.side.is_past or self.plan.is_saved),
+            code=station.shelf.cache_key(scenario.name),
         )
 
     def _finish(self, player: Player) -> records.Timing | None:
@@ -164,8 +185,8 @@ class Bout:
         except Stop as stop:
             self._drop(player, stop)
             return None
-        ready = player.ready
-        metrics = {name: Metric(**metric) for name, metric in answer["metrics"].items()}
+        ready = cleansed(player.ready)
+        metrics = {name: Metric(**metric) for name, metric in cleansed(answer["metrics"]).items()}
         if ready.get("compile_seconds") is not None:
             metrics["compile_time"] = Metric(ready["compile_seconds"], "second")
         return records.Timing(
@@ -185,6 +206,9 @@ class Bout:
 
     def _leak(self, arm: Arm, modules: list[str]) -> str | None:
         station = self.stations[arm.side]
+        if not arm.side.is_past and (new := sorted(set(modules) - station.modules)):
+            files = [storable(os.path.relpath(file, station.project.root)) for file in new]
+            self.ledger.record(records.Imported(arm.side, files))
         station.modules.update(modules)
         if not station.leaks or self.round > 1:
             return None
@@ -193,8 +217,13 @@ class Bout:
         return station.leaks.among(modules)
 
     def _drop(self, player: Player, stop: Stop) -> None:
+        if isinstance(stop, Bereft) and self._replays:
+            raise stop
+        interrupts.await_own_signal(stop)
         with self._ending([player.live]):
             self.ledger.stop(self.case, player.arm, stop, player.live.log.path)
+        if stop.status in ("timeout", "crashed"):
+            caches.drop_unfinished(self.stations[player.arm.side].environment.variables)
 
     @contextlib.contextmanager
     def _ending(self, arms: Sequence[LiveArm]) -> Iterator[None]:

@@ -1,13 +1,16 @@
 """Writes each event to the journal, keeps the tally, and tells whoever is watching."""
 
+import datetime
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from benchenv.processes.secrets import redact
+from benchenv.processes.secrets import storable
 from benchenv.results import journal, records
 from benchenv.results.records import Arm, Case
 from benchenv.results.tally import Tally
 from benchenv.worker.outcomes import Stop
+
+_LONGEST_REASON = 2000
 
 
 class Observer(Protocol):
@@ -22,19 +25,34 @@ class Observer(Protocol):
     def recorded(self, entry: records.Entry, tally: Tally, folder: Path) -> None: ...
 
 
-def storable(text: str) -> str:
-    """Without secrets, and without the lone surrogates that JSON cannot hold."""
-    return redact(text).encode(errors="replace").decode()
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
+def cleansed(value: Any) -> Any:
+    """A copy of a JSON value in which all text is fit to be stored."""
+    if isinstance(value, dict):
+        return {storable(name): cleansed(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return list(map(cleansed, value))
+    return storable(value) if isinstance(value, str) else value
 
 
 class Ledger:
-    def __init__(self, folder: Path, started: records.Started, observer: Observer) -> None:
+    def __init__(self, folder: Path, tally: Tally, observer: Observer, resumed: bool) -> None:
         self.folder = folder
         self.observer = observer
-        self.tally = Tally(started)
-        self.record(started)
+        self.tally = tally
+        self._unannounced = resumed
+        if not resumed:
+            journal.append(folder, tally.started)
+        observer.recorded(tally.started, tally, folder)
 
     def record(self, entry: records.Entry) -> None:
+        # Only now, so that a refused or needless resumption leaves the journal as it was.
+        if self._unannounced:
+            self._unannounced = False
+            self.record(records.Resumed(now()))
         journal.append(self.folder, entry)
         self.tally.add(entry)
         self.observer.recorded(entry, self.tally, self.folder)
@@ -47,5 +65,7 @@ class Ledger:
             self.record(records.Noted(text))
 
     def stop(self, case: Case, arm: Arm, stop: Stop, log: Path | None = None) -> None:
-        path = self.relative(log) if log else None
-        self.record(records.Stopped(case.name, arm, stop.status, storable(stop.reason), path))  # type: ignore[arg-type]
+        if (case.name, arm) not in self.tally.stopped:
+            reason = storable(stop.reason)[:_LONGEST_REASON]
+            path = self.relative(log) if log else None
+            self.record(records.Stopped(case.name, arm, stop.status, reason, path))  # type: ignore[arg-type]

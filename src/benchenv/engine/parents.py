@@ -26,6 +26,7 @@ class Parent:
     ) -> None:
         self._reactor = reactor
         self._exits: dict[int, int] = {}
+        self.has_imported = False  # torch, if not yet what is only preloaded
         self.is_ready = False
         self.log = Log(reactor, log_path, title)
         ours, theirs = socket.socketpair()
@@ -44,6 +45,8 @@ class Parent:
             return
         if (answer := self._answer(timeout, "import torch", quiet=False))["event"] == "failed":
             raise Stop("failed", answer["reason"])
+        self.has_imported = True
+        self._answer(timeout, "import what backends need", quiet=False)
         self.is_ready = True
 
     def start_arm(self, fresh: dict[str, str] | None, channel: int, log: int) -> int:

@@ -1,6 +1,7 @@
 """Decides what a run will measure, from configuration and flags alone."""
 
 import dataclasses
+import functools
 import math
 import os
 import shutil
@@ -10,7 +11,7 @@ from typing import Any
 
 from benchenv import machine
 from benchenv.config.project import Project
-from benchenv.config.scenarios import MAX_CASES, Scenario, matches
+from benchenv.config.scenarios import Scenario, matches
 from benchenv.config.suites import Suite
 from benchenv.config.toolchains import Toolchain
 from benchenv.engine.snapshots import Snapshot
@@ -85,6 +86,7 @@ class Reference:
     project: Project
     snapshot: Snapshot | None = None
     versions: Mapping[str, str] | None = None  # those that a baseline was saved with
+    saving: str | None = None  # the name of a baseline's folder
     # Today's environment identity and sources' fingerprint that would make it the same side.
     redundant_if: tuple[str, str] | None = None
 
@@ -103,6 +105,10 @@ class Plan:
     gone: Sequence[str] = ()
     reproduces: Tally | None = None
     is_saved: bool = False  # as a baseline
+
+    @functools.cached_property
+    def sources(self) -> Snapshot:
+        return Snapshot.of(self.project)
 
     def project_of(self, side: Side) -> Project:
         return self.reference.project if side.is_past and self.reference else self.project
@@ -155,10 +161,7 @@ def _on_interpreter(
 
 
 def all_cases(project: Project, suite: Suite, request: Request) -> Iterator[PlannedCase]:
-    scenarios = project.scenarios[suite.device]
-    if (total := sum(scenario.count_cases() for scenario in scenarios)) > MAX_CASES:
-        raise UsageError(f"the scenarios have {total:,} cases in all; the limit is {MAX_CASES:,}")
-    for scenario in scenarios:
+    for scenario in project.scenarios[suite.device]:
         levels = (request, scenario, suite, project)
         for name, params in scenario.expand():
             case = Case(

@@ -16,7 +16,7 @@ from benchenv.wording import brief
 _DEFAULT = "baseline:default"
 
 
-def with_reference(plan: Plan, scratch: Path, by_default: bool) -> Plan:
+def with_reference(plan: Plan, scratch: Path, by_default: bool, saving: str | None = None) -> Plan:
     against = plan.request.against or plan.suite.against
     if against == "none" or not (against or (by_default and len(plan.sides) == 1)):
         return plan
@@ -24,7 +24,7 @@ def with_reference(plan: Plan, scratch: Path, by_default: bool) -> Plan:
     if kind == "git":
         return counterparts.attach(plan, _commit(plan, name, scratch))
     toolchain = plan.sides[0].toolchain
-    if found := baselines.find(plan.project, name, toolchain):
+    if found := baselines.find(plan.project, name, toolchain, saving):
         return counterparts.attach(plan, _baseline(plan, *found, scratch, asked=bool(against)))
     if not against:
         return plan
@@ -77,6 +77,7 @@ def _baseline(
     return Reference(
         side,
         replica,
+        saving=folder.name,
         versions={"python": manifest.python, **manifest.packages},
         redundant_if=None
         if asked or manifest.unsaved

@@ -14,9 +14,10 @@ from benchenv.config.tables import Place, raise_mistakes
 from benchenv.config.toolchains import Toolchain
 from benchenv.environments import clones, locks
 from benchenv.environments.locking import locks_in
+from benchenv.environments.workshop import learn_secrets
 from benchenv.errors import ProvisionError, UsageError
 from benchenv.files import remove, write_atomically
-from benchenv.processes.secrets import without_logins
+from benchenv.processes.secrets import BLANK, without_logins
 from benchenv.results.records import Layout
 
 
@@ -85,6 +86,7 @@ class Replicator:
             place, table = found or (Place(root / "benchenv.toml", []), {})
             settings = read_settings(place, table, self.today.host.root)
             raise_mistakes(place.mistakes)
+            learn_secrets(settings)
         except UsageError as error:
             cause = str(error).replace(f"{os.path.relpath(root)}{os.sep}", "")
             raise ProvisionError(
@@ -134,17 +136,27 @@ class Replicator:
         same_channel = (now.variant, now.is_nightly) == (then.variant, then.is_nightly)
         return dataclasses.replace(
             then,
-            find_links=tuple(dict.fromkeys(links)),
+            find_links=tuple(dict.fromkeys(link for link in links if BLANK not in link)),
+            env=_with_secrets(then.env, now.env),
             torch_index=now.torch_index if mirrored and same_channel else then.torch_index,
         )
 
     def _dep(self, then: Dep, folder: Path | None) -> Dep:
+        now = self.today.host.deps.get(then.name, then)
+        then = dataclasses.replace(then, env=_with_secrets(then.env, now.env))
         if folder:
             return dataclasses.replace(then, path=str(folder), git=None)
-        now = self.today.host.deps.get(then.name, then)
         if now.git and then.git and without_logins(now.git) == without_logins(then.git):
             return dataclasses.replace(then, git=now.git)
         return then
+
+
+def _with_secrets(then: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
+    """A value that was blanked out when it was stored is today's."""
+    today = {**os.environ, **now}
+    return {
+        name: today.get(name, value) if BLANK in value else value for name, value in then.items()
+    }
 
 
 def _held_to(file: Path, toolchain: Toolchain, replica: Project) -> Toolchain:

@@ -17,16 +17,23 @@ from benchenv.worker.outcomes import Skip
 
 
 def run_rounds(plan: Plan, stations: Mapping[Side, Station], ledger: Ledger, scratch: Path) -> None:
-    settings, started = plan.settings, time.monotonic()
+    settings, done = plan.settings, ledger.tally.done
+    started, begun = time.monotonic() - done.elapsed, max(done.rounds.values(), default=1)
+
+    def clock() -> float:
+        return time.monotonic() - started
+
     for planned in plan.cases:
         for arm in ledger.tally.arms:
             if arm.side in stations and (reason := planned.on(arm.side).exclusion(arm.backend)):
                 ledger.stop(planned.case, arm, Skip(reason))
-    for number in range(1, settings.max_rounds + 1):
+    for number in range(begun, settings.max_rounds + 1):
         due = [(p, arms) for p in plan.cases if (arms := _arms_due(p, number, ledger.tally))]
-        if not due:
+        if not due and number > begun:
             return
-        if number > 1 and settings.budget and time.monotonic() - started > settings.budget:
+        if not due:
+            continue  # it was stopped between two rounds
+        if number > begun and settings.budget and clock() > settings.budget:
             ledger.note(
                 f"the budget of {settings.budget:g} s ran out after {plural(number - 1, 'round')}"
             )
@@ -35,7 +42,7 @@ def run_rounds(plan: Plan, stations: Mapping[Side, Station], ledger: Ledger, scr
         with _opened({arm.side for _, arms in due for arm in arms}, stations, number):
             for planned, arms in due:
                 ledger.observer.case_started(planned.case.name)
-                Bout(plan, planned, number, stations, ledger, scratch).play(arms)
+                Bout(plan, planned, number, stations, ledger, scratch).play(arms, clock)
 
 
 @contextlib.contextmanager
@@ -46,13 +53,15 @@ def _opened(sides: set[Side], stations: Mapping[Side, Station], number: int) -> 
             closing.callback(stations[side].close)
             stations[side].open(number)
         for side in sides:
-            stations[side].await_parent()
+            stations[side].await_parent(number)
         yield
 
 
 def _arms_due(planned: PlannedCase, number: int, tally: Tally) -> list[Arm]:
     """At first, every arm that still works. Later, those of the undecided gating comparisons."""
     case = planned.case
+    if tally.done.rounds.get(case.name, 0) >= number:
+        return []
     working = [
         arm
         for arm in tally.arms

@@ -1,64 +1,34 @@
-"""A run from start to end: its folder, its environments, its rounds."""
+"""A run from start to end: its environments, its rounds."""
 
 import contextlib
-import datetime
 import itertools
-import secrets
-import tempfile
 import time
-from collections.abc import Iterator
-from pathlib import Path
 
 from benchenv import __version__, git, gpu, machine
-from benchenv.config.project import Project
-from benchenv.engine.ledger import Ledger, Observer, storable
+from benchenv.engine import inputs, resumption, tickets
+from benchenv.engine.folders import Claim, Scratch
+from benchenv.engine.ledger import Ledger, Observer, cleansed, now
 from benchenv.engine.plan import Plan
 from benchenv.engine.rounds import run_rounds
 from benchenv.engine.sides import Station
+from benchenv.engine.snapshots import Snapshot
 from benchenv.engine.stations import Setup
-from benchenv.errors import UsageError
-from benchenv.files import ignored_folder, shown
 from benchenv.processes import interrupts
+from benchenv.processes.secrets import storable
 from benchenv.results import journal, records
 from benchenv.results.records import Side
 from benchenv.results.tally import Tally
+from benchenv.wording import brief, plural
 from benchenv.worker.outcomes import Skip
 
 
-def claim_folder(plan: Plan) -> Path:
-    """A folder for the run, in which nothing of the user's will be overwritten."""
-    folder = plan.request.out
-    if folder is None:
-        name = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-        folder = ignored_folder(plan.project.data) / "runs" / name
-    folder = folder.absolute()
-    for name in (journal.NAME, "results.json", plan.settings.table_file):
-        if (folder / name).exists():
-            raise UsageError(f"--out {shown(folder)} already holds {name}; choose another folder")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / journal.NAME).touch(exist_ok=False)
-    except OSError as error:
-        raise UsageError(f"cannot write a run to {shown(folder)}: {error.strerror}") from None
-    return folder
-
-
-@contextlib.contextmanager
-def scratch_for(project: Project) -> Iterator[Path]:
-    """Room for what lasts only as long as a run."""
-    caches = ignored_folder(project.home) / "cache"
-    caches.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(".run", dir=caches, ignore_cleanup_errors=True) as name:
-        yield Path(name).resolve()
-
-
 def execute(
-    plan: Plan, folder: Path, observer: Observer, scratch: Path
+    plan: Plan, claim: Claim, observer: Observer, scratch: Scratch
 ) -> tuple[Tally, dict[Side, Station]]:
-    """Measures all that the plan lists. An interruption ends it early, with nothing lost."""
-    started, interrupted = time.monotonic(), False
+    """Measures what the plan lists and the run lacks. An interruption loses nothing."""
     gpus = gpu.detect() if plan.suite.device == "cuda" else None
-    ledger = Ledger(folder, _header(plan, folder, gpus), observer)
+    ledger = _open(plan, claim, observer, gpus)
+    started, interrupted = time.monotonic() - ledger.tally.done.seconds, False
     stations: dict[Side, Station] = {}
     try:
         with contextlib.ExitStack() as resources:
@@ -68,26 +38,66 @@ def execute(
                 for planned, arm in itertools.product(plan.cases, ledger.tally.arms):
                     ledger.stop(planned.case, arm, Skip(gpus.absence))
             else:
-                stations = Setup(plan, gpus, ledger, resources, scratch).stations()
-            run_rounds(plan, stations, ledger, scratch)
+                stations = Setup(plan, gpus, ledger, resources, scratch.folder).stations()
+            if not ledger.tally.is_complete:
+                _measure(plan, claim, stations, ledger, scratch)
     except KeyboardInterrupt:
         interrupted = True
     with interrupts.deferred():
-        journal.append(folder, records.Finished(interrupted, round(time.monotonic() - started, 3)))
-        return Tally.load(folder), stations
+        if not ledger.tally.is_complete:
+            seconds = round(time.monotonic() - started, 3)
+            journal.append(claim.folder, records.Finished(interrupted, seconds))
+        return Tally.load(claim.folder), stations
 
 
-def _header(plan: Plan, folder: Path, gpus: gpu.Gpus | None) -> records.Started:
+def _open(plan: Plan, claim: Claim, observer: Observer, gpus: gpu.Gpus | None) -> Ledger:
+    header, ticket = _header(plan, claim, gpus), claim.ticket
+    if earlier := claim.earlier:
+        resumption.check(plan, claim, earlier, header)
+        finished, failed = sum(earlier.done.rounds.values()), len(earlier.stopped)
+        observer.say(
+            "the run is complete, and nothing is measured again"
+            if earlier.is_complete and not earlier.unprovisioned
+            else f"resuming after {plural(finished, 'finished round')} of cases"
+            + f" and {plural(failed, 'stopped arm')}" * bool(failed)
+        )
+        return Ledger(claim.folder, earlier, observer, resumed=True)
+    ticket.files, ticket.variables = inputs.files_of(plan), inputs.variables_of(plan.project)
+    ticket.baseline = plan.reference.saving if plan.reference else None
+    tickets.write(claim.folder, ticket)
+    return Ledger(claim.folder, Tally(header), observer, resumed=False)
+
+
+def _measure(
+    plan: Plan, claim: Claim, stations: dict[Side, Station], ledger: Ledger, scratch: Scratch
+) -> None:
+    if plan.suite.prepare:  # which may have generated code
+        claim.ticket.files |= inputs.added(
+            claim.ticket.files, plan.project, Snapshot.of(plan.project)
+        )
+        tickets.write(claim.folder, claim.ticket)
+    if not scratch.alone:
+        ledger.note("another run of this project was going at the start, which adds noise")
+    run_rounds(plan, stations, ledger, scratch.folder)
+    if edited := list(inputs.altered(claim.ticket.files, plan.project, code_only=True)):
+        ledger.note(
+            f"warning: {brief(edited)} changed during the run, so its rounds may have measured "
+            "different code; run it again"
+        )
+
+
+def _header(plan: Plan, claim: Claim, gpus: gpu.Gpus | None) -> records.Started:
     cards = [{"name": card.name, "driver": card.driver} for card in gpus.visible] if gpus else None
+    state = plan.reproduces.started.git if plan.reproduces else git.state(plan.project.root)
     return records.Started(
         format=records.FORMAT,
-        id=folder.name,
-        time=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        id=storable(claim.folder.name),
+        time=now(),
         benchenv=__version__,
         arguments=[storable(argument) for argument in plan.request.arguments],
         suite=plan.suite.name,
         machine=machine.describe() | {"gpus": cards},
-        git=plan.reproduces.started.git if plan.reproduces else git.state(plan.project.root),
+        git=cleansed(state),
         settings=plan.settings,
         sides=plan.sides,
         backends=plan.backends,

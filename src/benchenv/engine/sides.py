@@ -11,11 +11,13 @@ from benchenv.config.project import Project
 from benchenv.engine.leaks import Leaks
 from benchenv.engine.parents import Parent
 from benchenv.engine.plan import Plan, PlannedCase
+from benchenv.engine.shelves import Shelf
+from benchenv.environments import caches
 from benchenv.environments.environment import Environment
-from benchenv.files import slug
-from benchenv.processes import supervised
+from benchenv.files import remove, slug
+from benchenv.processes import interrupts, supervised
 from benchenv.processes.reactor import Reactor
-from benchenv.results.records import Side
+from benchenv.results.records import Arm, Side
 from benchenv.worker.backends import BACKENDS
 from benchenv.worker.outcomes import Skip, Stop
 
@@ -41,6 +43,8 @@ class Station:
     folder: Path  # the run's
     parent: Parent | None = None
     modules: set[str] = dataclasses.field(default_factory=set)  # from outside its environment
+    prepared: set[tuple[str, Arm]] = dataclasses.field(default_factory=set)  # by case
+    preloads: bool = True
     broken: tuple[Stop, Path | None] | None = None
     """What stops every arm of this side, with its log."""
 
@@ -52,10 +56,11 @@ class Station:
     def leaks(self) -> Leaks | None:
         return Leaks(self.project, self.environment) if self.side.is_past else None
 
+    @functools.cached_property
+    def shelf(self) -> Shelf:
+        return Shelf(self.project)
+
     def own_folders(self) -> tuple[str, ...]:
-        """Empty unless this side's imports are to be traced."""
-        if not (self.side.is_past or self.plan.is_saved):
-            return ()
         environment = self.environment
         made = (environment.cache, environment.variables["TMPDIR"], self.folder / "work")
         return (*environment.inventory.sites, *map(str, (*made, self.project.home / "builds")))
@@ -85,24 +90,31 @@ class Station:
             "threads": self.plan.settings.threads,
         }
 
-    def prepare(self) -> None:
-        """Runs the suite's prepare commands, up to the first that fails."""
+    def prepare(self) -> bool:
+        """Runs the suite's prepare commands up to the first that fails. True if some all worked."""
         workdir = self.folder / "work" / f"{slug(self.side.label)}.prepare"
         suite = self.project.suites.get(str(self.plan.suite.name), self.plan.suite)
+        remove(workdir)  # as an attempt that was killed left it
         for words in suite.prepare:
+            caches.drop_stale_locks(self.environment.variables)
             workdir.mkdir(parents=True, exist_ok=True)
             try:
                 argv = placeholders.fill(words, self.placeholders(workdir))
             except KeyError as error:
                 self.broken = lacks_artifact(error), None
-                return
+                return False
             command = supervised.Command(argv, self.project.root, self.fresh_variables())
             subject = f"the suite's prepare command `{shlex.join(words)[:120]}`"
             log = self._log("prepare")
             done = supervised.run(self.reactor, command, log, self.plan.timeout, subject)
             if done.failure:
-                self.broken = done.failure, log
-                return
+                self._break(done.failure, log)
+                return False
+        return bool(suite.prepare)
+
+    def _break(self, stop: Stop, log: Path) -> None:
+        interrupts.await_own_signal(stop)
+        self.broken = stop, log
 
     def open(self, round_number: int) -> None:
         """Starts a parent for this round unless one is alive, and does not wait for it."""
@@ -125,16 +137,24 @@ class Station:
             self._log("parent"),
             f"round {round_number}",
             imports=["torch"] if wants_torch else [],
-            preloads=preloads,
+            preloads=preloads if self.preloads else [],
         )
 
-    def await_parent(self) -> None:
-        if self.parent and not self.broken:
-            try:
-                self.parent.await_imports(max(self.plan.timeout, _LEAST_IMPORT_TIMEOUT))
-            except Stop as stop:
-                self.broken = stop, self.parent.log.path
-                self.close()
+    def await_parent(self, round_number: int) -> None:
+        if not (parent := self.parent) or self.broken:
+            return
+        usual = max(self.plan.timeout, _LEAST_IMPORT_TIMEOUT)
+        try:
+            parent.await_imports(self.plan.project.import_timeout or usual)
+        except Stop as stop:
+            self.close()
+            if parent.has_imported and self.preloads:
+                # Only the arms that need the faulty module should meet it.
+                self.preloads = False
+                self.open(round_number)
+                self.await_parent(round_number)
+            else:
+                self._break(stop, parent.log.path)
 
     def close(self) -> None:
         if self.parent:

@@ -2,29 +2,30 @@
 
 import contextlib
 import dataclasses
+import itertools
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from benchenv import gpu
 from benchenv.engine import devices, replicas
-from benchenv.engine.ledger import Ledger, storable
+from benchenv.engine.ledger import Ledger
 from benchenv.engine.plan import Plan, Reference
+from benchenv.engine.resumption import locks_folder, refuse
 from benchenv.engine.sides import Station
 from benchenv.engine.snapshots import Snapshot
-from benchenv.environments import locks
+from benchenv.environments import caches, locks
 from benchenv.environments.environment import Environment
 from benchenv.environments.provision import provisioned
 from benchenv.environments.workshop import Workshop
-from benchenv.errors import ProvisionError
+from benchenv.errors import Declined, ProvisionError
 from benchenv.files import slug, write_atomically
 from benchenv.processes.reactor import Reactor
+from benchenv.processes.secrets import storable
 from benchenv.results import records
 from benchenv.results.records import WORKING, Side
 from benchenv.wording import brief
-
-
-def locks_folder(side: Side) -> str:
-    return f"locks/{slug(side.short_source)}" if side.is_past else "locks"
+from benchenv.worker.outcomes import Skip
 
 
 @dataclasses.dataclass
@@ -41,34 +42,50 @@ class Setup:
 
     def stations(self) -> dict[Side, Station]:
         """Provisions and prepares each side. One that cannot be made does not cost the others."""
-        plan, sources = self.plan, Snapshot.of(self.plan.project)
-        self._archive(WORKING, sources)
+        plan, tally = self.plan, self.ledger.tally
+        self._archive(Side("", WORKING), plan.sources)
         for side in (side for side in plan.sides if not side.is_past):
             self._provision(side)
-        if plan.reference:
-            self._add_reference(plan.reference, sources)
-        for station in self._stations.values():
-            self.ledger.observer.doing(f"preparing {station.side.label}")
-            station.prepare()
+        if plan.reference and plan.reference.side in tally.sides:
+            self._add_reference(plan.reference, plan.sources)
+        for station in self._stations.values() if not tally.is_complete else ():
+            self._prepare(station)
         return self._stations
 
-    def _archive(self, source: str, snapshot: Snapshot) -> None:
-        if (size := snapshot.size()) > self.plan.project.sources_limit:
-            self.ledger.note(
-                f"the {source[:14]} sources are {size / 1e6:,.1f} MB, so they are not kept for "
+    def _prepare(self, station: Station) -> None:
+        side, ledger = station.side, self.ledger
+        caches.drop_unfinished(station.environment.variables)
+        # A replica is a fresh copy, without what was prepared in the last one.
+        if not station.project.hosting:
+            station.prepared = {case for case in ledger.tally.histories if case[1].side == side}
+            if side in ledger.tally.done.prepared:
+                return
+        ledger.observer.doing(f"preparing {side.label}")
+        if station.prepare():
+            ledger.record(records.Prepared(side))
+
+    def _archive(self, side: Side, snapshot: Snapshot) -> None:
+        ledger, name = self.ledger, side.short_source
+        if side.source in ledger.tally.archives:
+            return
+        if snapshot.size() > (limit := self.plan.project.sources_limit):
+            ledger.note(
+                f"the {name} sources are over {limit / 1e6:,g} MB, so they are not kept for "
                 "`reproduce`; have git ignore large files, or raise sources-limit"
             )
             return
-        self.ledger.observer.doing("keeping the sources")
-        file = f"sources/{slug(source[:14])}.tar.gz"
-        snapshot.archive(self.ledger.folder / file, self.scratch)
-        self.ledger.record(records.Archived(source, file, snapshot.layout))
+        ledger.observer.doing("keeping the sources")
+        file = f"sources/{slug(name)}.tar.gz"
+        if blanked := snapshot.archive(ledger.folder / file, self.scratch):
+            ledger.note(f"a secret was blanked out in the kept copy of {brief(blanked)}")
+        ledger.record(records.Archived(side.source, file, snapshot.layout))
 
     def _add_reference(self, reference: Reference, sources: Snapshot) -> None:
         side = reference.side
         if today := self._stations.get(Side(side.toolchain)):
             same = reference.redundant_if
-            if same and same == (today.environment.identity, sources.fingerprint()):
+            is_open = side not in self.ledger.tally.provisioned
+            if same and is_open and same == (today.environment.identity, sources.fingerprint()):
                 self.ledger.record(records.Withdrawn(side))
                 self.ledger.note(
                     f"neither lock nor source has changed since {side.source} was saved, "
@@ -80,12 +97,14 @@ class Setup:
             ):
                 self.ledger.note(f"{side.short_source} has no lock {name}, so it has today's")
         if reference.snapshot:
-            self._archive(side.source, reference.snapshot)
+            self._archive(side, reference.snapshot)
         self._provision(side, reference.versions)
 
     def _provision(self, side: Side, saved: Mapping[str, str] | None = None) -> None:
         ledger, observer, request = self.ledger, self.ledger.observer, self.plan.request
-        project = self.plan.project_of(side)
+        project, earlier = self.plan.project_of(side), ledger.tally.provisioned.get(side)
+        if not earlier and ledger.tally.histories:
+            return  # the others have had rounds without it, so it has nothing to take turns with
         # A stale lock in the past is not the user's to mend, and only a copy of it changes.
         locked = request.locked and not side.is_past
         shop = Workshop(
@@ -96,6 +115,7 @@ class Setup:
             observer.doing,
             locked,
             request.offline,
+            holds_still=earlier is not None,
         )
         observer.doing(f"provisioning {side.label}")
         log = ledger.folder / "logs" / f"{slug(side.label)}.provision.log"
@@ -112,11 +132,29 @@ class Setup:
             if self.gpus:
                 devices.run_kernel(shop, environment, log)
         except ProvisionError as error:
+            if earlier:
+                raise  # not recorded, so that the run can still be resumed
+            self._do_without(side, error)
+            return
+        if not earlier:
+            self._record(side, environment)
+        elif changed := _changes({"python": earlier.python, **earlier.packages}, environment):
+            refuse(ledger.folder, [f"the packages of {side.label} changed ({changed})"])
+        station = Station(side, environment, self.plan, self._reactor, ledger.folder)
+        imported = ledger.tally.done.imported[side]
+        station.modules = {os.path.realpath(project.root / file) for file in imported}
+        self._stations[side] = station
+
+    def _do_without(self, side: Side, error: ProvisionError) -> None:
+        ledger = self.ledger
+        # A reference that quietly dropped out would leave a gate with nothing to fail on.
+        if isinstance(error, Declined) and not side.is_past:
+            arms = [arm for arm in ledger.tally.arms if arm.side == side]
+            for planned, arm in itertools.product(self.plan.cases, arms):
+                ledger.stop(planned.case, arm, Skip(error.cause))
+        else:
             path = ledger.relative(error.log) if error.log else None
             ledger.record(records.Unprovisioned(side, storable(error.cause), path))
-            return
-        self._record(side, environment)
-        self._stations[side] = Station(side, environment, self.plan, self._reactor, ledger.folder)
 
     def _record(self, side: Side, environment: Environment) -> None:
         ledger, inventory, torch = self.ledger, environment.inventory, environment.inventory.torch

@@ -11,7 +11,7 @@ from benchenv import checkouts, git
 from benchenv.config.deps import Dep
 from benchenv.config.project import Project
 from benchenv.environments.workshop import Workshop
-from benchenv.errors import ProvisionError
+from benchenv.errors import ProvisionError, require_format
 from benchenv.files import digest, ignored_folder, shown, slug, write_atomically
 from benchenv.processes import supervised
 
@@ -28,8 +28,7 @@ def _read_lock(project: Project) -> dict[str, dict[str, str]]:
     path = lock_path(project)
     try:
         data = json.loads(path.read_bytes())
-        if data["format"] > FORMAT:
-            raise ProvisionError(f"{shown(path)} has a newer format; upgrade benchenv")
+        require_format(data["format"], FORMAT, shown(path), ProvisionError)
         if not all(re.fullmatch("[0-9a-f]{40,64}", dep["commit"]) for dep in data["deps"].values()):
             raise ValueError
         return dict(data["deps"])

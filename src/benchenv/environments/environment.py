@@ -118,11 +118,15 @@ def cache_variables(cache: Path) -> dict[str, str]:
     return variables | {"TMPDIR": str(_shortcut(cache / "tmp"))}
 
 
+def shortcuts() -> Path:
+    return Path(f"/tmp/benchenv-{os.getuid()}")
+
+
 def _shortcut(folder: Path) -> Path:
     """A socket's path has about 100 bytes, and a DataLoader hangs if TMPDIR leaves it no room."""
     if len(os.fsencode(folder)) <= _LONGEST_TMPDIR:
         return folder
-    links = Path(f"/tmp/benchenv-{os.getuid()}")
+    links = shortcuts()
     link = links / digest(folder)
     with contextlib.suppress(OSError):
         links.mkdir(mode=0o700, exist_ok=True)
@@ -153,7 +157,8 @@ def inspect(
             json.dumps(question),
         ]
         command = supervised.Command(argv, Path(scratch), variables)
-        done = supervised.run(shop.reactor, command, log, _INSPECT_TIMEOUT, "it")
+        timeout = shop.project.host.import_timeout or _INSPECT_TIMEOUT
+        done = supervised.run(shop.reactor, command, log, timeout, "it")
         if report.exists():
             inventory = msgspec.json.decode(report.read_bytes(), type=Inventory)
             trouble = inventory.error

@@ -2,31 +2,38 @@
 
 import contextlib
 import fcntl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from typing import IO
 
 from benchenv.config.project import Project
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import UsageError
-from benchenv.files import ignored_folder, slug
+from benchenv.files import ignored_folder, slug, try_lock
+
+
+def _open(project: Project, name: str) -> IO[str]:
+    path = ignored_folder(project.home) / "in-use" / name
+    path.parent.mkdir(exist_ok=True)
+    return path.open("a+")
 
 
 @contextlib.contextmanager
 def _held(shop: Workshop, name: str, purpose: str, mode: int) -> Iterator[None]:
-    """An advisory lock, which the system lifts however its holder ends."""
-    path = ignored_folder(shop.project.home) / "in-use" / f"{slug(name)}.{purpose}"
-    path.parent.mkdir(exist_ok=True)
-    with path.open("a+") as file:
-
-        def acquire() -> bool:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(file, mode | fcntl.LOCK_NB)
-                return True
-            return False
-
-        if not acquire():
+    with _open(shop.project, f"{slug(name)}.{purpose}") as file:
+        if not try_lock(file, mode):
             shop.say(f"{name}: waiting for another run to finish with it")
-            shop.reactor.wait(acquire)
+            shop.reactor.wait(lambda: try_lock(file, mode))
+        yield
+
+
+@contextlib.contextmanager
+def running(project: Project, if_alone: Callable[[], None]) -> Iterator[None]:
+    """Held by every run. `if_alone` is called while no other can start."""
+    with _open(project, "this project.run") as file:
+        if try_lock(file):
+            if_alone()
+        fcntl.flock(file, fcntl.LOCK_SH)
         yield
 
 
@@ -42,10 +49,6 @@ def shared(shop: Workshop, name: str) -> AbstractContextManager[None]:
 def everything(project: Project) -> Iterator[None]:
     with contextlib.ExitStack() as held:
         for path in sorted(project.home.glob("in-use/*")):
-            try:
-                fcntl.flock(held.enter_context(path.open("a+")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UsageError(
-                    f"a run is using {path.stem}; try again when it has ended"
-                ) from None
+            if not try_lock(held.enter_context(path.open("a+"))):
+                raise UsageError(f"a run is using {path.stem}; try again when it has ended")
         yield

@@ -94,7 +94,7 @@ def ensure_lock(
     elif (
         _moves(shop.project, toolchain)
         and _is_from_an_earlier_day(path)
-        and not (shop.locked or shop.sources.offline)
+        and not (shop.locked or shop.holds_still or shop.sources.offline)
     ):
         reason = f"torch is {toolchain.torch}, and was last resolved before today"
     else:

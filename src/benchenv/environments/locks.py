@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from benchenv.environments import torch_builds
-from benchenv.errors import ProvisionError
+from benchenv.errors import ProvisionError, require_format
 from benchenv.files import shown
 
 FORMAT = 1
@@ -65,11 +65,7 @@ def read_lock(path: Path) -> Lock | None:
     try:
         text = path.read_text(encoding="utf-8-sig")
         found = re.search(r"^# benchenv lock, format (\d+)", text, re.MULTILINE)
-        if found and int(found[1]) > FORMAT:
-            raise ProvisionError(
-                f"{shown(path)} has format {found[1]}, and this benchenv reads up to {FORMAT}; "
-                "upgrade benchenv"
-            )
+        require_format(int(found[1]) if found else 0, FORMAT, shown(path), ProvisionError)
         recipe = re.search(r"^# recipe: (\{.*\})\s*$", text, re.MULTILINE)
         return Lock(json.loads(recipe[1]) if recipe else {}, parse_pins(text))
     except FileNotFoundError:
@@ -88,7 +84,7 @@ def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
         if isinstance(old, list) and isinstance(new, list):
             found += [f"{name} lost {item}" for item in old if item not in new]
             found += [f"{name} gained {item}" for item in new if item not in old]
-        elif old is None or new is None:
+        elif (old is None) != (new is None):
             found.append(f"{name} {new} added" if old is None else f"{name} {old} removed")
         elif old != new:
             found.append(f"{name} {old} -> {new}")

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 from benchenv import git, trees
 from benchenv.config import placeholders
 from benchenv.config.project import Project
-from benchenv.environments import dep_sources, stamps, verification
+from benchenv.environments import caches, dep_sources, stamps, verification
 from benchenv.environments.dep_sources import DepSource
 from benchenv.environments.environment import BuiltDep, Environment, Inventory, inspect
 from benchenv.environments.workshop import Workshop
@@ -203,7 +203,8 @@ class Overlay:
             ]
             commands = [self.shop.uv_argv(["pip", "install", "-p", self.python, *options, copy])]
         for argv in commands:
-            command = supervised.Command(argv, copy, variables)
+            command = supervised.Command(argv, copy, variables, dep.memory)
+            caches.drop_stale_locks(variables)
             self.shop.run(command, self.log, dep.timeout, f"build {dep.name}")
         for name, path in artifacts.items():
             if not path.exists():

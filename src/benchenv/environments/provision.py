@@ -30,8 +30,6 @@ from benchenv.errors import ProvisionError
 from benchenv.files import digest, ignored_folder, remove, slug, write_atomically
 from benchenv.machine import processor
 
-_REBUILDABLE = ("envs", "builds", "cache", "logs", "wheels")
-
 
 def default_log(project: Project, name: str) -> Path:
     """A fresh log for work outside any run."""
@@ -214,12 +212,3 @@ class _Provisioning:
             cache=cache,
             variables={**overlay.variables, **caches, **self.toolchain.env},
         )
-
-
-def clean(project: Project) -> list[Path]:
-    """Removes environments and caches. Runs, baselines and clones are the user's, and stay."""
-    with guards.everything(project):
-        found = [project.home / name for name in _REBUILDABLE if (project.home / name).exists()]
-        for folder in found:
-            remove(folder)
-    return found

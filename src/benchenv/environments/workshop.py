@@ -1,5 +1,6 @@
 """What every step of provisioning shares: the project, the flags, and a way to run uv."""
 
+import contextlib
 import dataclasses
 import functools
 import re
@@ -10,13 +11,26 @@ from uv import find_uv_bin
 
 from benchenv.config.project import Project
 from benchenv.environments.settings import Sources, read_sources
-from benchenv.errors import ProvisionError
+from benchenv.errors import Declined, ProvisionError
 from benchenv.processes import supervised
 from benchenv.processes.reactor import Reactor
-from benchenv.processes.secrets import redact
+from benchenv.processes.secrets import learn, redact
 
 # A CUDA build is several gigabytes, and uv gives up by itself on a connection that stalls.
 _UV_TIMEOUT = 3 * 3600
+
+
+def learn_secrets(project: Project) -> None:
+    """Those in its configuration, which must be known before anything is logged or copied."""
+    for toolchain in project.toolchains.values():
+        learn(toolchain.env, [toolchain.torch_index, *toolchain.find_links])
+    for dep in project.deps.values():
+        learn(dep.env, [dep.git])
+    for hardware in project.hardware.values():
+        learn(hardware.env)
+    with contextlib.suppress(ProvisionError):  # which whoever needs these settings reports
+        found = read_sources(project.host.root)
+        learn({}, [found.index, *found.extra_indexes, *found.find_links])
 
 
 @dataclasses.dataclass
@@ -28,6 +42,7 @@ class Workshop:
     doing: Callable[[str], None]  # the passing state
     locked: bool = False
     offline: bool = False
+    holds_still: bool = False  # keeps a nightly's lock though the day has changed
 
     @functools.cached_property
     def sources(self) -> Sources:
@@ -67,9 +82,11 @@ class Workshop:
         name = Path(command.argv[0]).name
         done = supervised.run(self.reactor, command, log, timeout, name, show)
         if failure := done.failure:
-            said = "" if failure.status == "timeout" else _cause(done.output, from_uv=name == "uv")
+            ended_by_us = failure.status == "timeout" or "memory limit" in failure.reason
+            said = "" if ended_by_us else _cause(done.output, from_uv=name == "uv")
             parts = [said] if name == "uv" and said else [failure.reason, said]
-            raise ProvisionError(f"cannot {task}: {': '.join(filter(None, parts))}", log)
+            kind = Declined if failure.status == "skipped" else ProvisionError
+            raise kind(f"cannot {task}: {': '.join(filter(None, parts))}", log)
 
 
 def _cause(output: str, from_uv: bool) -> str:

@@ -1,11 +1,16 @@
 """Turns every request to stop into one KeyboardInterrupt."""
 
 import contextlib
+import re
 import signal
+import time
 from collections.abc import Callable, Iterator
 from types import FrameType
 
+from benchenv.worker.outcomes import Stop
+
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SPREAD = 0.5
 
 
 @contextlib.contextmanager
@@ -43,3 +48,9 @@ def deferred() -> Iterator[None]:
         yield
     if received:
         signal.raise_signal(received[0])
+
+
+def await_own_signal(stop: Stop) -> None:
+    """A scheduler signals a job's processes one by one. The first to die is not at fault."""
+    if stop.status == "crashed" and re.search("SIG(KILL|TERM|INT|HUP)", stop.reason):
+        time.sleep(_SPREAD)

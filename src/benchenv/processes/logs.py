@@ -5,11 +5,17 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from benchenv.files import naming
 from benchenv.processes.reactor import Reactor
 from benchenv.processes.secrets import redact
 
 KEPT = 256 * 1024  # at each end, for each process
 _CHUNK = 64 * 1024
+_MARGIN = 8 * 1024  # dropped beside a cut, which may have left half a secret there
+
+
+def _text(data: bytes | bytearray) -> str:
+    return redact(data.decode(errors="replace"))
 
 
 class Log:
@@ -26,17 +32,21 @@ class Log:
         self.path = path
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file = path.open("ab", buffering=0)
-        self._write(f"=== {title}\n".encode(errors="replace"))
+        self._write(f"=== {redact(title)}\n")
         self._reactor = reactor
         self._outlet, self.inlet = os.pipe()
         fcntl.fcntl(self._outlet, fcntl.F_SETFL, os.O_NONBLOCK)
-        self._total = 0
-        self._written = 0
-        self._recent = bytearray()
+        self._room = KEPT  # left in the head
+        self._unwritten = bytearray()
+        self._left_out = 0
+        self._last = b""
         reactor.watch(self._outlet, self._read)
 
-    def _write(self, data: bytes | bytearray) -> None:
-        self._file.write(redact(data.decode(errors="replace")).encode())
+    def _write(self, text: str) -> None:
+        with naming(self.path):
+            data = text.encode(errors="replace")
+            while data:
+                data = data[self._file.write(data) :]
 
     def _read(self) -> bool:
         try:
@@ -45,37 +55,44 @@ class Log:
             return False
         if self._on_output:
             self._on_output(data[-2000:].decode(errors="replace"))
-        self._total += len(data)
-        self._recent += data
-        if self._total - len(data) < KEPT:
-            # Whole lines only, so that a secret is never split between two writes.
-            unwritten = self._recent[self._written :]
-            whole = (
-                unwritten[: unwritten.rfind(b"\n") + 1] or unwritten[: (self._total >= KEPT) * KEPT]
-            )
-            self._write(whole)
-            self._written += len(whole)
-        elif len(self._recent) > 4 * KEPT:
-            del self._recent[:-KEPT]
+        self._last = (self._last + data)[-_CHUNK:]
+        self._unwritten += data
+        # Whole lines only, so that a secret is never split between two writes.
+        if whole := self._unwritten.rfind(b"\n", 0, self._room) + 1:
+            self._write(_text(self._unwritten[:whole]))
+            self._room -= whole
+            del self._unwritten[:whole]
+        if len(self._unwritten) > 4 * KEPT:
+            self._cut()
         return bool(data)
+
+    def _cut(self) -> None:
+        """Completes the head, and forgets all between it and the tail."""
+        if self._room:
+            self._write(_text(self._unwritten[: self._room + _MARGIN])[:-_MARGIN])
+        self._left_out += len(self._unwritten) - self._room - KEPT - _MARGIN
+        self._room = 0
+        del self._unwritten[: -KEPT - _MARGIN]
 
     def recent(self) -> str:
         """The last output so far."""
         for _ in range(32):  # bounded, as the writer may never stop
             if self._file.closed or not self._read():
                 break
-        return redact(self._recent[-_CHUNK:].decode(errors="replace"))
+        return _text(self._last)
 
     def close(self) -> None:
         if self._file.closed:
             return
         try:
             self.recent()
-            rest = self._total - self._written
-            if rest > KEPT:
-                self._write(f"\n[{rest - KEPT:,} bytes left out]\n".encode())
+            if len(self._unwritten) > self._room + KEPT + _MARGIN:
+                self._cut()
+            rest = _text(self._unwritten)
+            if self._left_out:
+                rest = f"\n[{self._left_out + _MARGIN:,} bytes left out]\n{rest[_MARGIN:]}"
             if rest:
-                self._write(self._recent[-min(rest, KEPT) :].removesuffix(b"\n") + b"\n")
+                self._write(rest.removesuffix("\n") + "\n")
         finally:
             self._reactor.forget(self._outlet)
             os.close(self._outlet)

@@ -2,6 +2,8 @@
 
 import math
 import selectors
+import socket
+import struct
 import time
 from collections.abc import Callable
 
@@ -10,6 +12,7 @@ from benchenv.worker.channel import Channel
 _SLICE = 0.1
 # A longer gap means that the runner was suspended, which is not the fault of what it waited for.
 _LONGEST_CHARGE = 2.0
+_SEND_PATIENCE = 10
 
 
 class Reactor:
@@ -53,6 +56,9 @@ class Mailbox:
         self._channel = channel
         self.inbox = channel.inbox
         self.open = True
+        # A peer that has stopped reading must not hold the runner, whose deadlines would end it.
+        patience = struct.pack("ll", _SEND_PATIENCE, 0)
+        channel.connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, patience)
         reactor.watch(channel.connection.fileno(), self._read)
 
     def _read(self) -> None:

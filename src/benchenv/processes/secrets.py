@@ -1,27 +1,87 @@
 """Keeps passwords and tokens out of what is stored, since runs get shared."""
 
+import base64
 import functools
 import os
 import re
+from collections.abc import Iterable, Iterator, Mapping
+from urllib.parse import quote, unquote
 
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(?:^|_)(?:API)?KEY(?:$|_)", re.IGNORECASE)
-_IN_URL = r"(?<=://)[^/\s@]{1,2000}(?=@)|(?<=[?&]token=)[^\s&]+"
-_SHORTEST = 8  # a shorter value would blank out ordinary words and numbers
+BLANK = "****"
+_CERTAIN_NAME = re.compile(r"SECRET|PASSW|PASSPHRASE", re.IGNORECASE)
+_LIKELY_NAME = re.compile(
+    r"TOKEN|CREDENTIAL|_PWD$|(?:^|_)(?:(?:API)?KEY|AUTH|PAT|PASS|DSN|COOKIE|WEBHOOK)(?:$|_)",
+    re.IGNORECASE,
+)
+_LOGIN = r"[^/\s\"'<>]{1,2000}(?=@)"
+_IN_QUERY = r"[?&][\w-]{0,30}(?i:token|key|sig|signature|credential|password|secret)="
+_QUERY_VALUE = r"[^\s&\"'#]+"
+_SHORTEST = 6  # a shorter value would blank out ordinary words
+_SHORTEST_IN_SOURCES = 12  # where a mistaken blank would change what a baseline runs
+_ORDINARY = re.compile(r"[\d.,]{1,11}|(?i:enabled|disabled|default)")
+_WORDLIKE = re.compile(r"[a-z_<>|\[\] -]+")  # such as a tokenizer's EOS_TOKEN
+
+_configured: set[tuple[str, str]] = set()
+
+
+def learn(variables: Mapping[str, str], urls: Iterable[str | None] = ()) -> None:
+    """Adds the secrets that come from a file of settings, not from the environment."""
+    _configured.update(variables.items(), (("", url) for url in urls if url))
+    _pattern.cache_clear()
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_CERTAIN_NAME.search(name) or _LIKELY_NAME.search(name))
+
+
+def _values() -> Iterator[tuple[str, bool]]:
+    """Each secret, and whether it is certain to be one."""
+    for name, value in (*os.environ.items(), *_configured):
+        if is_secret_name(name) and not (os.path.isabs(value) and os.path.exists(value)):
+            # Logs are written line by line, and a private key has many.
+            for part in (value, *value.splitlines()):
+                yield part.strip(), bool(_CERTAIN_NAME.search(name))
+        for login in re.findall(f"https?://({_LOGIN})|://[^/\\s:@]*(:{_LOGIN})", value):
+            user, colon, password = "".join(login).partition(":")
+            yield password if colon else user, bool(colon)
+            yield unquote(password), True
+            if password:
+                yield base64.b64encode(os.fsencode(unquote(f"{user}:{password}"))).decode(), True
+        for found in re.findall(f"{_IN_QUERY}({_QUERY_VALUE})", value):
+            yield found, False
 
 
 @functools.cache
-def _pattern() -> re.Pattern[str]:
-    found = {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
-    for value in os.environ.values():
-        found.update(re.findall(r"://[^/\s:@]*:([^/\s@]+)@", value))
-    literal = sorted((value for value in found if len(value) >= _SHORTEST), key=len, reverse=True)
-    return re.compile("|".join([_IN_URL, *map(re.escape, literal)]))
+def _pattern(in_sources: bool) -> re.Pattern[str]:
+    found = set()
+    for value, certain in _values():
+        if in_sources:
+            if len(value) >= _SHORTEST_IN_SOURCES and (certain or not _WORDLIKE.fullmatch(value)):
+                found.add(os.fsencode(value).decode("latin-1"))
+        elif len(value) >= _SHORTEST and not _ORDINARY.fullmatch(value):
+            found.update([value, quote(os.fsencode(value), safe="")])
+    return re.compile("|".join(map(re.escape, sorted(found, key=len, reverse=True))) or r"\A(?!)")
 
 
 def redact(text: str) -> str:
-    return _pattern().sub("****", text)
+    text = _pattern(in_sources=False).sub(BLANK, text)
+    text = re.sub(f"://{_LOGIN}", f"://{BLANK}", text)
+    return re.sub(f"({_IN_QUERY}){_QUERY_VALUE}", rf"\1{BLANK}", text)
+
+
+def storable(text: str) -> str:
+    """Without secrets, and without the lone surrogates that JSON cannot hold."""
+    return redact(text).encode(errors="replace").decode()
 
 
 def without_logins(text: str) -> str:
     """Its URLs still work where credentials come from elsewhere."""
-    return re.sub(r"(https?://)[^/\s@]+@", r"\1", text)
+    return re.sub(f"(https?://){_LOGIN}@", r"\1", text)
+
+
+def scrub(content: bytes, is_settings: bool) -> bytes:
+    """A source file without known secrets; a file of settings without any URL's, too."""
+    text = content.decode("latin-1")
+    if is_settings:
+        text = re.sub(f"({_IN_QUERY}){_QUERY_VALUE}", rf"\1{BLANK}", without_logins(text))
+    return _pattern(in_sources=True).sub(BLANK, text).encode("latin-1")

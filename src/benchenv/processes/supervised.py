@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from benchenv import worker
+from benchenv.processes import descendants
 from benchenv.processes.logs import Log
 from benchenv.processes.reactor import Mailbox, Reactor
 from benchenv.worker.channel import Channel
@@ -23,12 +24,15 @@ class Command:
     argv: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
+    memory: int | None = None  # the most that its whole tree may keep resident
 
 
 class Supervised:
     def __init__(
         self, reactor: Reactor, command: Command, log: Log, descriptors: Sequence[int] = ()
     ) -> None:
+        self._reactor = reactor
+        self._memory = command.memory
         ours, theirs = socket.socketpair()
         with theirs:
             self._keeper = subprocess.Popen(
@@ -51,6 +55,20 @@ class Supervised:
 
     def has_ended(self) -> bool:
         return not self._line.open
+
+    def await_end(self, timeout: float, subject: str) -> Stop | None:
+        """Returns why the command did not succeed within its limits; None if it did."""
+        reactor, limit = self._reactor, self._memory
+        deadline, period = reactor.clock + timeout, descendants.MEMORY_PERIOD if limit else timeout
+        while not reactor.wait(self.has_ended, min(period, deadline - reactor.clock)):
+            if reactor.clock >= deadline:
+                return Stop("timeout", f"{subject} passed its limit of {timeout:g} s")
+            try:
+                used = descendants.memory(descendants.family(self._keeper.pid)[1:])
+                descendants.hold_to_limit(used, limit, subject)
+            except Stop as stop:
+                return stop
+        return self.failure(subject)
 
     def failure(self, subject: str) -> Stop | None:
         """Why a command that has ended did not succeed; None if it did."""
@@ -89,10 +107,7 @@ def run(
     try:
         process = Supervised(reactor, command, log)
         try:
-            if reactor.wait(process.has_ended, timeout):
-                failure = process.failure(subject)
-            else:
-                failure = Stop("timeout", f"{subject} passed its limit of {timeout:g} s")
+            failure = process.await_end(timeout, subject)
         finally:
             process.end()
         return Completed(failure, log.recent())

@@ -101,7 +101,7 @@ class Progress:
     def recorded(self, entry: records.Entry, tally: Tally, folder: Path) -> None:
         match entry:
             case records.Started():
-                self._sides = len(entry.sides)
+                self._sides = len(tally.sides)
                 self._cases = {case.name: case for case in entry.cases}
                 self.say(f"{plural(len(entry.cases), 'case')}; {', '.join(entry.backends)}")
             case records.Withdrawn():

@@ -5,21 +5,29 @@ from pathlib import Path
 
 import msgspec
 
-from benchenv.errors import UsageError
-from benchenv.files import shown
+from benchenv.errors import UsageError, require_format
+from benchenv.files import naming, shown
 from benchenv.results.records import FORMAT, Entry
 from benchenv.trees import RUN_MARK
 
 NAME = RUN_MARK
 
 
-class _Header(msgspec.Struct):
+class Versioned(msgspec.Struct):
+    """All that can be read of a stored file before its format is known."""
+
     format: int
 
 
 def append(folder: Path, entry: Entry) -> None:
-    with (folder / NAME).open("ab") as file:
+    with naming(folder / NAME), (folder / NAME).open("ab") as file:
         file.write(msgspec.json.encode(entry) + b"\n")
+
+
+def drop_torn_line(folder: Path) -> None:
+    """What was appended behind it would be unreadable."""
+    with (folder / NAME).open("r+b") as file:
+        file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
 
 
 def read(folder: Path) -> Iterator[Entry]:
@@ -32,15 +40,13 @@ def read(folder: Path) -> Iterator[Entry]:
             if not line.endswith(b"\n"):
                 return  # torn by a kill; all before it stands
             try:
-                if (
-                    number == 1
-                    and (found := msgspec.json.decode(line, type=_Header).format) > FORMAT
-                ):
-                    raise UsageError(
-                        f"{shown(path)} has format {found}, and this benchenv reads up to "
-                        f"{FORMAT}; upgrade benchenv"
-                    )
+                if number == 1:
+                    found = msgspec.json.decode(line, type=Versioned).format
+                    require_format(found, FORMAT, shown(path))
                 entry = decoder.decode(line)
-            except msgspec.DecodeError as error:
-                raise UsageError(f"{shown(path)}: line {number} is damaged: {error}") from None
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                raise UsageError(
+                    f"{shown(path)}: line {number} is damaged ({error}); restore the file, or cut "
+                    "it off before that line"
+                ) from None
             yield entry

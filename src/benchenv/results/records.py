@@ -202,6 +202,30 @@ class Timed(Record, frozen=True):
     case: str
     round: int
     timings: list[Timing]
+    elapsed: float = 0.0  # seconds that all rounds have taken so far
+
+
+class Prepared(Record, frozen=True):
+    """The suite's prepare commands have all succeeded."""
+
+    side: Side
+
+
+class Imported(Record, frozen=True):
+    """Modules from outside the environment, which a baseline must hold."""
+
+    side: Side
+    files: list[str]  # relative to the project
+
+
+class Resumed(Record, frozen=True):
+    time: str
+
+
+class Saved(Record, frozen=True):
+    """The run became this side's baseline."""
+
+    side: Side
 
 
 class Finished(Record, frozen=True):
@@ -218,5 +242,9 @@ Entry = (
     | Unprovisioned
     | Stopped
     | Timed
+    | Prepared
+    | Imported
+    | Resumed
+    | Saved
     | Finished
 )

@@ -116,5 +116,5 @@ def _notes(old: Tally, new: Tally, threshold: float) -> Iterator[str]:
         yield f"only one of the runs has {', '.join(lone)}"
     if lone := sorted({side.label for side in {*old.sides} ^ {*new.sides} if not side.is_past}):
         yield f"the runs' toolchains differ: {', '.join(lone)}"
-    if not old.finished or old.finished.interrupted:
+    if not old.is_complete:
         yield "the first run did not finish"

@@ -9,6 +9,7 @@ from statistics import median
 from benchenv.errors import UsageError
 from benchenv.files import shown
 from benchenv.results import contrasts, journal, records, statistics
+from benchenv.results.done import Done
 from benchenv.results.history import History
 from benchenv.results.outcome import decide
 from benchenv.results.records import Arm, Case, Side
@@ -36,15 +37,24 @@ class Tally:
         self.unprovisioned: dict[Side, records.Unprovisioned] = {}
         self.stopped: dict[tuple[str, Arm], records.Stopped] = {}
         self.finished: records.Finished | None = None
+        self.done = Done()
         self.histories: dict[tuple[str, Arm], History] = {}
         self._evidence: dict[tuple[str, Arm, Arm], list[statistics.Evidence]] = defaultdict(list)
         self._apart = {case.name for case in started.cases if not case.interleave}
 
     @classmethod
     def load(cls, folder: Path) -> "Tally":
+        if not (tally := cls.so_far(folder)):
+            raise UsageError(
+                f"the run in {shown(folder)} ended before it recorded anything; give it to --resume"
+            )
+        return tally
+
+    @classmethod
+    def so_far(cls, folder: Path) -> "Tally | None":
         entries = journal.read(folder)
         if not isinstance(first := next(entries, None), records.Started):
-            raise UsageError(f"the run in {shown(folder)} ended before it recorded anything")
+            return None
         tally = cls(first)
         for entry in entries:
             tally.add(entry)
@@ -65,6 +75,7 @@ class Tally:
                 yield "backend", Arm(arm.side, "eager"), arm
 
     def add(self, entry: records.Entry) -> None:
+        self.done.add(entry)
         match entry:
             case records.Noted():
                 self.notes.append(entry.text)
@@ -74,6 +85,7 @@ class Tally:
                 self.archives[entry.source] = entry
             case records.Provisioned():
                 self.provisioned[entry.side] = entry
+                self.unprovisioned.pop(entry.side, None)
             case records.Unprovisioned():
                 self.unprovisioned[entry.side] = entry
             case records.Stopped():
@@ -82,6 +94,8 @@ class Tally:
                 self._add_round(entry)
             case records.Finished():
                 self.finished = entry
+            case records.Resumed():
+                self.finished = None
 
     def _add_round(self, timed: records.Timed) -> None:
         for timing in timed.timings:
@@ -94,6 +108,10 @@ class Tally:
                         blocks[reference], blocks[candidate], timed.case not in self._apart
                     )
                 )
+
+    @property
+    def is_complete(self) -> bool:
+        return self.finished is not None and not self.finished.interrupted
 
     def rounds(self, case: Case, arm: Arm) -> int:
         history = self.histories.get((case.name, arm))
@@ -202,7 +220,7 @@ class Tally:
             EnvironmentFailure(side.toolchain, side.source, entry.reason, entry.log)
             for side, entry in self.unprovisioned.items()
         ]
-        complete = finished is not None and not finished.interrupted
+        complete = self.is_complete
         compared = self.sides[0].is_past  # unless that side was withdrawn
         changes = {case.name: case.change for case in started.cases if case.change and compared}
         new = {name for name, change in changes.items() if change == "new"}

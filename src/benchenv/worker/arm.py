@@ -10,7 +10,7 @@ import sys
 import traceback
 from typing import NoReturn
 
-from . import command, placement
+from . import command, placement, provenance, tree
 from .call_job import CallJob
 from .channel import Channel, Message
 from .outcomes import Skip, Stop, describe, judge_exit
@@ -31,14 +31,14 @@ def main(descriptor: str) -> NoReturn:
     try:
         spec = Spec(**(runner.receive() or {}))
         job = _make_job(spec)
-        answer(job.get_ready())
+        answer({**job.get_ready(), "children": tree.has_children()})
         while (order := runner.receive()) and order["do"] == "block":
             answer(job.block(order["calls"]))
         answer(job.finish())
         runner.receive()  # stay, so that the parent finds the whole tree in place
     except BaseException as error:
         stop = _as_stop(error)
-        answer({"status": stop.status, "reason": stop.reason})
+        answer({"status": stop.status, "reason": stop.reason[:100_000]})
     finally:
         os._exit(0)
 
@@ -46,6 +46,7 @@ def main(descriptor: str) -> NoReturn:
 def _make_job(spec: Spec) -> CallJob | command.CommandJob:
     placement.confine(spec.cpus)
     os.chdir(spec.folder)
+    provenance.tag_compile_caches(spec.code)
     for module in spec.needs:
         if not _is_installed(module):
             raise Skip(f"needs {module}, which this toolchain lacks")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from time import perf_counter
@@ -40,6 +41,8 @@ class CallJob:
         self.workload = Workload(*unpack(build()), spec, self.torch, self._hook("loss"))
         if self.torch:
             self.torch.set_grad_enabled(spec.mode != "inference")
+        if spec.backend != "eager" or "torch._dynamo" in sys.modules:
+            provenance.tag_compile_caches(provenance.code_key(spec))
 
     def _hook(self, name: str) -> Callable[..., Any] | None:
         function = getattr(self.scenario, name, None)
@@ -173,5 +176,5 @@ class CallJob:
         return {
             "peak": peak,
             "metrics": {"peak_memory": memory.metric(peak), **self.metrics},
-            "modules": provenance.loose_modules(self.spec),
+            "modules": provenance.loose_modules(self.spec) if self.spec.lists_modules else [],
         }

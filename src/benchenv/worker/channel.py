@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 Message = dict[str, Any]
+_LONGEST = 16_000_000
 
 
 class Channel:
@@ -38,7 +39,10 @@ class Channel:
             return False
         self.descriptors.extend(descriptors)
         *lines, self._partial = (self._partial + data).split(b"\n")
-        self.inbox.extend(map(json.loads, lines))
+        messages = list(map(json.loads, lines))
+        if len(self._partial) > _LONGEST or not all(type(each) is dict for each in messages):
+            raise ValueError("not a message")
+        self.inbox.extend(messages)
         return bool(data)
 
     def receive(self) -> Message | None:

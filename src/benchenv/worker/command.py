@@ -12,8 +12,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from . import memory
+from . import memory, tree
 from .channel import Message
+from .context import MOST_METRICS
 from .outcomes import Stop, judge_exit
 from .spec import Spec
 
@@ -49,7 +50,7 @@ class CommandJob:
     def get_ready(self) -> Message:
         first = self.block(1)
         self.figures.clear()
-        return {"estimate": first["seconds"], "step": None}
+        return {"estimate": first["seconds"], "step": None, "peak": self.peak}
 
     def block(self, calls: int) -> Message:
         self.report.unlink(missing_ok=True)
@@ -70,7 +71,7 @@ class CommandJob:
                 )
             unit = unit or _UNITS.get(name, "")
             self.figures.setdefault((name, unit), []).append(value)
-        return {"seconds": seconds, "spent": wall}
+        return {"seconds": seconds, "spent": wall, "peak": peak, "children": tree.has_children()}
 
     def finish(self) -> Message:
         own = {
@@ -89,6 +90,8 @@ class CommandJob:
         self.report.unlink()
         if not isinstance(report, dict):
             raise Stop("failed", 'BENCHENV_METRICS must hold an object, as in {"seconds": 0.5}')
+        if len(report) > MOST_METRICS:
+            raise Stop("failed", f"BENCHENV_METRICS holds over {MOST_METRICS:,} figures")
         return {name: _figure(name, entry) for name, entry in report.items()}
 
 

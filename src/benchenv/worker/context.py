@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .spec import Spec
 
 MEASURED = ("seconds", "peak_memory", "compile_time")
+MOST_METRICS = 1000
 
 
 class Context:
@@ -65,4 +66,6 @@ class Context:
         number = value if type(value) is int else float(value)
         if not math.isfinite(number):
             raise ValueError(f"the metric {name!r} is {number}; it must be a finite number")
+        if len(self._metrics) >= MOST_METRICS and str(name) not in self._metrics:
+            raise ValueError(f"an arm may have {MOST_METRICS:,} metrics; write more to ctx.workdir")
         self._metrics[str(name)] = {"value": number, "unit": str(unit)}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from .outcomes import Stop
@@ -28,14 +30,25 @@ def check_imports(spec: Spec) -> None:
 
 def loose_modules(spec: Spec) -> list[str]:
     """The files of imported modules that are neither Python's nor the environment's."""
-    if not spec.own_folders:
-        return []
     folders = (*spec.own_folders, os.path.dirname(os.__file__), os.path.dirname(__file__))
     own = tuple(name + os.sep for folder in folders for name in (folder, os.path.realpath(folder)))
     # Not getattr, which would wake a lazy module.
     files = [vars(m).get("__file__") for m in list(sys.modules.values()) if type(m) is type(os)]
     loose = {os.path.realpath(f) for f in files if isinstance(f, str) and not f.startswith(own)}
     return sorted(file for file in loose if os.path.isfile(file) and not file.startswith(own))
+
+
+def code_key(spec: Spec) -> str:
+    """Changes with the scenario, the helpers and whatever else of the user's has been imported."""
+    contents = sorted(hashlib.sha256(Path(f).read_bytes()).hexdigest() for f in loose_modules(spec))
+    return hashlib.sha256(repr([spec.code, contents]).encode()).hexdigest()[:32]
+
+
+def tag_compile_caches(key: str) -> None:
+    """Torch keys them by the graph, which does not show an edit inside a custom operator."""
+    os.environ["TORCH_COMPILE_CACHE_KEY_TAG"] = key
+    if hasattr(config := sys.modules.get("torch.compiler.config"), "cache_key_tag"):
+        config.cache_key_tag = key  # type: ignore[union-attr]
 
 
 def check_device(workload: Workload, output: Any) -> None:

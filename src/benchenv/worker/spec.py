@@ -32,5 +32,6 @@ class Spec:
     rtol: float | None
     atol: float | None
     sketch: bool = False  # whether to describe the first call, for comparison with other sides
-    # The environment's folders. If given, the arm lists the modules that it took from elsewhere.
-    own_folders: tuple[str, ...] = ()
+    own_folders: tuple[str, ...] = ()  # the environment's
+    lists_modules: bool = False  # whether to list those that come from elsewhere
+    code: str = ""  # a fingerprint of the scenario's code and of all shared helpers

@@ -53,6 +53,14 @@ def children() -> list[int]:
     return [pid for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))) if _is_child(pid)]
 
 
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except (ChildProcessError, AttributeError):  # macOS has no waitid
+        return False
+    return True
+
+
 def _is_child(pid: int) -> bool:
     # Only a parent may wait for a process, and asking is far cheaper than reading its status.
     try:

@@ -1,0 +1,100 @@
+"""A run's folder, which one runner holds at a time, and its scratch room."""
+
+import contextlib
+import dataclasses
+import datetime
+import secrets
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchenv.config.project import Project
+from benchenv.engine import tickets
+from benchenv.engine.plan import Plan
+from benchenv.engine.tickets import Ticket
+from benchenv.environments import cleaning, guards
+from benchenv.errors import BenchenvError, UsageError
+from benchenv.files import ignored_folder, remove, shown, try_lock
+from benchenv.results import journal
+from benchenv.results.tally import Tally
+
+
+@dataclasses.dataclass
+class Claim:
+    folder: Path
+    ticket: Ticket
+    earlier: Tally | None = None  # what a run that is resumed had recorded
+
+
+@contextlib.contextmanager
+def claimed(plan: Plan, ticket: Ticket, resumed: bool) -> Iterator[Claim]:
+    """From here on the run can be resumed. Nothing of the user's will be overwritten."""
+    folder = plan.request.out
+    if folder is None:
+        name = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        folder = ignored_folder(plan.project.data) / "runs" / name
+    folder = folder.absolute()
+    was_there = folder.exists()
+    if not resumed:
+        _begin(plan, folder, ticket)
+    with (folder / journal.NAME).open("ab") as held:
+        if not try_lock(held):
+            raise UsageError(f"the run in {shown(folder)} is still going; wait for it, or end it")
+        claim = Claim(folder, ticket, Tally.so_far(folder))
+        journal.drop_torn_line(folder)
+        try:
+            yield claim
+        except BenchenvError:
+            if not resumed and not (folder / journal.NAME).stat().st_size:
+                _give_up(folder, was_there)
+            raise
+
+
+def _begin(plan: Plan, folder: Path, ticket: Ticket) -> None:
+    for name in (journal.NAME, tickets.NAME, "results.json", plan.settings.table_file):
+        if (folder / name).exists():
+            remedy = ", or give it to --resume" * (folder / tickets.NAME).exists()
+            raise UsageError(
+                f"--out {shown(folder)} already holds {name}; choose another folder{remedy}"
+            )
+    for cache in cleaning.rebuildable(plan.project):
+        if folder.resolve().is_relative_to(cache.resolve()):
+            raise UsageError(f"--out is in {shown(cache)}, which clean deletes; choose another")
+    try:
+        tickets.write(folder, ticket)
+    except OSError as error:
+        raise UsageError(f"cannot write a run to {shown(folder)}: {error.strerror}") from None
+
+
+def _give_up(folder: Path, was_there: bool) -> None:
+    """A run that was refused before it began leaves nothing."""
+    for name in (journal.NAME, tickets.NAME):
+        (folder / name).unlink()
+    if not was_there:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+
+
+@dataclasses.dataclass
+class Scratch:
+    """Room for what lasts only as long as a run."""
+
+    folder: Path
+    alone: bool  # whether the project had no other run at the start
+
+
+@contextlib.contextmanager
+def scratch_for(project: Project) -> Iterator[Scratch]:
+    caches, alone = project.home / "cache", False
+
+    def sweep() -> None:
+        nonlocal alone
+        alone = True
+        for left in caches.glob("tmp????????.run"):  # by runs that were killed
+            with contextlib.suppress(OSError):
+                remove(left)
+
+    with guards.running(project, sweep):
+        caches.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(".run", dir=caches, ignore_cleanup_errors=True) as name:
+            yield Scratch(Path(name).resolve(), alone)

@@ -1,0 +1,100 @@
+"""Makes sure that what a resumed run adds belongs with what it has."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from benchenv import machine
+from benchenv.engine import inputs
+from benchenv.engine.folders import Claim
+from benchenv.engine.plan import Plan
+from benchenv.engine.references import with_reference
+from benchenv.environments import clones, locks
+from benchenv.environments.locking import lock_path
+from benchenv.environments.targets import Target
+from benchenv.errors import UsageError
+from benchenv.files import shown, slug, write_atomically
+from benchenv.results.records import Side, Started
+from benchenv.results.tally import Tally
+from benchenv.wording import brief
+
+
+def locks_folder(side: Side) -> str:
+    return f"locks/{slug(side.short_source)}" if side.is_past else "locks"
+
+
+def refuse(folder: Path, causes: list[str]) -> NoReturn:
+    raise UsageError(
+        f"cannot resume {shown(folder)}, since its results would not belong together: "
+        f"{'; '.join(causes)}. Undo that, or start a new run"
+    )
+
+
+def with_its_reference(plan: Plan, claim: Claim, scratch: Path, by_default: bool) -> Plan:
+    """A branch may have moved since the run began, and a baseline may have been saved again."""
+    if not claim.earlier:
+        return with_reference(plan, scratch, by_default)
+    if not (side := claim.earlier.started.sides[0]).is_past:
+        return plan
+    if side.source.startswith("git:"):
+        request = dataclasses.replace(plan.request, against=side.source)
+        plan = dataclasses.replace(plan, request=request)
+    return with_reference(plan, scratch, by_default, claim.ticket.baseline)
+
+
+def check(plan: Plan, claim: Claim, earlier: Tally, now: Started) -> None:
+    """Before anything is built or recorded."""
+    ticket, then = claim.ticket, earlier.started
+    files = list(inputs.altered(ticket.files, plan.project))
+    files += inputs.added(ticket.files, plan.project, plan.sources)
+    variables = inputs.variables_of(plan.project).items() ^ ticket.variables.items()
+    found = {
+        "sources": files,
+        "locks": list(_changed_locks(plan, claim.folder, earlier)),
+        "settings": list(_changed_settings(then, now)),
+        "variables": sorted({name for name, _ in variables}),
+        "machine": machine.differences(then.machine, now.machine),
+    }
+    if causes := [f"its {what} changed ({brief(it)})" for what, it in found.items() if it]:
+        refuse(claim.folder, causes)
+
+
+def _changed_settings(then: Started, now: Started) -> Iterator[str]:
+    old, new = (
+        {
+            **msgspec.to_builtins(run.settings),
+            "cpus": len(run.settings.cpus),  # a scheduler hands out other ones each time
+            "benchenv": run.benchenv,
+            "sides": [side.label for side in run.sides],
+            "backends": run.backends,
+            "cases": [case.name for case in run.cases],
+        }
+        for run in (then, now)
+    )
+    yield from (changes := locks.changes(old, new))
+    for before, after in zip(then.cases, now.cases, strict=False) if not changes else ():
+        # Files that the run wrote into a scenario's folder make it differ from the reference's.
+        if msgspec.structs.replace(after, change=before.change) != before:
+            yield f"those of {after.name}"
+
+
+def _changed_locks(plan: Plan, folder: Path, earlier: Tally) -> Iterator[str]:
+    for side in earlier.provisioned.keys() & plan.sides:
+        project, entry = plan.project_of(side), earlier.provisioned[side]
+        toolchain = project.with_wheel_replaced(project.toolchain(side.toolchain))
+        paths = [lock_path(project, toolchain, Target.of(toolchain))] if entry.lock else []
+        paths += [clones.lock_path(project)] * any(d["commit"] for d in entry.deps.values())
+        for path in paths:
+            if not (kept := folder / locks_folder(side) / path.name).exists():
+                yield f"the run has no {path.name}"
+            elif project.hosting:  # a copy, for which the lock may have been resolved anew
+                write_atomically(path, kept.read_bytes())
+            elif not path.exists() or _essence(path) != _essence(kept):
+                yield shown(path)
+
+
+def _essence(path: Path) -> object:
+    return path.read_text().split() if path.name == clones.LOCK_NAME else locks.read_lock(path)

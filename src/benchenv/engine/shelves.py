@@ -1,0 +1,78 @@
+"""A side's scenarios and the helpers that they share."""
+
+import functools
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchenv import trees
+from benchenv.config.project import Project
+from benchenv.files import digest
+
+# With any of these, code can reach a helper without naming it.
+_INDIRECT = re.compile(r"\b(import_module|__import__|runpy|pkgutil|r?glob|listdir|iterdir)\b")
+_SIBLING = re.compile(r"(?:\bfrom\s+|\bimport\s+|\.\./)([\w-]+)")
+
+
+class Shelf:
+    """One side's scenarios folder, by its entries."""
+
+    def __init__(self, project: Project) -> None:
+        self.folder = (project.root / project.scenarios_dir).resolve()
+        self.entries: dict[str, list[Path]] = {}
+        for path in trees.source_files(self.folder, [project.data, project.home]):
+            self.entries.setdefault(path.relative_to(self.folder).parts[0], []).append(path)
+        scenarios = {s.name for found in project.scenarios.values() for s in found}
+        self.helpers = [name for name in self.entries if name not in scenarios and name[0] != "."]
+        self._states: dict[str, str] = {}
+        self._keys: dict[str, str] = {}
+
+    def _used(self, scenario: str) -> Iterator[str]:
+        """The scenario, and the helpers that its code names, directly or through one another."""
+        pending, found = [scenario], {scenario}
+        while pending:
+            yield (name := pending.pop())
+            files = filter(trees.is_code, self.entries.get(name, ()))
+            code = " ".join(path.read_text(errors="replace") for path in files if path.is_file())
+            named = {
+                helper
+                for helper in self.helpers
+                if _INDIRECT.search(code) or re.search(rf"\b{re.escape(Path(helper).stem)}\b", code)
+            }
+            named.update(name for name in _SIBLING.findall(code) if name in self.entries)
+            pending += sorted(named - found)
+            found |= named
+
+    def _code_in(self, *names: str) -> str:
+        files = (path for name in names for path in self.entries.get(name, ()))
+        # Settings reach a compiler only through the graph, and a timeout must not cost a compile.
+        code = (path for path in files if trees.is_code(path) and path.name != "scenario.toml")
+        return trees.fingerprint(code, self.folder)
+
+    @functools.cached_property
+    def _shared_code(self) -> str:
+        return self._code_in(*self.helpers)
+
+    def cache_key(self, scenario: str) -> str:
+        """Covers every helper, named or not: a needless compile costs less than a stale one."""
+        if scenario not in self._keys:
+            self._keys[scenario] = digest(self._code_in(scenario), self._shared_code, length=32)
+        return self._keys[scenario]
+
+    def state(self, scenario: str) -> str:
+        if scenario not in self._states:
+            files = (path for name in self._used(scenario) for path in self.entries.get(name, ()))
+            self._states[scenario] = trees.fingerprint(files, self.folder)
+        return self._states[scenario]
+
+    def borrow(self, scenario: str, today: "Shelf") -> Path:
+        """Copies a scenario here, where its relative paths and imports reach this side's code."""
+        folder = self.folder / (f".today.{scenario}" if scenario in self.entries else scenario)
+        if not folder.exists():
+            origin = (today.folder / scenario).resolve()
+            trees.copy(trees.source_files(origin), origin, folder)
+            for helper in today.helpers:
+                if not os.path.lexists(self.folder / helper):
+                    trees.copy(today.entries[helper], today.folder, self.folder)
+        return folder

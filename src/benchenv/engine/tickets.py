@@ -1,0 +1,40 @@
+"""`resume.json`: how a run was asked for and what it started from. It is written first."""
+
+from pathlib import Path
+
+import msgspec
+
+from benchenv.errors import UsageError, require_format
+from benchenv.files import shown, write_atomically
+from benchenv.results import journal
+from benchenv.results.records import FORMAT
+
+NAME = "resume.json"
+
+
+class Ticket(msgspec.Struct):
+    format: int
+    arguments: list[str]
+    directory: str  # where they were typed, relative to the project
+    files: dict[str, str] = {}  # a digest of each source, by its path from the project
+    variables: dict[str, str] = {}  # digests too
+    baseline: str | None = None  # which saving of it is the reference
+
+
+def write(folder: Path, ticket: Ticket) -> None:
+    write_atomically(folder / NAME, msgspec.json.encode(ticket))
+
+
+def read(folder: Path) -> Ticket:
+    path = folder / NAME
+    try:
+        content = path.read_bytes()
+        found = msgspec.json.decode(content, type=journal.Versioned).format
+        require_format(found, FORMAT, shown(path))
+        return msgspec.json.decode(content, type=Ticket)
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(
+            f"{shown(folder)} has no {NAME}, so there is nothing to resume; start the run again"
+        ) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise UsageError(f"{shown(path)} is damaged ({error}); start the run again") from None

@@ -1,0 +1,35 @@
+"""Removes what can be rebuilt. Runs, baselines and clones are the user's, and stay."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchenv.config.project import Project
+from benchenv.environments import guards
+from benchenv.environments.environment import shortcuts
+from benchenv.errors import UsageError
+from benchenv.files import remove, shown
+
+_REBUILDABLE = ("envs", "builds", "cache", "logs", "wheels")
+
+
+def rebuildable(project: Project) -> list[Path]:
+    return [project.home / name for name in _REBUILDABLE]
+
+
+def clean(project: Project) -> Iterator[str]:
+    """Says what it does as it goes."""
+    if (home := project.home).is_symlink():
+        raise UsageError(
+            f"{shown(home)} is a link to {home.readlink()}, and clean follows no link; delete "
+            f"{', '.join(_REBUILDABLE)} there yourself, or move them with BENCHENV_HOME instead"
+        )
+    with guards.everything(project):
+        for folder in rebuildable(project):
+            if folder.is_symlink() or folder.is_file():
+                yield f"left {shown(folder)}, which benchenv did not make"
+            elif folder.exists():
+                remove(folder)
+                yield f"removed {shown(folder)}"
+        for link in shortcuts().glob("*"):
+            if link.is_symlink() and link.readlink().is_relative_to(home):
+                link.unlink()
