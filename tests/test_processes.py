@@ -13,6 +13,8 @@ import psutil
 import pytest
 
 from benchenv.environments import caches
+from benchenv.processes import interrupts
+from benchenv.processes.reactor import Reactor
 from support.projects import FAST, eventually, processes_in
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the full guarantee is Linux's")
@@ -410,3 +412,11 @@ def test_a_full_disk_is_a_clear_error_and_the_run_can_be_finished_later(project,
         done.stderr,
     )
     assert "2 ok" in done.stdout
+
+
+def test_a_signal_that_lands_in_a_finaliser_still_interrupts():
+    with interrupts.interruptible():
+        with contextlib.suppress(KeyboardInterrupt):  # as Python does there
+            signal.raise_signal(signal.SIGTERM)
+        with pytest.raises(KeyboardInterrupt):
+            Reactor().wait(lambda: False, 5)

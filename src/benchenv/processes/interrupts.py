@@ -3,6 +3,7 @@
 import contextlib
 import re
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -11,6 +12,7 @@ from benchenv.worker.outcomes import Stop
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SPREAD = 0.5
+_received: list[int] = []
 
 
 @contextlib.contextmanager
@@ -28,16 +30,23 @@ def _handled_by(handler: Callable[[int, FrameType | None], None]) -> Iterator[No
 @contextlib.contextmanager
 def interruptible() -> Iterator[None]:
     """Later signals are ignored, so that cleaning up and saving are not cut short."""
-    raised = False
 
-    def interrupt(_number: int, _frame: FrameType | None) -> None:
-        nonlocal raised
-        if not raised:
-            raised = True
+    def interrupt(number: int, _frame: FrameType | None) -> None:
+        _received.append(number)
+        if len(_received) == 1:
             raise KeyboardInterrupt
 
-    with _handled_by(interrupt):
-        yield
+    try:
+        with _handled_by(interrupt):
+            yield
+    finally:
+        _received.clear()
+
+
+def raise_if_lost() -> None:
+    """Python discards an exception that is raised in a finaliser, as a signal's can be."""
+    if _received and sys.exception() is None:
+        raise KeyboardInterrupt
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ import struct
 import time
 from collections.abc import Callable
 
+from benchenv.processes import interrupts
 from benchenv.worker.channel import Channel
 
 _SLICE = 0.1
@@ -38,6 +39,7 @@ class Reactor:
         while not done():
             if self.clock >= deadline:
                 return False
+            interrupts.raise_if_lost()
             if not quiet:
                 self.on_idle()
             for key, _ in self._selector.select(min(_SLICE, deadline - self.clock)):
