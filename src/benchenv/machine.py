@@ -12,6 +12,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from benchenv.worker import placement
+
+allowed_cpus = placement.allowed
+
 _CPUS = Path("/sys/devices/system/cpu")
 
 
@@ -41,11 +45,6 @@ def processor() -> tuple[str, str]:
     return f"{model} ({detail})" if detail else model, facts.get("flags", facts.get("Features", ""))
 
 
-def allowed_cpus() -> list[int]:
-    """The CPUs that this process may use; empty where the system has no affinity."""
-    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-
-
 def one_for_each_core(cpus: list[int]) -> list[int]:
     """Leaves out further hardware threads of a core, which would share its arithmetic units."""
     cores: dict[str, int] = {}
@@ -56,21 +55,33 @@ def one_for_each_core(cpus: list[int]) -> list[int]:
 
 def cpu_quota(root: Path = Path("/")) -> float | None:
     """How many CPUs' worth of time the tightest enclosing cgroup allows."""
-    return min(_quotas(root), default=None)
+    limits = _limits(root, "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"])
+    return min((pair[0] / pair[1] for pair in limits if len(pair) == 2), default=None)
 
 
-def _quotas(root: Path) -> Iterator[float]:
+def _limits(root: Path, controller: str, old: list[str], new: list[str]) -> Iterator[list[int]]:
+    """The numbers in each enclosing cgroup's files, whose names differ between its versions."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
         relative = Path(group.lstrip("/"))
         for level in (relative, *relative.parents):
-            folder = root / "sys/fs/cgroup" / ("cpu" if controllers else "") / level
-            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-            words = " ".join(_read(folder / file) for file in files).split()
-            if len(words) == 2 and all(word.isdecimal() for word in words):
-                yield int(words[0]) / int(words[1])
+            folder = root / "sys/fs/cgroup" / (controller if controllers else "") / level
+            words = " ".join(_read(folder / file) for file in (old if controllers else new)).split()
+            if words and all(word.isdecimal() for word in words):
+                yield list(map(int, words))
+
+
+def _installed_memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+@functools.cache
+def usable_memory(root: Path = Path("/")) -> int:
+    """What is installed, or less if a cgroup says so."""
+    limits = _limits(root, "memory", ["memory.limit_in_bytes"], ["memory.max"])
+    return min([_installed_memory(), *(numbers[0] for numbers in limits)])
 
 
 def capacity(cpus: int, quota: float | None) -> int:
@@ -89,7 +100,7 @@ def describe() -> dict[str, Any]:
         "allowed_cpus": allowed_cpus() or None,
         "cpu_quota": cpu_quota(),
         "governor": _read(_CPUS / "cpu0/cpufreq/scaling_governor") or None,
-        "memory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        "memory": _installed_memory(),
         "load": round(os.getloadavg()[0], 2),
     }
 

@@ -10,7 +10,6 @@ from benchenv.config.project import Project, load_project
 from benchenv.config.toolchains import Toolchain
 from benchenv.errors import Exit
 from benchenv.wording import printable
-from benchenv.worker.backends import BACKENDS
 
 
 def show(options: Namespace) -> Outcome:
@@ -28,7 +27,7 @@ def show(options: Namespace) -> Outcome:
         width = min(40, max((len(name) for name, _ in rows), default=0))
         for name, detail in rows:
             print(printable(f"  {name:{width}}  {detail}".rstrip()))
-    print(f"backends: {', '.join(BACKENDS)}")
+    print(f"backends: {', '.join(listing['backends'])}")
     return Outcome(Exit.OK)
 
 
@@ -65,5 +64,5 @@ def _gather(project: Project) -> dict[str, Any]:
             for scenario in project.scenarios["cpu"]
             for name, params in scenario.expand()
         ],
-        "backends": list(BACKENDS),
+        "backends": list(project.backends),
     }

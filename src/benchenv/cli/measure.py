@@ -113,6 +113,8 @@ def _plan(options: Namespace) -> Plan:
     if options.quick and (options.rounds or options.strict):
         clash = "--rounds" if options.rounds else "--strict"
         raise UsageError(f"--quick is one round with no verdict, so it cannot go with {clash}")
+    if options.cold and (options.jobs or 1) > 1:
+        raise UsageError("--cold compiles one arm at a time, so it cannot go with --jobs")
     project, request = load_project(Path.cwd()), _request(options)
     if options.command == "baseline":
         request = dataclasses.replace(request, suite=options.suite or project.baseline_suite)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchenv.config import placeholders, values
+from benchenv.config.backends import read_backends, unknown
 from benchenv.config.deps import Dep, Hardware, read_dep
 from benchenv.config.scenarios import Scenario, find_scenarios
 from benchenv.config.suites import Limits, Suite, read_suite
@@ -16,6 +17,7 @@ from benchenv.config.toolchains import Toolchain, read_toolchain
 from benchenv.errors import UsageError
 from benchenv.files import digest, shown, slug
 from benchenv.wording import suggest
+from benchenv.worker.backends import Backend
 
 _MISSPELT = "(?i:bench[-_]?env)"  # every key has a default, so it would pass without a word
 
@@ -37,6 +39,7 @@ class Project(Limits):
     suites: Mapping[str, Suite]
     deps: Mapping[str, Dep]
     hardware: Mapping[str, Hardware]
+    backends: Mapping[str, Backend]
     scenarios: Mapping[str, list[Scenario]]  # by device
     hosting: Hosting | None = None
     platforms: tuple[str, ...] = key(values.many(values.platform), ())
@@ -164,14 +167,15 @@ def load_project(start: Path) -> Project:
         if dep.path and not os.path.isdir(dep.path):
             (place / "deps" / name / "path").complain(f"there is no folder {dep.path}")
     folder = project.root / project.scenarios_dir
-    scenarios = find_scenarios(folder, project.artifacts, place.mistakes)
+    scenarios = find_scenarios(folder, project.artifacts, place.mistakes, project.backends)
     raise_mistakes(place.mistakes)
     return dataclasses.replace(project, scenarios=scenarios)
 
 
 def read_settings(place: Place, table: Mapping[str, Any], root: Path) -> Project:
     """A project without its scenarios. Any mistakes are left in the place's list."""
-    found = read_keys(Project, table, place, nested=["toolchains", "suites", "deps", "hardware"])
+    sections = ["toolchains", "suites", "deps", "hardware", "backends"]
+    found = read_keys(Project, table, place, nested=sections)
     toolchains = {
         name: read_toolchain(name, section, at, root)
         for name, section, at in _sections(found.pop("toolchains", {}), place / "toolchains")
@@ -192,6 +196,7 @@ def read_settings(place: Place, table: Mapping[str, Any], root: Path) -> Project
     project = Project(
         deps=deps,
         hardware=hardware,
+        backends=read_backends(found.pop("backends", {}), place / "backends"),
         root=root,
         place=place,
         toolchains=toolchains or {"default": Toolchain("default")},
@@ -215,6 +220,16 @@ def _check_rounds(own: Limits, project: Project, place: Place) -> None:
         (place / "min-rounds").complain(f"{least} is more than max-rounds, {most}; change one")
 
 
+def _check_options(suite: Suite, project: Project, place: Place) -> None:
+    place.complain("\n".join(unknown(suite.backend_options, project.backends)))
+    for name, options in suite.backend_options.items():
+        if options and (backend := project.backends.get(name)) and not backend.takes_options:
+            place.complain(f"the {name} backend takes no options")
+        elif backend and (known := backend.option_names):
+            for option in sorted(options.keys() - set(known)):
+                (place / name).complain(f"unknown option {option!r}; {suggest(option, known)}")
+
+
 def _check_references(project: Project) -> None:
     place = project.place
 
@@ -227,6 +242,8 @@ def _check_references(project: Project) -> None:
     _check_rounds(project, project, place)
     for name, suite in project.suites.items():
         _check_rounds(suite, project, place / "suites" / name)
+        check(place / "suites" / name / "backends", "backend", suite.backends, project.backends)
+        _check_options(suite, project, place / "suites" / name / "backend-options")
         check(
             place / "suites" / name / "toolchains",
             "toolchain",

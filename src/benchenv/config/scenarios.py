@@ -12,10 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from benchenv.config import placeholders, values
-from benchenv.config.suites import backend
+from benchenv.config.backends import name as backend_name
+from benchenv.config.backends import unknown
 from benchenv.config.tables import Place, key, load, read_keys
+from benchenv.worker.backends import Backend
 
 MAX_CASES = 100_000
+BATCH_OF_ONE = (
+    "an export takes a size of 1 for a constant, and would give wrong values at any other batch; "
+    "compile at 2 or more, or set static-batch = true"
+)
 _LONGEST_PARAMETER = 10_000
 _DEVICES = ("cpu", "cuda", "mps")
 _FILES = ("scenario.py", "scenario.toml")
@@ -59,12 +65,6 @@ def _cases(value: Any) -> tuple[Params, ...]:
     return tuple(values.each(_case, zip(value, strict=True)))
 
 
-def _module(value: Any) -> str:
-    if not all(part.isidentifier() for part in values.text(value).split(".")):
-        raise ValueError(f'{value!r} is not a module; give the name that is imported, as in "yaml"')
-    return values.text(value)
-
-
 @dataclasses.dataclass(frozen=True)
 class Scenario:
     """One scenario's settings on one device. None leaves the choice to the suite."""
@@ -76,11 +76,14 @@ class Scenario:
     threshold: float | None = key(values.percentage)
     memory: int | None = key(values.size)
     devices: tuple[str, ...] = key(values.many(values.device), _DEVICES)
-    backends: tuple[str, ...] | None = key(values.many(backend))
-    needs: tuple[str, ...] = key(values.many(_module), ())
+    backends: tuple[str, ...] | None = key(values.many(backend_name))
+    needs: tuple[str, ...] = key(values.many(values.module), ())
     fork: bool = key(values.boolean, True)
     interleave: bool = key(values.boolean, True)
     batch: int = key(values.count, 8)
+    compile_batch: int = key(values.count, 2)
+    static_batch: bool = key(values.boolean, False)
+    on_request: tuple[str, ...] = key(values.many(values.text), ())
     mode: str | None = key(values.mode)
     timing: str = key(values.choice("timing", ("complete", "enqueue")), "complete")
     rtol: float | None = key(values.tolerance)
@@ -119,7 +122,7 @@ def matches(pattern: str, name: str) -> bool:
 
 
 def find_scenarios(
-    directory: Path, artifacts: list[str], mistakes: list[str]
+    directory: Path, artifacts: list[str], mistakes: list[str], backends: Mapping[str, Backend]
 ) -> dict[str, list[Scenario]]:
     """The sound scenarios in a folder, as each device sees them."""
     by_device: dict[str, list[Scenario]] = {device: [] for device in _DEVICES}
@@ -130,6 +133,8 @@ def find_scenarios(
         if (other := seen.setdefault(values.folded(folder.name), folder.name)) != folder.name:
             Place(folder, mistakes).complain(f"differs from {other!r} only in case; rename one")
         known_mistakes, found = len(mistakes), _read(folder, artifacts, mistakes)
+        for cause in unknown((n for s in found.values() for n in s.backends or ()), backends):
+            (Place(folder / "scenario.toml", mistakes) / "backends").complain(cause)
         for device, scenario in found.items() if len(mistakes) == known_mistakes else ():
             by_device[device].append(scenario)
     # Counted before any is multiplied out.
@@ -214,6 +219,8 @@ def _check(scenario: Scenario, artifacts: list[str], place: Place) -> None:
     has_code = (scenario.folder / "scenario.py").is_file()
     if has_code and scenario.command:
         (place / "command").complain("a scenario has either scenario.py or a command; remove one")
+    if scenario.compile_batch == 1 and not scenario.static_batch:
+        (place / "compile-batch").complain(BATCH_OF_ONE)
     if not has_code and not scenario.command:
         place.complain("nothing to run; add a scenario.py beside this file, or a command key")
     if (total := scenario.count_cases()) > MAX_CASES:

@@ -5,11 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from benchenv.config import placeholders, values
+from benchenv.config import backends, placeholders, values
 from benchenv.config.tables import Place, key, read_keys
-from benchenv.worker.backends import BACKENDS
 
-backend = values.choice("backend", BACKENDS)
+backend = backends.name
 
 
 def against(value: Any) -> str:
@@ -38,10 +37,7 @@ def _cpus(value: Any) -> int | tuple[int, ...]:
 
 
 def _options_of(spelled: str, table: Any) -> tuple[str, Mapping[str, Any]]:
-    name, options = backend(spelled), values.plain(values.table(table))
-    if options and not BACKENDS[name].takes_options:
-        raise ValueError(f"the {name} backend takes no options")
-    return name, options
+    return backend(spelled), backends.options(table)
 
 
 def _backend_options(value: Any) -> Mapping[str, Mapping[str, Any]]:
@@ -64,6 +60,7 @@ class Limits:
     min_rounds: int | None = key(values.rounds)
     max_rounds: int | None = key(values.rounds)
     budget: float | None = key(values.duration)
+    jobs: int | None = key(values.jobs)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -86,6 +86,7 @@ def up_to(most: int) -> Parser[int]:
 
 count = up_to(10**9)
 rounds = up_to(10_000)
+jobs = up_to(256)
 
 
 def tolerance(value: Any) -> float:
@@ -232,3 +233,9 @@ def platform(value: Any) -> str:
     if (word := text(value).lower().replace("x86-64", "x86_64")) not in _PLATFORMS:
         raise ValueError(f"unknown platform {value!r}; {suggest(word, _PLATFORMS)}")
     return word
+
+
+def module(value: Any) -> str:
+    if not all(part.isidentifier() for part in text(value).split(".")):
+        raise ValueError(f'{value!r} is not a module; give the name that is imported, as in "yaml"')
+    return text(value)

@@ -40,17 +40,18 @@ class LiveArm:
         self.parent = parent
         self.log = log
         self.pid: int | None = None
-        self._reactor = reactor
+        self.reactor = reactor
         self._bounds = bounds
         self._time_left = bounds.timeout
         self._next_memory_check = reactor.clock + MEMORY_PERIOD
         self._paused = False
+        self._since = reactor.clock
         self._detached: list[psutil.Process] | None = []  # None: to be looked for
         ours, self._theirs = socket.socketpair()
         self._line = Mailbox(reactor, Channel(ours))
 
     def start(self, spec: Spec, fresh: dict[str, str] | None) -> Message:
-        """Returns when the arm is built, checked and warm."""
+        """Returns when the arm is built, checked and warm; a staged one, when it is built."""
         order = vars(spec)
         # Sent ahead, the arm need not wait for the parent's answer. A large one would block here.
         if ahead := len(json.dumps(order)) < _SOCKET_ROOM:
@@ -59,6 +60,23 @@ class LiveArm:
             self.pid = self.parent.start_arm(fresh, self._theirs.fileno(), self.log.inlet)
         if not ahead:
             self._line.send(order)
+        return self._await_answer(quiet=False)
+
+    def let_work(self) -> None:
+        """Its time runs on while the runner attends to others."""
+        self._since = self.reactor.clock
+
+    def needs_attention(self) -> bool:
+        try:
+            return self._is_settled() or self.reactor.clock - self._since >= self._time_left
+        except Stop:
+            self._next_memory_check = 0  # so that collecting it finds the same
+            return True
+
+    def collect(self) -> Message:
+        """The answer to the work that it was left with."""
+        ended = self._line.arrived if self._line.inbox else self.reactor.clock
+        self._time_left -= max(0, ended - self._since)
         return self._await_answer(quiet=False)
 
     def ask(self, order: Message) -> Message:
@@ -73,14 +91,14 @@ class LiveArm:
 
     def _await_answer(self, quiet: bool) -> Message:
         """Raises Stop unless the arm answers well. Only this wait counts towards its timeout."""
-        started = self._reactor.clock
-        in_time = self._reactor.wait(self._is_settled, self._time_left, quiet)
-        self._time_left -= self._reactor.clock - started
+        started = self.reactor.clock
+        in_time = self.reactor.wait(self._is_settled, self._time_left, quiet)
+        self._time_left -= self.reactor.clock - started
         if not in_time:
             raise Stop("timeout", f"passed its limit of {self._bounds.timeout:g} s{self._where()}")
         if not self._line.inbox:
             # Its last words travel on another socket than the news of its end, and may lag.
-            self._reactor.wait(lambda: self._line.inbox or not self._line.open, 0.05, quiet=True)
+            self.reactor.wait(lambda: self._line.inbox or not self._line.open, 0.05, quiet=True)
         if not self._line.inbox:
             code = self._exit_code()
             if code is None:
@@ -108,8 +126,8 @@ class LiveArm:
     def _is_settled(self) -> bool:
         if self._line.inbox or not self._is_running():
             return True
-        if self._bounds.memory and self._reactor.clock >= self._next_memory_check:
-            self._next_memory_check = self._reactor.clock + MEMORY_PERIOD
+        if self._bounds.memory and self.reactor.clock >= self._next_memory_check:
+            self._next_memory_check = self.reactor.clock + MEMORY_PERIOD
             used = descendants.memory(descendants.family(self.pid)) if self.pid else 0
             descendants.hold_to_limit(used, self._bounds.memory)
         return False
@@ -129,7 +147,7 @@ class LiveArm:
             return ""
         with contextlib.suppress(ProcessLookupError):
             os.kill(self.pid, signal.SIGUSR1)
-        self._reactor.wait(lambda: False, _STACK_WAIT, quiet=True)
+        self.reactor.wait(lambda: False, _STACK_WAIT, quiet=True)
         frames = re.findall(r'File "([^"]*)", line (\d+) in (\S+)', self.log.recent())
         own = [frame for frame in frames if os.path.basename(frame[0]) == "scenario.py"]
         return f", at scenario.py:{own[0][1]} in {own[0][2]}" if own else ""

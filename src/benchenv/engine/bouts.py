@@ -1,6 +1,8 @@
 """One case in one round: start its arms, let them take turns, end them, record."""
 
 import contextlib
+import dataclasses
+import functools
 import os
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,176 +10,198 @@ from pathlib import Path
 
 import msgspec
 
-from benchenv.config import placeholders
+from benchenv.engine import specs
 from benchenv.engine.arms import Bereft, Bounds, LiveArm
+from benchenv.engine.compilers import Compilers
 from benchenv.engine.ledger import Ledger, cleansed
 from benchenv.engine.plan import Plan, PlannedCase
-from benchenv.engine.sides import Station, forks, lacks_artifact
+from benchenv.engine.sides import Station, lacks_artifact
 from benchenv.engine.turns import Player, take_turns
 from benchenv.environments import caches
-from benchenv.files import remove, slug
+from benchenv.files import remove
 from benchenv.processes import interrupts
 from benchenv.processes.logs import Log
 from benchenv.processes.secrets import storable
 from benchenv.results import records
 from benchenv.results.records import Arm, Metric, Side
+from benchenv.worker.backends import Backend
 from benchenv.worker.outcomes import Stop
-from benchenv.worker.spec import Spec
 
-_LONGEST_WARM_UP = 0.05
+
+@dataclasses.dataclass
+class Round:
+    """What the bouts of one round share."""
+
+    number: int
+    plan: Plan
+    stations: Mapping[Side, Station]
+    ledger: Ledger
+    scratch: Path
+    clock: Callable[[], float]
 
 
 class Bout:
-    def __init__(
-        self,
-        plan: Plan,
-        planned: PlannedCase,
-        round_number: int,
-        stations: Mapping[Side, Station],
-        ledger: Ledger,
-        scratch: Path,
-    ) -> None:
-        self.plan = plan
+    def __init__(self, within: Round, planned: PlannedCase, arms: Sequence[Arm]) -> None:
+        self.within = within
+        self.plan = within.plan
+        self.ledger = within.ledger
+        self.stations = within.stations
+        self.round = within.number
         self.planned = planned
         self.case = planned.case
-        self.round = round_number
-        self.stations = stations
-        self.ledger = ledger
-        self.scratch = scratch
-        self.rng = random.Random()
+        self.arms = arms
         self.live: list[LiveArm] = []
-        self._replays = 0  # how often it may yet start over, after an arm took a parent down
+        self._entered: list[Player] | None = None  # the arms that were started ahead
+        self._replays = len(arms)  # how often it may start over, after a parent was taken down
 
-    def play(self, arms: Sequence[Arm], clock: Callable[[], float]) -> None:
-        self._replays = len(arms)
-        while arms:
+    def _backend(self, arm: Arm) -> Backend:
+        return self.plan.project_of(arm.side).backends[arm.backend]
+
+    @property
+    def compiles_in_parallel(self) -> bool:
+        is_python = not any(self.planned.on(arm.side).scenario.command for arm in self.arms)
+        return (
+            is_python
+            and self.case.interleave
+            and any(self._backend(arm).parallel for arm in self.arms)
+        )
+
+    def memory(self) -> int:
+        return sum(player.ready.get("peak", 0) for player in self._entered or ())
+
+    def _in_order(self) -> list[Arm]:
+        # Eager goes first, since the others are checked against it. Beyond that, being started
+        # first must not favour one side in every round.
+        stopped = self.ledger.tally.stopped
+        arms = [arm for arm in self.arms if (self.case.name, arm) not in stopped]
+        return sorted(random.sample(arms, len(arms)), key=lambda arm: arm.backend != "eager")
+
+    def enter(self, compilers: Compilers) -> None:
+        """Starts its arms ahead of `play`. They build one by one, and compile side by side."""
+        self._entered = []
+        for arm in self._in_order():
+            backend = self._backend(arm)
+            (compilers.await_all if backend.tunes else compilers.await_room)()
+            staged = backend.parallel or bool(compilers.at_work)
+            # Whichever arm took a parent down, `play` will find out by starting them one by one.
+            with contextlib.suppress(Bereft):
+                if player := self._start(arm, staged, ahead=True):
+                    self._entered.append(player)
+                    if backend.parallel:
+                        compilers.add(player.live, functools.partial(self._collect, player))
+                    elif staged:
+                        player.live.let_work()
+                        self._collect(player)
+                    else:
+                        self._hold(player)
+
+    def _collect(self, player: Player) -> None:
+        try:
+            player.ready = player.live.collect()
+            player.live.pause()
+        except Stop as stop:
+            if player.live.parent.is_alive():
+                self._drop(player, stop)
+
+    def play(self) -> None:
+        while True:
             timings: list[records.Timing] = []
             try:
-                timings = self._measure(arms) if self.case.interleave else self._alternate(arms)
+                timings = self._measure() if self.case.interleave else self._alternate()
                 return
             except Bereft:
                 self._replays -= 1
-                stopped = self.ledger.tally.stopped
-                arms = [arm for arm in arms if (self.case.name, arm) not in stopped]
+                self._entered = None
             finally:
                 with self._ending(self.live):
                     if timings:
-                        elapsed = round(clock(), 3)
+                        elapsed = round(self.within.clock(), 3)
                         self.ledger.record(
                             records.Timed(self.case.name, self.round, timings, elapsed)
                         )
 
-    def _measure(self, arms: Sequence[Arm]) -> list[records.Timing]:
-        # Eager goes first, since the others are checked against it. Beyond that, being started
-        # first must not favour one side in every round.
-        shuffled = self.rng.sample(arms, len(arms))
-        players: list[Player] = []
-        for arm in sorted(shuffled, key=lambda arm: arm.backend != "eager"):
-            if player := self._start(arm, arms):
+    def end(self) -> None:
+        with self._ending(self.live):
+            pass
+
+    def _measure(self) -> list[records.Timing]:
+        entered, players = {player.arm: player for player in self._entered or ()}, []
+        for arm in self._in_order():
+            if player := self._warm_up(entered[arm]) if arm in entered else self._start(arm):
                 players.append(player)
-                self._hold(player, len(arms))
-        observer = self.ledger.observer
-        observer.doing("timing")
-        players = take_turns(players, self.plan.settings, self.rng, self._drop, observer.refresh)
-        players.sort(key=lambda player: arms.index(player.arm))
+                self._hold(player)
+        players = self._take_turns(players)
+        players.sort(key=lambda player: self.arms.index(player.arm))
         return [timing for player in players if (timing := self._finish(player))]
 
-    def _alternate(self, arms: Sequence[Arm]) -> list[records.Timing]:
-        """One arm alive at a time. The sides swap places each round, which cancels a drift."""
-        sides = list(dict.fromkeys(arm.side for arm in arms))[:: 1 if self.round % 2 else -1]
-        observer, settings, timings = self.ledger.observer, self.plan.settings, []
-        for arm in sorted(arms, key=lambda arm: sides.index(arm.side)):
-            if player := self._start(arm, arms):
-                self._hold(player, 1)
-                observer.doing("timing")
-                if take_turns([player], settings, self.rng, self._drop, observer.refresh):
-                    timings.append(self._finish(player))
-            with self._ending(self.live):
-                pass
-        return sorted(filter(None, timings), key=lambda timing: arms.index(timing.arm))
+    def _warm_up(self, player: Player) -> Player | None:
+        try:
+            if "estimate" not in player.ready:
+                player.ready = player.live.ask({"do": "warm up"})
+        except Stop as stop:
+            self._drop(player, stop)
+            return None
+        return player
 
-    def _hold(self, player: Player, arms: int) -> None:
-        if arms > 1:
+    def _take_turns(self, players: list[Player]) -> list[Player]:
+        observer = self.ledger.observer
+        observer.doing("timing")
+        return take_turns(
+            players, self.plan.settings, random.Random(), self._drop, observer.refresh
+        )
+
+    def _alternate(self) -> list[records.Timing]:
+        """One arm alive at a time. The sides swap places each round, which cancels a drift."""
+        sides = list(dict.fromkeys(arm.side for arm in self.arms))[:: 1 if self.round % 2 else -1]
+        timings: list[records.Timing | None] = []
+        for arm in sorted(self._in_order(), key=lambda arm: sides.index(arm.side)):
+            if player := self._start(arm):
+                self._hold(player)
+                timings += map(self._finish, self._take_turns([player]))
+            self.end()
+        return sorted(filter(None, timings), key=lambda timing: self.arms.index(timing.arm))
+
+    def _hold(self, player: Player) -> None:
+        if len(self.arms) > 1 or self._entered is not None:
             player.live.pause()
         if self.round == 1 and player.arm.backend == "eager":
             self.ledger.observer.first_figure(self.case.name, player.arm, player.ready["estimate"])
 
-    def _start(self, arm: Arm, arms: Sequence[Arm]) -> Player | None:
-        station, own = self.stations[arm.side], self.planned.on(arm.side)
-        checked = any(other.side == arm.side and other.backend != "eager" for other in arms)
+    def _start(self, arm: Arm, staged: bool = False, ahead: bool = False) -> Player | None:
+        station, own, ledger = self.stations[arm.side], self.planned.on(arm.side), self.ledger
+        checked = any(other.side == arm.side and other.backend != "eager" for other in self.arms)
         station.open(self.round)  # anew, if an earlier arm took the parent down with it
         station.await_parent(self.round)
         if station.broken:
-            self.ledger.stop(self.case, arm, *station.broken)
+            ledger.stop(self.case, arm, *station.broken)
             return None
         assert station.parent
-        self.ledger.observer.doing(f"preparing {arm.backend} on {arm.side.label}")
-        name = Path(slug(self.case.name), f"{slug(arm.side.label)}.{slug(arm.backend)}")
+        ledger.observer.doing(
+            f"preparing {arm.backend} on {arm.side.label}" + f" for {self.case.name}" * ahead
+        )
+        scratch, several_sides = self.within.scratch, len(ledger.tally.sides) > 1
         try:
-            spec = self._spec(arm, self.ledger.folder / "work" / name, checked)
+            spec = specs.spec_for(station, own, arm, scratch, self.round, checked, several_sides)
         except KeyError as error:
-            self.ledger.stop(self.case, arm, lacks_artifact(error))
+            ledger.stop(self.case, arm, lacks_artifact(error))
             return None
         caches.drop_stale_locks(station.environment.variables)
         if spec.prepare:
             remove(Path(spec.workdir))  # as an attempt that was killed left it
-        log = Log(
-            station.reactor, self.ledger.folder / "logs" / f"{name}.log", f"round {self.round}"
-        )
-        live = LiveArm(
-            station.reactor, station.parent, log, Bounds(self.case.timeout, own.scenario.memory)
-        )
-        self.live.append(live)
-        player = Player(arm, live, {})
+        path = ledger.folder / "logs" / f"{specs.arm_path(own, arm)}.log"
+        log = Log(station.reactor, path, f"round {self.round}")
+        bounds = Bounds(self.case.timeout, own.scenario.memory)
+        self.live.append(live := LiveArm(station.reactor, station.parent, log, bounds))
+        player, fresh = Player(arm, live, {}), specs.variables_for(station, own, arm, scratch)
         try:
-            player.ready = live.start(spec, None if forks(own) else station.fresh_variables())
+            player.ready = live.start(dataclasses.replace(spec, staged=staged), fresh)
         except Stop as stop:
+            if ahead and not live.parent.is_alive():
+                raise Bereft(stop.status, stop.reason) from None
             self._drop(player, stop)
             return None
         station.prepared.add((self.case.name, arm))
         return player
-
-    def _spec(self, arm: Arm, workdir: Path, checked: bool) -> Spec:
-        station, own = self.stations[arm.side], self.planned.on(arm.side)
-        case, scenario, settings = own.case, own.scenario, self.plan.settings
-        environment = station.environment
-        words = station.placeholders(workdir) | {"dtype": case.dtype, "batch": case.batch}
-        words |= case.params
-        reference = self.scratch / f"{slug(case.name)}.{slug(arm.side.label)}.pt"
-        # The work folder lasts for the whole run, so one preparation serves every round.
-        stages = () if (case.name, arm) in station.prepared else scenario.prepare
-        return Spec(
-            folder=str(scenario.folder),
-            workdir=str(workdir),
-            params=case.params,
-            backend=arm.backend,
-            options=dict(self.plan.suite.backend_options.get(arm.backend, {})),
-            device=case.device,
-            dtype=case.dtype,
-            batch=case.batch,
-            mode=case.mode,
-            timing=case.timing,
-            threads=settings.threads,
-            cpus=settings.cpus,
-            needs=list(scenario.needs),
-            has_torch=environment.inventory.has_torch,
-            artifacts=environment.artifacts,
-            dep_modules={
-                module: str(environment.deps_site)
-                for dep in environment.deps.values()
-                for module in dep.modules
-            },
-            warm_up=min(_LONGEST_WARM_UP, settings.time / 2),
-            command=placeholders.fill(scenario.command, words) if scenario.command else None,
-            prepare=[placeholders.fill(stage, words) for stage in stages],
-            reference=str(reference) if checked else None,
-            rtol=scenario.rtol,
-            atol=scenario.atol,
-            sketch=self.round == 1 and len(self.ledger.tally.sides) > 1,
-            own_folders=station.own_folders(),
-            lists_modules=self.round == 1 and (arm.side.is_past or self.plan.is_saved),
-            code=station.shelf.cache_key(scenario.name),
-        )
 
     def _finish(self, player: Player) -> records.Timing | None:
         try:

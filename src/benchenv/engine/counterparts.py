@@ -42,7 +42,11 @@ def attach(plan: Plan, reference: Reference) -> Plan:
 
 def _is_selected(planned: PlannedCase, plan: Plan) -> bool:
     tags = plan.suite.tags
-    return (not tags or not set(tags).isdisjoint(planned.scenario.tags)) and all(
-        not patterns or any(map(planned.matches, patterns))
-        for patterns in (plan.suite.only, plan.request.only)
+    return (
+        not planned.is_on_request
+        and (not tags or not set(tags).isdisjoint(planned.scenario.tags))
+        and all(
+            not patterns or any(map(planned.matches, patterns))
+            for patterns in (plan.suite.only, plan.request.only)
+        )
     )

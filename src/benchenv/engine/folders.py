@@ -93,6 +93,7 @@ def scratch_for(project: Project) -> Iterator[Scratch]:
         for left in caches.glob("tmp????????.run"):  # by runs that were killed
             with contextlib.suppress(OSError):
                 remove(left)
+        cleaning.drop_shortcuts(project)
 
     with guards.running(project, sweep):
         caches.mkdir(exist_ok=True)

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from benchenv import machine
+from benchenv.config.backends import unknown
 from benchenv.config.project import Project
-from benchenv.config.scenarios import Scenario, matches
+from benchenv.config.scenarios import BATCH_OF_ONE, Scenario, matches
 from benchenv.config.suites import Suite
 from benchenv.config.toolchains import Toolchain
 from benchenv.engine.snapshots import Snapshot
@@ -19,11 +20,12 @@ from benchenv.errors import UsageError
 from benchenv.files import shown
 from benchenv.results.records import Case, Settings, Side
 from benchenv.results.tally import Tally
-from benchenv.wording import plural, suggest
+from benchenv.wording import brief, plural, suggest
 
 _DEFAULTS = {"timeout": 600.0, "threshold": 0.03, "time": 0.1, "min_rounds": 3, "max_rounds": 30}
 _INTERPRETER = "interpreter"
 _QUICK_TIME = 0.02
+_MOST_JOBS = 8
 _FEWEST_BLOCKS = 3  # in a round, so that its median can shrug off one
 
 
@@ -48,6 +50,10 @@ class Request:
     out: Path | None = None
     interpreter: str | None = None
     arguments: Sequence[str] = ()
+    batch: int | None = None
+    compile_batch: int | None = None
+    jobs: int | None = None
+    cold: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +66,13 @@ class PlannedCase:
         return self.counterpart if side.is_past and self.counterpart else self
 
     def matches(self, pattern: str) -> bool:
-        return matches(pattern, self.case.name) or matches(pattern, self.case.scenario)
+        case = self.case
+        label = case.name[len(case.scenario) + 1 : -1]
+        return any(matches(pattern, name) for name in (case.name, case.scenario, label) if name)
+
+    @property
+    def is_on_request(self) -> bool:
+        return any(map(self.matches, self.scenario.on_request))
 
     def exclusion(self, backend: str) -> str | None:
         """Why a backend is skipped without being started, if it is."""
@@ -131,13 +143,21 @@ def make_plan(project: Project, request: Request) -> Plan:
     notes: list[str] = []
     if request.interpreter:
         project, names = _on_interpreter(project, request, names, notes), [_INTERPRETER]
+    backends = list(dict.fromkeys(["eager", *(request.backends or suite.backends)]))
+    for cause in unknown(backends, project.backends):
+        raise UsageError(f"-b/--backend: {cause}")
+    cases = _select(project, suite, request)
+    if any(planned.case.compile_batch == 1 for planned in cases):
+        raise UsageError(f"--compile-batch: {BATCH_OF_ONE}")
+    if request.batch and (fixed := [p.case.name for p in cases if p.case.batch != request.batch]):
+        notes.append(f"--batch does not apply where the batch is a parameter: {brief(fixed, 3)}")
     return Plan(
         project=project,
         request=request,
         suite=suite,
         sides=[Side(project.toolchain(name).name) for name in dict.fromkeys(names)],
-        backends=list(dict.fromkeys(["eager", *(request.backends or suite.backends)])),
-        cases=_select(project, suite, request),
+        backends=backends,
+        cases=cases,
         settings=settings_for(project, suite, request, notes),
         notes=notes,
     )
@@ -170,7 +190,8 @@ def all_cases(project: Project, suite: Suite, request: Request) -> Iterator[Plan
                 params=dict(params),
                 device=suite.device,
                 dtype=params.get("dtype", suite.dtype),
-                batch=params.get("batch", scenario.batch),
+                batch=params.get("batch", request.batch or scenario.batch),
+                compile_batch=None if scenario.static_batch else _setting("compile_batch", *levels),
                 mode=scenario.mode or suite.mode,
                 timing=scenario.timing,
                 timeout=_setting("timeout", *levels),
@@ -195,24 +216,33 @@ def _select(project: Project, suite: Suite, request: Request) -> list[PlannedCas
         )
     if suite.tags:
         cases = [planned for planned in cases if set(suite.tags) & set(planned.scenario.tags)]
-    cases = _narrow(cases, suite.only, (where / "only").at(""), "")
-    return _narrow(cases, request.only, "--only ", f" in the suite {suite.name}" * bool(suite.name))
+    cases, requested = _narrow(cases, suite.only, (where / "only").at(""), "")
+    scope = f" in the suite {suite.name}" * bool(suite.name)
+    cases, named = _narrow(cases, request.only, "--only ", scope)
+    requested |= named
+    if not (chosen := [p for p in cases if p.case.name in requested or not p.is_on_request]):
+        raise UsageError("every case is on-request; name some with --only")
+    return chosen
 
 
 def _narrow(
     cases: list[PlannedCase], patterns: Sequence[str], origin: str, scope: str
-) -> list[PlannedCase]:
+) -> tuple[list[PlannedCase], set[str]]:
+    """The cases that match, and those of them that were asked for rather than swept in."""
     chosen: set[str] = set()
+    requested: set[str] = set()
     for pattern in patterns:
-        found = [planned.case.name for planned in cases if planned.matches(pattern)]
+        found = [planned for planned in cases if planned.matches(pattern)]
         # Even beside patterns that match, since a renamed scenario would drop out unseen.
         if not found:
             names = [p.case.name if "[" in pattern else p.case.scenario for p in cases]
             raise UsageError(
                 f"{origin}{pattern!r} matches no case{scope}; {suggest(pattern, names)}"
             )
-        chosen.update(found)
-    return [planned for planned in cases if not patterns or planned.case.name in chosen]
+        chosen.update(planned.case.name for planned in found)
+        if all(planned.is_on_request for planned in found):
+            requested.update(planned.case.name for planned in found)
+    return [planned for planned in cases if not patterns or planned.case.name in chosen], requested
 
 
 def settings_for(project: Project, suite: Suite, request: Request, notes: list[str]) -> Settings:
@@ -240,7 +270,16 @@ def settings_for(project: Project, suite: Suite, request: Request, notes: list[s
         allow_skip=request.allow_skip,
         table_file=suite.table.file,
         table_columns=list(suite.table.columns),
+        jobs=1 if request.cold else _setting("jobs", request, suite, project) or _usual_jobs(suite),
+        cold=request.cold,
     )
+
+
+def _usual_jobs(suite: Suite) -> int:
+    if suite.device != "cpu":
+        return 1  # compiling for a GPU times kernels on it
+    cores = len(machine.one_for_each_core(machine.allowed_cpus())) or os.cpu_count() or 1
+    return min(_MOST_JOBS, machine.capacity(cores, machine.cpu_quota()))
 
 
 def _place(project: Project, suite: Suite, notes: list[str]) -> tuple[int, list[int]]:

@@ -109,7 +109,8 @@ class Replicator:
         scenarios = scenarios or self.scratch / "scenarios"
         scenarios.mkdir(parents=True, exist_ok=True)
         mistakes: list[str] = []
-        found = find_scenarios(scenarios, settings.artifacts, mistakes)
+        backends = {**self.today.backends, **settings.backends}
+        found = find_scenarios(scenarios, settings.artifacts, mistakes, backends)
         for mistake in dict.fromkeys(mistakes):
             cause = mistake.rpartition(f"{os.sep}{self.tree.name}{os.sep}")[2]
             self.notes.append(f"{self.label} has a scenario that cannot be read: {cause}")
@@ -119,6 +120,7 @@ class Replicator:
             root=root.resolve(),
             hosting=Hosting(self.today.host, self.slot, self.scratch),
             scenarios=found,
+            backends=backends,
             scenarios_dir=str(scenarios),
             constraints_dir=str(constraints),
             pass_env=(*settings.pass_env, *self.today.pass_env),

@@ -6,7 +6,8 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from benchenv.engine.bouts import Bout
+from benchenv.engine import heats
+from benchenv.engine.bouts import Bout, Round
 from benchenv.engine.ledger import Ledger
 from benchenv.engine.plan import Plan, PlannedCase
 from benchenv.engine.sides import Station
@@ -40,9 +41,9 @@ def run_rounds(plan: Plan, stations: Mapping[Side, Station], ledger: Ledger, scr
             return
         ledger.observer.round_started(number, [p.case.name for p, _ in due], settings.min_rounds)
         with _opened({arm.side for _, arms in due for arm in arms}, stations, number):
-            for planned, arms in due:
-                ledger.observer.case_started(planned.case.name)
-                Bout(plan, planned, number, stations, ledger, scratch).play(arms, clock)
+            within = Round(number, plan, stations, ledger, scratch, clock)
+            bouts = [Bout(within, planned, arms) for planned, arms in due]
+            heats.play_all(bouts, settings.jobs, ledger.observer.case_started)
 
 
 @contextlib.contextmanager

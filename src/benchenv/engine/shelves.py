@@ -1,6 +1,5 @@
 """A side's scenarios and the helpers that they share."""
 
-import functools
 import os
 import re
 from collections.abc import Iterator
@@ -26,7 +25,7 @@ class Shelf:
         scenarios = {s.name for found in project.scenarios.values() for s in found}
         self.helpers = [name for name in self.entries if name not in scenarios and name[0] != "."]
         self._states: dict[str, str] = {}
-        self._keys: dict[str, str] = {}
+        self._parts: dict[tuple[str | None, bool], str] = {}
 
     def _used(self, scenario: str) -> Iterator[str]:
         """The scenario, and the helpers that its code names, directly or through one another."""
@@ -44,21 +43,19 @@ class Shelf:
             pending += sorted(named - found)
             found |= named
 
-    def _code_in(self, *names: str) -> str:
-        files = (path for name in names for path in self.entries.get(name, ()))
-        # Settings reach a compiler only through the graph, and a timeout must not cost a compile.
-        code = (path for path in files if trees.is_code(path) and path.name != "scenario.toml")
-        return trees.fingerprint(code, self.folder)
+    def _part(self, name: str | None, with_data: bool) -> str:
+        """One scenario's fingerprint, or that of all helpers."""
+        if (name, with_data) not in self._parts:
+            names = [name] if name else self.helpers
+            # Settings reach a compiler through the case, and a timeout must not cost a compile.
+            files = [p for n in names for p in self.entries.get(n, ()) if p.name != "scenario.toml"]
+            kept = files if with_data else filter(trees.is_code, files)
+            self._parts[name, with_data] = trees.fingerprint(kept, self.folder)
+        return self._parts[name, with_data]
 
-    @functools.cached_property
-    def _shared_code(self) -> str:
-        return self._code_in(*self.helpers)
-
-    def cache_key(self, scenario: str) -> str:
+    def cache_key(self, scenario: str, with_data: bool = False) -> str:
         """Covers every helper, named or not: a needless compile costs less than a stale one."""
-        if scenario not in self._keys:
-            self._keys[scenario] = digest(self._code_in(scenario), self._shared_code, length=32)
-        return self._keys[scenario]
+        return digest(self._part(scenario, with_data), self._part(None, with_data), length=32)
 
     def state(self, scenario: str) -> str:
         if scenario not in self._states:

@@ -8,24 +8,26 @@ from pathlib import Path
 
 from benchenv.config import placeholders
 from benchenv.config.project import Project
+from benchenv.engine import inputs
 from benchenv.engine.leaks import Leaks
 from benchenv.engine.parents import Parent
 from benchenv.engine.plan import Plan, PlannedCase
 from benchenv.engine.shelves import Shelf
 from benchenv.environments import caches
 from benchenv.environments.environment import Environment
-from benchenv.files import remove, slug
+from benchenv.files import digest, remove, slug
 from benchenv.processes import interrupts, supervised
 from benchenv.processes.reactor import Reactor
 from benchenv.results.records import Arm, Side
-from benchenv.worker.backends import BACKENDS
 from benchenv.worker.outcomes import Skip, Stop
 
 # The first import of torch compiles it, perhaps on a network disk, whatever a scenario's limit is.
 _LEAST_IMPORT_TIMEOUT = 120
 
 
-def forks(planned: PlannedCase) -> bool:
+def forks(planned: PlannedCase, plan: Plan) -> bool:
+    if plan.settings.cold:
+        return False  # some caches' places are fixed when torch is imported
     # Apple's frameworks do not survive a fork. A command would inherit its launcher's peak memory.
     return sys.platform == "linux" and planned.scenario.fork and not planned.scenario.command
 
@@ -59,6 +61,11 @@ class Station:
     @functools.cached_property
     def shelf(self) -> Shelf:
         return Shelf(self.project)
+
+    def sources_key(self, scenario: str) -> str:
+        return digest(
+            self.shelf.cache_key(scenario, with_data=True), inputs.variables_of(self.project)
+        )
 
     def own_folders(self) -> tuple[str, ...]:
         environment = self.environment
@@ -121,14 +128,14 @@ class Station:
         if self.broken or (self.parent and self.parent.is_alive()):
             return
         self.close()
-        forked = any(forks(planned.on(self.side)) for planned in self.plan.cases)
+        forked = any(forks(planned.on(self.side), self.plan) for planned in self.plan.cases)
         wants_torch = self.environment.inventory.has_torch and forked
         preloads = ["numpy.random"] if wants_torch else []
         # Some of these ask for the GPU as they load, and CUDA does not survive a fork after that.
         for backend in (
             self.plan.backends if wants_torch and self.plan.suite.device == "cpu" else ()
         ):
-            preloads += BACKENDS[backend].preloads
+            preloads += self.project.backends[backend].preloads
         # OpenBLAS starts its threads when it is loaded, and a parent must have none.
         variables = self._variables(blas_threads=1) | {"PYTHONHASHSEED": str(round_number)}
         self.parent = Parent(

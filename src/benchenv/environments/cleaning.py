@@ -1,5 +1,6 @@
 """Removes what can be rebuilt. Runs, baselines and clones are the user's, and stay."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -30,6 +31,12 @@ def clean(project: Project) -> Iterator[str]:
             elif folder.exists():
                 remove(folder)
                 yield f"removed {shown(folder)}"
-        for link in shortcuts().glob("*"):
-            if link.is_symlink() and link.readlink().is_relative_to(home):
+        drop_shortcuts(project)
+
+
+def drop_shortcuts(project: Project) -> None:
+    """Those to its temporary folders that are gone."""
+    for link in shortcuts().glob("*"):
+        with contextlib.suppress(OSError):
+            if link.readlink().is_relative_to(project.home) and not link.exists():
                 link.unlink()

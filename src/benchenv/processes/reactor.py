@@ -58,6 +58,7 @@ class Mailbox:
         self._channel = channel
         self.inbox = channel.inbox
         self.open = True
+        self.arrived = reactor.clock  # when the last of its messages did
         # A peer that has stopped reading must not hold the runner, whose deadlines would end it.
         patience = struct.pack("ll", _SEND_PATIENCE, 0)
         channel.connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, patience)
@@ -66,6 +67,7 @@ class Mailbox:
     def _read(self) -> None:
         try:
             if self._channel.read():
+                self.arrived = self._reactor.clock
                 return
         except ValueError:
             pass  # whoever writes other things than JSON here is past talking to

@@ -75,18 +75,26 @@ def _chosen_columns(summary: Summary) -> Iterator[list[object]]:
     """A row for each arm."""
     chosen, ratios = summary.settings.table_columns, _ratios(summary)
     apart = ["toolchain"] * (len(summary.sides) > 1) + ["backend"] * (len(summary.backends) > 1)
-    columns = list(dict.fromkeys(["dev", "name", *apart, *chosen]))
-    yield list(columns)
+    renamed = {column.partition("=")[2] for column in chosen}
+    columns = list(dict.fromkeys(["dev", "name", *(a for a in apart if a not in renamed), *chosen]))
+    headed = [(column.partition("=")[0], column.rpartition("=")[2]) for column in columns]
+    yield [heading for heading, _ in headed]
     for result in summary.results:
-        known: dict[str, object] = {field: getattr(result, field) for field in _FIELDS}
-        if result.seconds is not None:
-            known |= {"seconds": result.seconds, "milliseconds": result.seconds * 1e3}
-            if result.backend == "eager":
-                known["speedup"] = 1.0
-            elif ratio := ratios.get((result.case, result.who.side, result.backend)):
-                known["speedup"] = ratio
-        known |= {name: metric.value for name, metric in result.metrics.items()}
-        known |= {**result.params, "dev": result.device, "name": result.case}
-        yield [
-            known.get(column, "" if result.status == "ok" else result.status) for column in columns
-        ]
+        known = _known(result, ratios)
+        # Eager has none of the figures that only another backend reports.
+        has_some = any(column.rpartition("=")[2] in known for column in chosen)
+        if has_some or result.status != "ok" or result.backend != "eager" or not apart:
+            missing = "" if result.status == "ok" else result.status
+            yield [known.get(source, missing) for _, source in headed]
+
+
+def _known(result: Result, ratios: dict[tuple[str, Side, str], float]) -> dict[str, object]:
+    known: dict[str, object] = {field: getattr(result, field) for field in _FIELDS}
+    if result.seconds is not None:
+        known |= {"seconds": result.seconds, "milliseconds": result.seconds * 1e3}
+        if result.backend == "eager":
+            known["speedup"] = 1.0
+        elif ratio := ratios.get((result.case, result.who.side, result.backend)):
+            known["speedup"] = ratio
+    known |= {name: metric.value for name, metric in result.metrics.items()}
+    return known | {**result.params, "dev": result.device, "name": result.case}

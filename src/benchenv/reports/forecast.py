@@ -44,7 +44,7 @@ class Forecast:
             else:
                 self._unknown_ahead -= 1
                 self._first_costs += took
-            cost = max(0, took - self._one_off)
+            cost = took - self._one_off  # below 0 if it compiled during an earlier case
             self._total_cost += cost - self._costs.get(self._case, 0)
             self._costs[self._case] = cost
         self._case, self._one_off = None, 0.0
@@ -56,5 +56,5 @@ class Forecast:
         this_round = self._known_ahead + self._unknown_ahead * self._first_costs / seen
         if self._case is None:
             this_round += self._start_up
-        each_later = self._start_up + len(self._cases) * self._total_cost / seen
+        each_later = self._start_up + len(self._cases) * max(0, self._total_cost) / seen
         return max(0, this_round - (self._now() - self._since)) + self._later_rounds * each_later

@@ -46,6 +46,7 @@ class Progress:
         self._cases: dict[str, records.Case] = {}
         self._case = self._activity = ""
         self._early: list[str] = []
+        self._previewed: set[str] = set()
 
     def say(self, text: str, style: str = "") -> None:
         self._spoke = time.monotonic()
@@ -95,8 +96,9 @@ class Progress:
         self._case, self._case_since, self._early = case, time.monotonic(), []
 
     def first_figure(self, case: str, arm: Arm, seconds: float) -> None:
-        name = arm_name(self._sides, case, Who.of(arm))
-        self._early.append(f"  {name}: about {units.duration(seconds)} in warm-up")
+        if (name := arm_name(self._sides, case, Who.of(arm))) not in self._previewed:
+            self._previewed.add(name)
+            self._early.append(f"  {name}: about {units.duration(seconds)} in warm-up")
 
     def recorded(self, entry: records.Entry, tally: Tally, folder: Path) -> None:
         match entry:
@@ -124,7 +126,8 @@ class Progress:
         self._early = []
         for timing in timed.timings:
             if timing.compile_cache == "cold":
-                self._forecast.discount(timing.metrics["compile_time"].value * (1 - _WARM_SHARE))
+                spared = timing.metrics["compile_time"].value * (1 - _WARM_SHARE)
+                self._forecast.discount(spared / tally.started.settings.jobs)
         if timed.round > 1:
             return
         figures = [

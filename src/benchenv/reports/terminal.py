@@ -16,6 +16,9 @@ from benchenv.results.summary import Comparison, Result, Summary
 from benchenv.wording import printable
 
 WIDTH = 100
+_RATES = ("gflops", "bandwidth")
+_SHOWN_ALREADY = ("peak_memory", "compile_time", "flops", "bytes")
+_MOST_METRICS = 5
 _STYLES = dict.fromkeys([*FAILURES, "slower"], "bold red") | {
     "faster": "green",
     "inconclusive": "yellow",
@@ -53,16 +56,28 @@ def render(summary: Summary, folder: Path, console: Console) -> None:
         console.print()
         console.print(_table(summary))
         console.print(Text(printable(_legend(summary)), "dim"))
+    if (figures := _metrics_table(summary)).rows:
+        console.print()
+        console.print(figures)
     for remark in findings.remarks(summary):
         line(console, remark)
     complain(findings.problems(summary), "red")
 
 
-def _table(summary: Summary) -> Table:
-    several = len(summary.sides) > 1
+def _plain_table(summary: Summary) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("case", overflow="fold")
-    table.add_column("backend" + ", side" * several, overflow="fold")
+    table.add_column("backend" + ", side" * (len(summary.sides) > 1), overflow="fold")
+    return table
+
+
+def _arm(summary: Summary, result: Result) -> str:
+    several = len(summary.sides) > 1
+    return result.backend + f" {findings.side_name(summary, result.who.side)}" * several
+
+
+def _table(summary: Summary) -> Table:
+    table = _plain_table(summary)
     for title in ("time/call", "speed-up", "compile", "memory", "status"):
         right = title in ("time/call", "compile", "memory")
         table.add_column(title, justify="right" if right else "left", no_wrap=True)
@@ -88,10 +103,30 @@ def _table(summary: Summary) -> Table:
             comparison = None  # it would be read as against the reference side
         change = summary.scenario_changes.get(result.case)
         case = (result.case + f" ({change})" * bool(change)) * (result.case != previous)
-        arm = result.backend + f" {findings.side_name(summary, result.who.side)}" * several
+        arm = _arm(summary, result)
         figures = _figures(result, comparison, compiled.get((result.case, result.who)))
         table.add_row(Text(printable(case)), Text(printable(arm)), *figures)
         previous = result.case
+    return table
+
+
+def _metrics_table(summary: Summary) -> Table:
+    """The rates, and the metrics that the suite's own table asks for."""
+    asked = [column.rpartition("=")[2] for column in summary.settings.table_columns]
+    found = {name: m.unit for result in summary.results for name, m in result.metrics.items()}
+    names = [n for n in dict.fromkeys([*asked, *_RATES]) if n in found and n not in _SHOWN_ALREADY]
+    table = _plain_table(summary)
+    for name in names[:_MOST_METRICS]:
+        title = found[name] if name in _RATES else f"{name} {found[name]}".strip()
+        table.add_column(Text(printable(title)), justify="right", overflow="fold")
+    previous = None
+    for result in summary.results:
+        values = [result.metrics.get(name) for name in names[:_MOST_METRICS]]
+        if any(values):
+            words = [result.case * (result.case != previous), _arm(summary, result)]
+            words += [f"{metric.value:.4g}" if metric else "" for metric in values]
+            table.add_row(*(Text(printable(word)) for word in words))
+            previous = result.case
     return table
 
 
@@ -117,4 +152,6 @@ def _legend(summary: Summary) -> str:
     rounds = sorted({result.rounds for result in summary.results if result.rounds}) or [0]
     counted = f"{rounds[0]}" if len(rounds) == 1 else f"{rounds[0]} to {rounds[-1]}"
     facts = f"rounds: {counted}, threads: {summary.settings.threads}"
+    if summary.settings.jobs > 1 and any("compile_time" in r.metrics for r in summary.results):
+        facts += f", jobs: {summary.settings.jobs}"
     return f"speed-up {', and '.join(parts)}; {facts}" if parts else facts

@@ -52,6 +52,7 @@ class Case(Struct, frozen=True):
     interleave: bool = True
     change: Literal["new", "differs"] | None = None  # of its scenario, since the reference side
     mismatch: str | None = None  # how the reference side's settings differ
+    compile_batch: int | None = None  # None: the batch is static
 
     def differs_from(self, reference: "Case") -> str | None:
         """Which settings make this another workload than the reference's case of that name."""
@@ -85,6 +86,8 @@ class Settings(Struct, frozen=True):
     table_columns: list[str]
     float32_matmul_precision: str = "highest"
     cudnn_allow_tf32: bool = False
+    jobs: int = 1  # how many arms compile at once
+    cold: bool = False
 
 
 class Metric(Struct, frozen=True):

@@ -7,13 +7,12 @@ import importlib.util
 import os
 import signal
 import sys
-import traceback
 from typing import NoReturn
 
 from . import command, placement, provenance, tree
 from .call_job import CallJob
 from .channel import Channel, Message
-from .outcomes import Skip, Stop, describe, judge_exit
+from .outcomes import Skip, as_stop
 from .spec import Spec
 
 
@@ -30,14 +29,24 @@ def main(descriptor: str) -> NoReturn:
 
     try:
         spec = Spec(**(runner.receive() or {}))
+        everywhere = placement.allowed()
         job = _make_job(spec)
-        answer({**job.get_ready(), "children": tree.has_children()})
+        if spec.staged and isinstance(job, CallJob):
+            answer({})
+            placement.confine(everywhere)  # or else all that compile at once would share its CPUs
+            answer({**job.compile(), "children": tree.has_children()})
+            runner.receive()
+            placement.confine(spec.cpus)
+            ready = job.warm_up()
+        else:
+            ready = job.get_ready()
+        answer({**ready, "children": tree.has_children()})
         while (order := runner.receive()) and order["do"] == "block":
             answer(job.block(order["calls"]))
         answer(job.finish())
         runner.receive()  # stay, so that the parent finds the whole tree in place
     except BaseException as error:
-        stop = _as_stop(error)
+        stop = as_stop(error)
         answer({"status": stop.status, "reason": stop.reason[:100_000]})
     finally:
         os._exit(0)
@@ -61,14 +70,3 @@ def _is_installed(module: str) -> bool:
         return module in sys.modules or importlib.util.find_spec(module) is not None
     except ModuleNotFoundError:
         return False
-
-
-def _as_stop(error: BaseException) -> Stop:
-    if isinstance(error, Stop):
-        return error
-    traceback.print_exc()
-    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
-        return judge_exit(error.code or 0, "the scenario, before it was measured,")
-    needs_gradients = "does not require grad" in str(error)
-    hint = '; if it calls backward, set mode = "step"' * needs_gradients
-    return Stop("failed", describe(error) + hint)

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import gc
-import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from time import perf_counter
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from . import backends, checks, memory, provenance, runtime, sketches
+from . import backends, checks, float64, memory, provenance, runtime, sketches
+from .building import Built
 from .channel import Message
-from .context import Context
-from .loading import load_scenario
 from .outcomes import Stop, describe
 from .placement import Pinning
 from .spec import Spec
 from .timing import SHORT_CALL, Timer
-from .workload import Workload, unpack
 
 _MOST_WARM_UPS = 20
 
@@ -28,27 +24,17 @@ _MOST_WARM_UPS = 20
 class CallJob:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
-        self.metrics: dict[str, dict[str, Any]] = {}
         backends.require(spec)
-        self.torch = runtime.configure(spec)
-        dtype = getattr(self.torch, spec.dtype) if self.torch else spec.dtype
-        self.ctx = Context(spec, dtype, self.metrics)
-        runtime.seed(self.torch, spec.device)
-        self.scenario = load_scenario(spec.folder)
-        if not (build := self._hook("build")):
-            raise Stop("failed", "scenario.py must define build(ctx)")
-        runtime.seed(self.torch, spec.device)
-        self.workload = Workload(*unpack(build()), spec, self.torch, self._hook("loss"))
-        if self.torch:
-            self.torch.set_grad_enabled(spec.mode != "inference")
-        if spec.backend != "eager" or "torch._dynamo" in sys.modules:
-            provenance.tag_compile_caches(provenance.code_key(spec))
-
-    def _hook(self, name: str) -> Callable[..., Any] | None:
-        function = getattr(self.scenario, name, None)
-        return functools.partial(function, self.ctx) if callable(function) else None
+        self.built = Built(spec)
+        self.workload = self.built.workload
+        self.torch = self.workload.torch
 
     def get_ready(self) -> Message:
+        self.compile()
+        return self.warm_up()
+
+    def compile(self) -> Message:
+        """Compiles, and checks the first calls. None of this needs a quiet machine."""
         spec, workload = self.spec, self.workload
         self.sketch: Message | None = None
         if spec.sketch:
@@ -60,19 +46,31 @@ class CallJob:
             witness = role(workload, spec.reference)
         started = perf_counter()
         self.compiled = backends.compile_with(workload)
-        compiling = perf_counter() - started
+        self.compiling = perf_counter() - started
         self.timer = Timer(
             workload.bind(self.compiled.fn),
-            self._hook("reset"),
+            self.built.hook("reset"),
             runtime.synchronizer(self.torch, spec.device),
             enqueue_only=spec.timing == "enqueue",
         )
-        first_calls = self._check(witness)
+        try:
+            self.first_calls = self._check(witness)
+        except Stop as stop:
+            raise Stop(
+                stop.status, stop.reason + self.compiled.hint * (stop.status == "wrong")
+            ) from None
         self.compiled.verify()
+        if isinstance(witness, checks.Recorder) and witness.wants_float64:
+            float64.record(spec, witness.changed)
+        return {"peak": memory.peak()}
+
+    def warm_up(self) -> Message:
+        spec = self.spec
+        self.figures = self.compiled.metrics()
         peak_before_timing = memory.peak()
         estimate = self._warm_up()
         # Most backends compile inside their first calls.
-        compiling += sum(max(0, seconds - estimate) for seconds in first_calls)
+        compiling = self.compiling + sum(max(0, took - estimate) for took in self.first_calls)
         return {
             "estimate": estimate,
             "step": self.step,
@@ -80,7 +78,7 @@ class CallJob:
             "compile_cache": self.compiled.cache_state(),
             "peak": peak_before_timing,
             "threads": self.torch.get_num_threads() if self.torch else spec.threads,
-            "notes": list(self.compiled.notes),
+            "notes": [*map(str, self.compiled.notes), *self.workload.notes],
             "inputs": self._describe_inputs(),
             "sketch": self.sketch,
         }
@@ -98,9 +96,7 @@ class CallJob:
         """Makes the first calls and judges their outputs. Returns how long each took."""
         durations = []
         for number in range(checks.CALLS if witness else 1):
-            runtime.seed(self.torch, self.spec.device)
-            if self.timer.reset:
-                self.timer.reset()
+            self.built.start_call()
             started = perf_counter()
             output = witness.call(self.timer.call) if witness else self.timer.call()
             if self.timer.synchronize:
@@ -121,7 +117,7 @@ class CallJob:
         if isinstance(output, GeneratorType | CoroutineType | AsyncGeneratorType):
             kind = type(output).__name__
             raise Stop("failed", f"fn returns a {kind} without running it; have fn consume it")
-        if not (check := self._hook("check")):
+        if not (check := self.built.hook("check")):
             checks.refuse_nan(self.workload, output)
             return
         try:
@@ -173,8 +169,10 @@ class CallJob:
     def finish(self) -> Message:
         self.compiled.verify()
         peak = memory.peak()
+        for name, (value, unit) in self.figures.items():
+            self.built.ctx.metric(name, value, unit)
         return {
             "peak": peak,
-            "metrics": {"peak_memory": memory.metric(peak), **self.metrics},
+            "metrics": {"peak_memory": memory.metric(peak), **self.built.metrics},
             "modules": provenance.loose_modules(self.spec) if self.spec.lists_modules else [],
         }

@@ -21,6 +21,7 @@ from .outcomes import Skip, Stop
 from .workload import Workload
 
 CALLS = 3
+FLOAT64 = ".float64"  # ends the name of the file with the same calls in that type
 _GRADIENT = "gradient "
 _GRADIENT_SLACK = 10  # a gradient has been through the rounding of both passes
 
@@ -59,7 +60,7 @@ def as_tensor(torch: Any, leaf: Any) -> Any:
     return leaf.dequantize() if leaf.is_quantized else leaf.to_dense()
 
 
-def _version(tensor: Any) -> int:
+def version(tensor: Any) -> int:
     """Rises when a tensor is changed in place."""
     try:
         return int(tensor._version)
@@ -84,7 +85,7 @@ def _noting_autocast(torch: Any, noted: set[str]) -> Iterator[None]:
         torch.autocast.__enter__ = enter
 
 
-def _observe(workload: Workload, output: Any, changed: list[int]) -> Observation:
+def observe(workload: Workload, output: Any, changed: list[int]) -> Observation:
     """Copies of all that a call produced: its output, its gradients and what it changed."""
     found = {path: leaf for path, leaf in structures.leaves(output, "output") if leaf is not None}
     for index in changed:
@@ -92,6 +93,17 @@ def _observe(workload: Workload, output: Any, changed: list[int]) -> Observation
         found[f"changed tensor {index} of shape {list(tensor.shape)}"] = tensor
     if workload.spec.mode == "train":
         found |= {f"{_GRADIENT}{i}": tensor.grad for i, tensor in enumerate(workload.trained)}
+    return _copied(workload, found)
+
+
+def observe_graph(
+    workload: Workload, outputs: Any, changed: list[Any], gradients: Any
+) -> Observation:
+    found = [*structures.leaves(outputs, "output"), *structures.leaves(changed, "changed input")]
+    return _copied(workload, dict([*found, *structures.leaves(gradients, _GRADIENT)]))
+
+
+def _copied(workload: Workload, found: dict[str, Any]) -> Observation:
     observation = {}
     for name, leaf in found.items():
         if (tensor := as_tensor(workload.torch, leaf)) is not None:
@@ -113,8 +125,9 @@ class Recorder:
         self.path = path
         self.calls: list[Observation] = []
         self.changed: list[int] = []
+        self.wants_float64: object = False
         self.fingerprint = _fingerprint(workload)
-        self.versions = list(map(_version, workload.tensors))
+        self.versions = list(map(version, workload.tensors))
         self.autocast: set[str] = set()
         runtime.seed(workload.torch, workload.spec.device)
         self.seeded = runtime.random_state(workload.torch, workload.spec.device)
@@ -131,33 +144,33 @@ class Recorder:
             )
             # Other state shows in the next call's output, so it counts only when there is none.
             # Not a step's weights, though: Adam turns rounding noise into full-sized updates.
-            inputs_only = _observe(workload, output, []) or workload.spec.mode == "step"
+            inputs_only = observe(workload, output, []) or workload.spec.mode == "step"
             watched = workload.inputs if inputs_only else workload.tensors
             identities = set(map(id, watched))
             self.changed = [
                 index
                 for index, tensor in enumerate(workload.tensors)
-                if _version(tensor) != self.versions[index] and id(tensor) in identities
+                if version(tensor) != self.versions[index] and id(tensor) in identities
             ]
-        self.calls.append(_observe(workload, output, self.changed))
+        self.calls.append(observe(workload, output, self.changed))
         if len(self.calls) == CALLS:
             self._save()
 
     def _save(self) -> None:
         workload = self.workload
+        workload.autocast = sorted(self.autocast)
+        changes = self.changed or difference(workload, self.calls[0], self.calls[1])
         record = {
             "calls": self.calls,
             "changed": self.changed,
-            "autocast": sorted(self.autocast),
             "fingerprint": self.fingerprint,
-            "draws_random": workload.draws_random,
-            "keeps_state": bool(
-                self.changed or _difference(workload, self.calls[0], self.calls[1], [])
-            ),
+            "facts": workload.facts | {"keeps_state": bool(changes)},
+            "wants_float64": _is_imprecise(workload, self.calls[0]),
         }
         workload.torch.save(record, f"{self.path}.draft")
         os.replace(f"{self.path}.draft", self.path)
         self.calls = []
+        self.wants_float64 = record["wants_float64"]
 
 
 class Checker:
@@ -176,19 +189,23 @@ class Checker:
         self.expected: list[Observation] = record["calls"]
         self.changed: list[int] = record["changed"]
         self.same_start = record["fingerprint"] == _fingerprint(workload)
-        self.autocast: list[str] = record["autocast"]
-        workload.draws_random = record["draws_random"]
-        workload.keeps_state = record["keeps_state"]
+        vars(workload).update(record["facts"])
+        self.exact: list[Observation] = []
+        if record["wants_float64"] and os.path.exists(path + FLOAT64):
+            self.exact = workload.torch.load(path + FLOAT64, weights_only=True)
+        if record["wants_float64"] and not self.exact:
+            workload.notes.append(
+                "it does not run in float64, so fixed tolerances judged its output"
+            )
 
     def call(self, function: Callable[[], Any]) -> Any:
         return function()
 
     def see(self, output: Any) -> None:
         number = CALLS - len(self.expected) + 1
-        actual = _observe(self.workload, output, self.changed)
-        if not (
-            difference := _difference(self.workload, actual, self.expected.pop(0), self.autocast)
-        ):
+        actual = observe(self.workload, output, self.changed)
+        exact = self.exact.pop(0) if self.exact else None
+        if not (found := difference(self.workload, actual, self.expected.pop(0), exact)):
             return
         if not self.same_start:
             raise Stop(
@@ -196,11 +213,24 @@ class Checker:
                 "build made other tensors here than for eager, so the outputs cannot be "
                 "compared; seed any random generator that it creates",
             )
-        raise Stop("wrong", difference if number == 1 else f"in call {number}, {difference}")
+        raise Stop("wrong", found if number == 1 else f"in call {number}, {found}")
 
 
-def _difference(
-    workload: Workload, actual: Observation, expected: Observation, autocast: list[str]
+def _relative(workload: Workload, expected: Observation) -> float:
+    torch = workload.torch
+    tensors = [value for value in expected.values() if isinstance(value, torch.Tensor)]
+    kinds = {tensor.dtype for tensor in (*tensors, *workload.tensors)}
+    return tolerances.relative_for(torch, kinds | {getattr(torch, n) for n in workload.autocast})
+
+
+def _is_imprecise(workload: Workload, expected: Observation) -> bool:
+    """Whether to judge by float64, in which other random numbers would be drawn."""
+    is_free = workload.spec.rtol is None and workload.spec.atol is None
+    return is_free and not workload.draws_random and _relative(workload, expected) >= 1e-2
+
+
+def difference(
+    workload: Workload, actual: Observation, expected: Observation, exact: Observation | None = None
 ) -> str | None:
     torch, spec = workload.torch, workload.spec
     if odd := sorted(actual.keys() ^ expected.keys()):
@@ -208,10 +238,7 @@ def _difference(
             f"{odd[0]} is {'missing, but eager has it' if odd[0] in expected else 'not in eager'}"
         )
     tensors = {name: value for name, value in expected.items() if isinstance(value, torch.Tensor)}
-    relative = spec.rtol
-    if relative is None:
-        kinds = {tensor.dtype for tensor in (*tensors.values(), *workload.tensors)}
-        relative = tolerances.relative_for(torch, kinds | {getattr(torch, n) for n in autocast})
+    relative = _relative(workload, expected) if spec.rtol is None else spec.rtol
     for_outputs = tolerances.Tolerance(relative, spec.atol)
     # A gradient that should be zero is rounding noise, so its siblings set the scale.
     sizes = sorted(
@@ -226,8 +253,8 @@ def _difference(
         got = actual[name]
         if name in tensors and isinstance(got, torch.Tensor):
             tolerance = for_gradients if name.startswith(_GRADIENT) else for_outputs
-            if difference := tolerance.difference(torch, got, wanted):
-                return f"{name} {difference}"
+            if found := tolerance.difference(torch, got, wanted, (exact or {}).get(name)):
+                return f"{name} {found}"
         elif type(got) is not type(wanted) or got != wanted:
             return f"{name} is {got!r:.60} where eager's is {wanted!r:.60}"
     return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import signal
+import traceback
 
 SKIP_CODE = 77
 
@@ -42,3 +43,14 @@ def judge_exit(code: int, subject: str) -> Stop:
         name = f"signal {-code}"
     hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
     return Stop("crashed", f"{subject} was killed by {name}{hint}")
+
+
+def as_stop(error: BaseException) -> Stop:
+    if isinstance(error, Stop):
+        return error
+    traceback.print_exc()
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        return judge_exit(error.code or 0, "the scenario, before it was measured,")
+    needs_gradients = "does not require grad" in str(error)
+    hint = '; if it calls backward, set mode = "step"' * needs_gradients
+    return Stop("failed", describe(error) + hint)

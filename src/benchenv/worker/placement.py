@@ -10,6 +10,11 @@ import time
 _TASKS = "/proc/self/task"
 
 
+def allowed() -> list[int]:
+    """The CPUs that this process may use; empty where the system has no affinity."""
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
+
 def confine(cpus: list[int]) -> None:
     if cpus:
         for thread in _threads() or {0}:

@@ -41,8 +41,12 @@ def seed(torch: Any, device: str) -> None:
     if "numpy" in sys.modules:
         sys.modules["numpy"].random.seed(SEED)
     if torch:
-        # torch.manual_seed also visits every kind of device, which costs milliseconds.
-        (torch.default_generator if device == "cpu" else torch).manual_seed(SEED)
+        seed_torch(torch, device)
+
+
+def seed_torch(torch: Any, device: str) -> None:
+    # torch.manual_seed also visits every kind of device, which costs milliseconds.
+    (torch.default_generator if device == "cpu" else torch).manual_seed(SEED)
 
 
 def python_random_state() -> object:

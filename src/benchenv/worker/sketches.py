@@ -47,7 +47,11 @@ def of_inputs(workload: Workload) -> str:
     """Weights are inputs too. Taken before the first call, which may change them."""
     arguments = [leaf for _, leaf in structures.leaves((workload.args, workload.kwargs))]
     held = workload.dense if workload.torch else []
-    return _digest(_content(workload.torch, leaf) for leaf in [*arguments, *held])
+    return of_tensors(workload.torch, [*arguments, *held])
+
+
+def of_tensors(torch: Any, leaves: list[Any]) -> str:
+    return _digest(_content(torch, leaf) for leaf in leaves)
 
 
 def of_output(workload: Workload, output: Any) -> dict[str, dict[str, Any]]:

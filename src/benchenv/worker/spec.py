@@ -34,4 +34,11 @@ class Spec:
     sketch: bool = False  # whether to describe the first call, for comparison with other sides
     own_folders: tuple[str, ...] = ()  # the environment's
     lists_modules: bool = False  # whether to list those that come from elsewhere
+    sources: str = ""  # as `code`, with the data files and the variables that are passed on
+    recipe: dict[str, Any] | None = None  # the fields of a backend of the project's own
+    root: str = ""  # the side's project
+    cache: str = ""  # lasts as long as this environment and this processor model
+    compile_batch: int | None = None  # None: the batch is static
+    # Whether to report when built and when checked, and then wait for the word to warm up.
+    staged: bool = False
     code: str = ""  # a fingerprint of the scenario's code and of all shared helpers

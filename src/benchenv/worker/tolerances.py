@@ -10,6 +10,9 @@ from typing import Any
 _RELATIVE = {64: 1e-8, 32: 1e-4, 16: 1e-2}
 _BFLOAT16 = 6e-2
 _NARROWER = 0.25
+_FEWEST_VALUES = 16
+_FAR_OFF = 0.25
+_LEAST_ERROR = 2.5e-4  # half of float16's rounding, for where eager happens to be exact
 
 
 def relative_for(torch: Any, kinds: Iterable[Any]) -> float:
@@ -39,8 +42,8 @@ class Tolerance:
     absolute: float | None  # None: follow the size of the values, so that tiny ones count too
     least_size: float = 0.0
 
-    def difference(self, torch: Any, actual: Any, expected: Any) -> str | None:
-        """How two tensors differ, or None if they agree."""
+    def difference(self, torch: Any, actual: Any, expected: Any, exact: Any = None) -> str | None:
+        """How two tensors differ, or None if they agree. `exact` is the result in float64."""
         if actual.shape != expected.shape:
             return f"has shape {list(actual.shape)} where eager's has {list(expected.shape)}"
         if actual.dtype != expected.dtype:
@@ -50,6 +53,8 @@ class Tolerance:
             actual, expected = actual.to(wide), expected.to(wide)
             if (actual.isnan() & ~expected.isnan()).any():
                 return "has NaN where eager's does not"
+            if self._can_judge_by(exact, expected):
+                return self._beyond_eagers_error(actual, expected, exact)
             absolute = self.absolute
             if absolute is None:
                 absolute = self.relative * (max(typical_size(expected), self.least_size) or 0.01)
@@ -65,3 +70,31 @@ class Tolerance:
             f"at worst {got[worst].item():.6g} for {wanted[worst].item():.6g} "
             f"(rtol is {self.relative:g})"
         )
+
+    def _can_judge_by(self, exact: Any, expected: Any) -> bool:
+        """Not for a few values, where eager may be exact by luck, nor where eager is far off."""
+        if getattr(exact, "shape", None) != expected.shape or expected.numel() < _FEWEST_VALUES:
+            return False
+        if not (exact.isfinite().all() and expected.isfinite().all()):
+            return False
+        return _spread(expected - exact) <= _FAR_OFF * max(_spread(exact), self.least_size)
+
+    def _beyond_eagers_error(self, actual: Any, expected: Any, exact: Any) -> str | None:
+        # Each error counts against its own value, so that a mask of -1e9 does not drown the rest.
+        scale = exact.abs() + (max(typical_size(exact), self.least_size) or 0.01)
+        ours, eagers = ((tensor - exact).abs() / scale for tensor in (actual, expected))
+        for what, measure, times in (("typical", _spread, 3), ("largest", _largest, 6)):
+            if not measure(ours) <= times * max(measure(eagers), _LEAST_ERROR):
+                return (
+                    f"has a {what} error of {measure(ours):.2g} against float64, where eager's is "
+                    f"{measure(eagers):.2g} ({times} times that is allowed)"
+                )
+        return None
+
+
+def _spread(tensor: Any) -> float:
+    return float(tensor.abs().double().square().mean().sqrt())
+
+
+def _largest(tensor: Any) -> float:
+    return float(tensor.max())

@@ -5,11 +5,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
 from . import runtime, structures
-from .outcomes import Stop
+from .backends import Compiled
+from .outcomes import Skip, Stop
 from .spec import Spec
 
 Function = Callable[..., Any]
@@ -28,6 +31,31 @@ class Workload:
     # What eager was seen to do, known by the time that a backend is asked.
     draws_random: bool = False
     keeps_state: bool = False
+    autocast: list[str] = dataclasses.field(default_factory=list)  # the types that it used
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What eager was seen to do, for another process to adopt."""
+        return {name: getattr(self, name) for name in ("draws_random", "keeps_state", "autocast")}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """This backend's, from the configuration."""
+        return self.spec.options
+
+    @property
+    def workdir(self) -> Path:
+        """A folder for this arm of this case alone, kept with the run."""
+        os.makedirs(self.spec.workdir, exist_ok=True)
+        return Path(self.spec.workdir)
+
+    def skip(self, reason: str) -> NoReturn:
+        raise Skip(str(reason))
+
+    def compiled(self, fn: Function, **proofs: Any) -> Compiled:
+        """For a backend of a project's own, which cannot import benchenv."""
+        return Compiled(fn, **proofs)
 
     @functools.cached_property
     def _reachable(self) -> tuple[list[Any], list[Any], list[Any]]:

@@ -7,14 +7,15 @@ and never lets another backend's time pass under its name.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import importlib.util
 import os
 import shutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..outcomes import Skip
+from ..outcomes import Skip, Stop
 
 if TYPE_CHECKING:
     from ..spec import Spec
@@ -31,8 +32,12 @@ class Compiled:
     """A count that rises with each compilation; it must stand still while calls are timed."""
     cache_state: Callable[[], str | None] = lambda: None
     """`cold` or `warm`, for a backend with a compile cache."""
-    notes: tuple[str, ...] = ()
-    """What a reader of the time should know."""
+    notes: Sequence[str] = ()
+    """What a reader of the time should know. A list may grow until the warm-up ends."""
+    metrics: Callable[[], Mapping[str, tuple[float, str]]] = dict
+    """Values and units by name, asked for once the first calls are checked."""
+    hint: str = ""
+    """Added to the reason if the output is wrong."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,39 +47,70 @@ class Backend:
     devices: tuple[str, ...] = ("cpu", "cuda", "mps")
     preloads: tuple[str, ...] = ()  # slow imports that the parent makes once for all its arms
     takes_options: bool = False
+    option_names: tuple[str, ...] = ()  # none: any may be given
     packages: tuple[str, ...] = ()
     needs_compiler: bool = False
     needs_torchscript: bool = False
+    parallel: bool = False  # slow to compile, and times nothing while it does
+    tunes: bool = False  # times things as it compiles, so the machine must be quiet
+    exports_at_compile_batch: bool = False
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # a suite's come on top
 
 
 _DYNAMO = ("torch._dynamo",)
 _INDUCTOR = (*_DYNAMO, "torch._inductor.compile_fx", "torch.export._trace")
 _INFERENCE = ("inference",)
+_inductor = functools.partial(Backend, preloads=_INDUCTOR, takes_options=True, needs_compiler=True)
+_traced = functools.partial(Backend, modes=("inference", "train"), needs_torchscript=True)
+_tuner = functools.partial(
+    Backend,
+    preloads=_INDUCTOR,
+    takes_options=True,
+    tunes=True,
+    option_names=("candidates", "candidate-timeout"),
+)
 
 BACKENDS = {
     "eager": Backend(".eager:eager"),
-    "dynamo": Backend(".torch_compile:dynamo", preloads=_DYNAMO),
-    "inductor": Backend(
-        ".torch_compile:inductor", preloads=_INDUCTOR, takes_options=True, needs_compiler=True
+    "dynamo": Backend(
+        ".torch_compile:dynamo",
+        preloads=_DYNAMO,
+        takes_options=True,
+        option_names=("coverage",),
+        parallel=True,
     ),
-    "ts": Backend(".torchscript:traced", modes=("inference", "train"), needs_torchscript=True),
-    "ofi": Backend(".torchscript:optimized", modes=_INFERENCE, needs_torchscript=True),
-    "sr": Backend(
-        ".torchscript:static_runtime", modes=_INFERENCE, needs_torchscript=True, devices=("cpu",)
+    "inductor": _inductor(".torch_compile:inductor", parallel=True),
+    "inductor-dynamic": _inductor(".torch_compile:inductor_dynamic", parallel=True),
+    "max-autotune": _inductor(".torch_compile:max_autotune", tunes=True),
+    "aoti": _inductor(
+        ".aoti:aoti", modes=_INFERENCE, preloads=(), parallel=True, exports_at_compile_batch=True
     ),
+    "ts": _traced(".torchscript:traced"),
+    "ofi": _traced(".torchscript:optimized", modes=_INFERENCE),
+    "sr": _traced(".torchscript:static_runtime", modes=_INFERENCE, devices=("cpu",)),
+    "nnc": _traced(".fusers:nnc"),
+    "nvfuser": _traced(".fusers:nvfuser"),
     "onnx": Backend(
         ".onnx:onnx",
         modes=_INFERENCE,
         devices=("cpu",),
         preloads=(*_DYNAMO, "onnxscript"),
         packages=("onnx", "onnxscript", "onnxruntime"),
+        parallel=True,
     ),
+    "fixed1": _traced(".fixed:fixed1", preloads=_DYNAMO, parallel=True),
+    "online-autotune": _tuner(".autotune:online"),
+    "offline-autotune": _tuner(".autotune:offline"),
 }
+
+
+def _backend_of(spec: Spec) -> Backend:
+    return Backend(**spec.recipe) if spec.recipe else BACKENDS[spec.backend]
 
 
 def require(spec: Spec) -> None:
     """Skips what is known to be impossible, before the scenario is built."""
-    backend = BACKENDS[spec.backend]
+    backend = _backend_of(spec)
     if spec.backend != "eager" and not spec.has_torch:
         raise Skip(f"{spec.backend} needs torch, which this toolchain lacks")
     if spec.mode not in backend.modes:
@@ -95,7 +131,22 @@ def missing_compiler(variables: Mapping[str, str]) -> str | None:
     return f"it takes a C++ compiler, and {compiler} is missing; install it or set CXX"
 
 
+def find(entry: str, spec: Spec) -> Callable[..., Any]:
+    """The function that `module:function` names: ours, a helper's, a dep's or the project's."""
+    module, _, function = entry.partition(":")
+    if not module.startswith(".") and spec.root not in sys.path:
+        sys.path.append(spec.root)
+    found: Callable[..., Any] = getattr(importlib.import_module(module, __name__), function)
+    return found
+
+
 def compile_with(workload: Workload) -> Compiled:
-    module, _, function = BACKENDS[workload.spec.backend].entry.partition(":")
-    compiled: Compiled = getattr(importlib.import_module(module, __name__), function)(workload)
+    spec = workload.spec
+    made = find(_backend_of(spec).entry, spec)(workload)
+    compiled = made if isinstance(made, Compiled) else Compiled(made)
+    if not callable(compiled.fn):
+        got = type(compiled.fn).__name__
+        raise Stop("failed", f"the backend {spec.backend} must return a callable, not {got}")
+    if compiled.fn is workload.fn and spec.backend != "eager":
+        raise Skip(f"{spec.backend} left the callable as it was, so this would be eager's time")
     return compiled

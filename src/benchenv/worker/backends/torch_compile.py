@@ -1,58 +1,72 @@
-"""Backends made of `torch.compile`."""
+"""Backends that are settings of `torch.compile`."""
 
 from __future__ import annotations
 
 import dataclasses
 from typing import Any
 
-from ..outcomes import Skip, Stop
 from ..workload import Workload
-from . import Compiled
+from . import Compiled, coverage
+from .capture import also_requiring, capture
 
 
 def dynamo(workload: Workload) -> Compiled:
-    return _compile(workload, backend="eager")
+    if workload.options.get("coverage"):
+        return coverage.measured(workload)
+    return capture(workload, backend="eager")
+
+
+def inductor_options(workload: Workload, options: dict[str, Any]) -> dict[str, Any]:
+    if not workload.draws_random:
+        return options
+    note = "compiled with fallback_random, since inductor's own random numbers cannot be checked"
+    workload.notes += [note] * (note not in workload.notes)
+    return options | {"fallback_random": True}
 
 
 def inductor(workload: Workload) -> Compiled:
-    options = dict(workload.spec.options)
-    if not workload.draws_random:
-        return _compile(workload, backend="inductor", options=options or None)
-    compiled = _compile(workload, backend="inductor", options=options | {"fallback_random": True})
-    note = "compiled with fallback_random, since inductor's own random numbers cannot be checked"
-    return dataclasses.replace(compiled, notes=(note,))
+    return _with_inductor(workload, workload.options)
 
 
-def _compile(workload: Workload, **settings: Any) -> Compiled:
-    torch, name = workload.torch, workload.spec.backend
-    if not hasattr(torch, "compile"):
-        raise Skip(f"torch {torch.__version__} has no torch.compile")
-    from torch._dynamo import config
-    from torch._dynamo.utils import counters
+def _with_inductor(workload: Workload, options: dict[str, Any], **settings: Any) -> Compiled:
+    if options.get("freezing"):
+        from torch._inductor import config
 
-    # Left alone, dynamo answers both of these by quietly running eager.
-    config.suppress_errors = False
-    for limit in ("fail_on_recompile_limit_hit", "fail_on_cache_limit_hit"):
-        if hasattr(config, limit):
-            setattr(config, limit, True)
-    counters.clear()
+        config.freezing = True  # dynamo must know it too, or the weights stay inputs
+    options = inductor_options(workload, options)
+    return capture(workload, backend="inductor", options=options or None, **settings)
 
-    def verify() -> None:
-        if any(
-            "_limit" in cause or "ecompile limit" in cause for cause in counters["unimplemented"]
-        ):
-            raise Stop("failed", f"{name} hit its recompile limit and fell back to eager")
-        if not counters["stats"]["unique_graphs"]:
-            raise Skip(f"{name} captured no graph, so this would be eager's time")
 
-    def cache_state() -> str | None:
-        if counters["inductor"]["fxgraph_cache_miss"]:
-            return "cold"
-        return "warm" if counters["inductor"]["fxgraph_cache_hit"] else None
+def inductor_dynamic(workload: Workload) -> Compiled:
+    from torch._inductor.compile_fx import compile_fx
 
-    return Compiled(
-        torch.compile(workload.fn, **settings),
-        verify,
-        lambda: counters["frames"]["total"],
-        cache_state,
+    options = inductor_options(workload, workload.options)
+    symbolic: list[Any] = []
+
+    def compile_graph(graph: Any, inputs: list[Any]) -> Any:
+        symbolic.extend(value for value in inputs if isinstance(value, workload.torch.SymInt))
+        return compile_fx(graph, inputs, config_patches=options)
+
+    return also_requiring(
+        capture(workload, backend=compile_graph, dynamic=True),
+        lambda: symbolic,
+        "inductor-dynamic left no size symbolic, so this would be inductor's time",
     )
+
+
+def max_autotune(workload: Workload) -> Compiled:
+    from torch._dynamo.utils import counters
+    from torch._inductor import list_mode_options
+
+    spec = workload.spec
+    # On the CPU there are kernels to choose from only for weights that are constants.
+    freezing = spec.device == "cpu" and spec.mode == "inference"
+    mode = "max-autotune" if spec.device == "cuda" else "max-autotune-no-cudagraphs"
+    options = {**list_mode_options(mode), "freezing": freezing, **workload.options}
+    compiled = also_requiring(
+        _with_inductor(workload, options),
+        lambda: counters["inductor"]["select_algorithm_autotune"],
+        "max-autotune had no kernels to choose from, so this would be inductor's time",
+    )
+    note = "max-autotune froze the weights, without which it tunes nothing on the CPU"
+    return dataclasses.replace(compiled, notes=[note] * (freezing and options["freezing"]))

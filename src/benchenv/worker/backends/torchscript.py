@@ -13,33 +13,37 @@ from .flat import Flat
 
 
 def traced(workload: Workload) -> Compiled:
-    flat, module = _trace(workload)
+    flat, module = trace(workload)
     return Compiled(flat.unflatten(module))
 
 
 def optimized(workload: Workload) -> Compiled:
-    _require(torch.jit, "optimize_for_inference")
-    flat, module = _trace(workload)
+    require(torch.jit, "optimize_for_inference")
+    flat, module = trace(workload)
     return Compiled(flat.unflatten(torch.jit.optimize_for_inference(module.eval())))
 
 
 def static_runtime(workload: Workload) -> Compiled:
-    _require(torch._C, "_jit_to_static_module")
-    flat, module = _trace(workload)
+    require(torch._C, "_jit_to_static_module")
+    flat, module = trace(workload)
     return Compiled(flat.unflatten(torch._C._jit_to_static_module(module.eval()._c)))
 
 
-def _require(module: Any, name: str) -> None:
+def require(module: Any, name: str) -> None:
     if not hasattr(module, name):
         raise Skip(f"torch {torch.__version__} has no {module.__name__}.{name}")
 
 
-def _trace(workload: Workload) -> tuple[Flat, Any]:
-    _require(torch.jit, "trace")
+def trace(workload: Workload) -> tuple[Flat, Any]:
+    require(torch.jit, "trace")
     flat = Flat(workload)
     with workload.preserved():
-        # The tracer's own check would take random numbers and changed inputs for mistakes.
-        module = torch.jit.trace(flat, flat.inputs, check_trace=False)
-    if not isinstance(module, torch.jit.ScriptModule) or module is flat:
+        return flat, trace_module(flat, flat.inputs)
+
+
+def trace_module(module: Any, inputs: tuple[Any, ...]) -> Any:
+    # The tracer's own check would take random numbers and changed inputs for mistakes.
+    traced = torch.jit.trace(module, inputs, check_trace=False)
+    if not isinstance(traced, torch.jit.ScriptModule) or traced is module:
         raise Skip("TorchScript is switched off, so this would be eager's time")
-    return flat, module
+    return traced

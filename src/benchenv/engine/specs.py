@@ -1,0 +1,93 @@
+"""What each arm is told, and where it compiles."""
+
+import dataclasses
+from pathlib import Path
+
+from benchenv.config import placeholders
+from benchenv.engine.plan import PlannedCase
+from benchenv.engine.sides import Station, forks
+from benchenv.environments.environment import cache_variables
+from benchenv.files import digest, slug
+from benchenv.results.records import Arm
+from benchenv.worker.backends import BACKENDS
+from benchenv.worker.spec import Spec
+
+_LONGEST_WARM_UP = 0.05
+
+
+def arm_path(own: PlannedCase, arm: Arm) -> Path:
+    """Of its log and its work folder."""
+    return Path(slug(own.case.name), f"{slug(arm.side.label)}.{slug(arm.backend)}")
+
+
+def _cache(station: Station, own: PlannedCase, arm: Arm, scratch: Path) -> Path:
+    if station.plan.settings.cold:
+        return scratch / "cold" / digest(arm_path(own, arm))
+    return station.environment.cache
+
+
+def variables_for(
+    station: Station, own: PlannedCase, arm: Arm, scratch: Path
+) -> dict[str, str] | None:
+    """Those of a fresh interpreter; None for a fork."""
+    if station.plan.settings.cold:
+        return station.fresh_variables() | cache_variables(_cache(station, own, arm, scratch))
+    return None if forks(own, station.plan) else station.fresh_variables()
+
+
+def spec_for(
+    station: Station,
+    own: PlannedCase,
+    arm: Arm,
+    scratch: Path,
+    round_number: int,
+    checked: bool,
+    several_sides: bool,
+) -> Spec:
+    """Raises KeyError for an artifact that the toolchain lacks."""
+    plan, backend = station.plan, station.project.backends[arm.backend]
+    workdir = station.folder / "work" / arm_path(own, arm)
+    case, scenario, settings = own.case, own.scenario, plan.settings
+    environment = station.environment
+    words = station.placeholders(workdir) | {"dtype": case.dtype, "batch": case.batch}
+    words |= case.params
+    reference = scratch / f"{slug(case.name)}.{slug(arm.side.label)}.pt"
+    # The work folder lasts for the whole run, so one preparation serves every round.
+    stages = () if (case.name, arm) in station.prepared else scenario.prepare
+    return Spec(
+        folder=str(scenario.folder),
+        workdir=str(workdir),
+        params=case.params,
+        backend=arm.backend,
+        options={**backend.options, **plan.suite.backend_options.get(arm.backend, {})},
+        recipe=None if arm.backend in BACKENDS else dataclasses.asdict(backend),
+        root=str(station.project.root),
+        cache=str(_cache(station, own, arm, scratch)),
+        compile_batch=case.compile_batch,
+        sources=station.sources_key(scenario.name) if backend.exports_at_compile_batch else "",
+        device=case.device,
+        dtype=case.dtype,
+        batch=case.batch,
+        mode=case.mode,
+        timing=case.timing,
+        threads=settings.threads,
+        cpus=settings.cpus,
+        needs=list(scenario.needs),
+        has_torch=environment.inventory.has_torch,
+        artifacts=environment.artifacts,
+        dep_modules={
+            module: str(environment.deps_site)
+            for dep in environment.deps.values()
+            for module in dep.modules
+        },
+        warm_up=min(_LONGEST_WARM_UP, settings.time / 2),
+        command=placeholders.fill(scenario.command, words) if scenario.command else None,
+        prepare=[placeholders.fill(stage, words) for stage in stages],
+        reference=str(reference) if checked else None,
+        rtol=scenario.rtol,
+        atol=scenario.atol,
+        sketch=round_number == 1 and several_sides,
+        own_folders=station.own_folders(),
+        lists_modules=round_number == 1 and (arm.side.is_past or plan.is_saved),
+        code=station.shelf.cache_key(scenario.name),
+    )

@@ -1,0 +1,90 @@
+"""The ways to run one captured graph."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from .. import runtime
+from ..outcomes import Skip, Stop
+from ..workload import Function, Workload
+from . import find, missing_compiler
+from .torch_compile import inductor_options
+from .torchscript import require, trace_module
+
+Candidate = Callable[[Any, list[Any]], Function]
+
+
+def copies(inputs: list[Any]) -> list[Any]:
+    """Inputs that a trial may change, with their strides."""
+    from torch._dynamo.utils import clone_input
+
+    def clone(tensor: Any) -> Any:
+        duplicate = clone_input(tensor.detach()).requires_grad_(tensor.requires_grad)
+        return duplicate if tensor.is_leaf else duplicate.clone()
+
+    return [clone(value) if isinstance(value, torch.Tensor) else value for value in inputs]
+
+
+@contextlib.contextmanager
+def trial(workload: Workload) -> Iterator[None]:
+    """Starts from a known seed, and leaves the workload's random numbers and modes as they were."""
+    from torch._dynamo.utils import preserve_rng_state
+
+    with preserve_rng_state(), torch.set_grad_enabled(torch.is_grad_enabled()):
+        runtime.seed_torch(torch, workload.spec.device)
+        yield
+
+
+def eager(_workload: Workload, graph: Any, _inputs: list[Any]) -> Function:
+    return graph.forward  # type: ignore[no-any-return]
+
+
+def traced(workload: Workload, graph: Any, inputs: list[Any]) -> Any:
+    require(torch.jit, "trace")
+    with trial(workload):
+        return trace_module(graph, tuple(copies(inputs)))
+
+
+def optimized(workload: Workload, graph: Any, inputs: list[Any]) -> Any:
+    if workload.spec.mode != "inference":
+        raise Skip("it is for inference only")
+    return torch.jit.optimize_for_inference(traced(workload, graph, inputs).eval())
+
+
+def inductor(workload: Workload, graph: Any, inputs: list[Any]) -> Any:
+    from torch._inductor.compile_fx import compile_fx
+
+    if workload.spec.device == "cpu" and (lack := missing_compiler(os.environ)):
+        raise Skip(lack)
+    return compile_fx(graph, inputs, config_patches=inductor_options(workload, {}))
+
+
+_OWN = {"eager": eager, "ts": traced, "ofi": optimized, "inductor": inductor}
+
+
+def chosen(workload: Workload) -> dict[str, Candidate]:
+    """Eager always takes part, so that every graph has a winner."""
+    names = workload.options.get("candidates", list(_OWN))
+    found: dict[str, Candidate] = {}
+    for name in ["eager", *([names] if isinstance(names, str) else names)]:
+        if name in _OWN:
+            found[name] = functools.partial(_OWN[name], workload)
+        elif ":" in str(name):
+            found[name] = find(name, workload.spec)
+        else:
+            raise Stop(
+                "failed", f"unknown candidate {name!r}; give {', '.join(_OWN)} or module:function"
+            )
+    return found
+
+
+def build(candidate: Candidate, graph: Any, inputs: list[Any]) -> Function:
+    """From a copy, since compilers rewrite the graph that they are given."""
+    return candidate(copy.deepcopy(graph), inputs)

@@ -1,0 +1,15 @@
+"""One fixed choice for every graph that `torch.compile` captures."""
+
+from __future__ import annotations
+
+import functools
+
+from ..workload import Workload
+from . import Compiled, candidates
+from .capture import capture
+from .torchscript import require
+
+
+def fixed1(workload: Workload) -> Compiled:
+    require(workload.torch.jit, "trace")
+    return capture(workload, backend=functools.partial(candidates.traced, workload), dynamic=False)
