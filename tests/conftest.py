@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from support.packages import Index, make_package
@@ -52,6 +54,14 @@ def torch_project(tmp_path_factory):
         made.write(f"constraints/{lock.name}", lock.read_text())
     made.benchenv("provision", "pinned-cpu")
     return made
+
+
+@pytest.fixture
+def bare_torch_project(torch_project):
+    """The same, without the scenarios and settings of the last test."""
+    shutil.rmtree(torch_project.root / "scenarios", ignore_errors=True)
+    torch_project.configure(torch_project.toolchain)
+    return torch_project
 
 
 @pytest.hookimpl(tryfirst=True)

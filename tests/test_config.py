@@ -207,3 +207,41 @@ def test_the_flag_beats_the_scenario_which_beats_the_suite_which_beats_the_proje
     assert timeouts() == [3, 1]
     assert timeouts(suite="s") == [3, 2]
     assert timeouts(suite="s", timeout=4) == [4, 4]
+
+
+def test_a_case_on_request_runs_only_when_it_is_asked_for_by_itself(project):
+    project.scenario("s", toml='cases = [{name = "small"}, {name = "huge"}]\non-request = "hu*"')
+    assert (
+        list(project.run().statuses())
+        == list(project.run("--only", "s*").statuses())
+        == ["s[small]"]
+    )
+    assert list(project.run("--only", "huge").statuses()) == ["s[huge]"]
+
+
+def test_flags_override_both_batches_and_a_compile_batch_of_one_is_refused(project):
+    project.scenario("free", toml="batch = 4\ncompile-batch = 3")
+    project.scenario("static", toml="static-batch = true")
+    project.scenario("swept", toml="params.batch = [1]")
+    ran = project.run("--batch", "16", "--compile-batch", "5")
+    sizes = [(case["batch"], case["compile_batch"]) for case in ran.journal[0]["cases"]]
+    assert sizes == [(16, 5), (16, None), (1, 5)]
+    assert "--batch does not apply" in ran.json["notes"][0]
+    assert "size of 1 for a constant" in project.run("--compile-batch", "1", expect=2).stderr
+    project.scenario("free", toml="compile-batch = 1")
+    assert "compile-batch: an export" in project.run(expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('backends.inductor = "a:b"', "a backend of that name already"),
+        ('backends.mine = "mine.py"', 'expected "module:function"'),
+        ("backends.mine = {parallel = true}", "give entry"),
+        ("suites.s.backend-options.dynamo.coverge = true", "did you mean 'coverage'"),
+        ("suites.s.backend-options.mine = {}", "unknown backend 'mine'"),
+    ],
+)
+def test_a_mistake_about_backends_is_named(project, text, expected):
+    project.configure(text)
+    assert expected in project.benchenv("list", expect=2).stderr

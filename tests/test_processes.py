@@ -15,7 +15,7 @@ import pytest
 from benchenv.environments import caches
 from benchenv.processes import interrupts
 from benchenv.processes.reactor import Reactor
-from support.projects import FAST, eventually, processes_in
+from support.projects import FAST, claiming, eventually, processes_in
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the full guarantee is Linux's")
 
@@ -420,3 +420,12 @@ def test_a_signal_that_lands_in_a_finaliser_still_interrupts():
             signal.raise_signal(signal.SIGTERM)
         with pytest.raises(KeyboardInterrupt):
             Reactor().wait(lambda: False, 5)
+
+
+def test_stopping_the_parent_removing_tmpdir_or_an_absurd_time_harms_no_other(project):
+    project.scenario("a", "import os\nos.kill(os.getppid(), 19)\ndef build(ctx): return int")
+    project.scenario("b", None, 'command = ["sh", "-c", "rm -rf $TMPDIR/ $TMPDIR"]')
+    project.scenario("c", None, 'command = "mktemp"')
+    project.scenario("d", None, claiming(1e308))
+    ran = project.run(expect=1)
+    assert ran.statuses() == {"a": "ok", "b": "ok", "c": "ok", "d": "failed"}

@@ -253,3 +253,35 @@ def test_an_edit_during_a_run_is_named(project):
     project.write("scenarios/_helper.py", "")
     project.scenario("s", "open('../_helper.py', 'a').write('#')\ndef build(ctx): return int")
     assert "scenarios/_helper.py changed during the run" in project.run().json["notes"][0]
+
+
+@pytest.mark.parametrize("level", ["suite", "scenario"])
+def test_a_reference_that_cannot_be_prepared_again_does_not_void_its_rounds(
+    project, tmp_path, level
+):
+    prepare = f'prepare = ["test", "!", "-e", "{tmp_path}/down"]\n'
+    project.configure("[suites.s]\n" + prepare * (level == "suite"))
+    project.scenario("a", None, claiming(1.0) + prepare * (level == "scenario"))
+    project.commit()
+    project.scenario("a", None, claiming(2.0) + prepare * (level == "scenario"))
+    folder = killed_run(project, "s", "--against", "git:HEAD", "--rounds", "2")
+    (tmp_path / "down").touch()
+    assert "cannot be prepared again" in project.resume(folder, expect=4).stderr
+    (tmp_path / "down").unlink()
+    project.resume(folder, expect=3)
+
+
+def test_code_that_git_ignores_counts_once_it_is_imported_or_run(project):
+    project.configure('pass-env = "MAX_TOKENS"')
+    project.write(".gitignore", "gen.py\na.out")
+    project.scenario("a", reporting(1, "import sys; sys.path += ['../..']; import gen"))
+    project.scenario("b", None, 'command = "./a.out"')
+    project.scenario("c", toml='prepare = ["touch", "made.py"]')
+    files = [project.write(name, "#!/bin/sh\n") for name in ("gen.py", "scenarios/b/a.out")]
+    files[1].chmod(0o755)
+    project.commit()
+    folder = killed_run(project, env={"MAX_TOKENS": "100000"})
+    for file in files:
+        file.write_text("#!/bin/sh\n#")
+    refusal = project.resume(folder, env={"MAX_TOKENS": "10"}, expect=2).stderr
+    assert "changed (scenarios/b/a.out, gen.py); its variables changed (MAX_TOKENS)" in refusal

@@ -158,3 +158,24 @@ def test_an_edit_to_a_shared_helper_is_never_missed(project, helper, preamble):
     assert seen(ran) == {"baseline": 1, "working": 2}
     assert ran.json["scenario_changes"]["s"] == "differs"
     assert len(set(seen(ran, "key").values())) == (2 if helper[0] == "_" else 1)
+
+
+def test_a_secret_is_found_escaped_or_at_the_end_of_a_long_reason(project):
+    project.configure('pass-env = "DB_*"\ntoolchains.t.env.HF_TOKEN = "short-0ne"')
+    project.variables |= {"DB_PASSWORD": 'bäck\\sl"ash', "DB_URL": "pg://u:in/url9@db.invalid/x"}
+    project.variables |= {"HF_KEY": TOKEN, "TOKENIZER": "meta/Llama-3-8B"}
+    show = "e = dict(os.environ); print(e, json.dumps(e))  # meta/Llama-3-8B"
+    project.scenario("s", f"import json, os\n{show}\nraise OSError('x' * 330 + e['HF_KEY'] * 9)")
+    found = dict(everything_in(project.run(expect=1).folder))
+    for part in (b"short-0ne", b"ck\\", b"url9", TOKEN[:6].encode()):
+        assert [name for name, content in found.items() if part in content] == []
+    assert b"meta/Llama-3-8B" in found["./scenarios/s/scenario.py"]
+
+
+def test_a_baseline_says_that_it_lacks_an_ignored_helper_of_a_command(project):
+    project.write(".gitignore", "_local.py")
+    project.write("scenarios/_local.py", "")
+    project.scenario("s", None, 'command = ["{python}", "../_local.py"]')
+    project.commit()
+    assert "scenarios/_local.py" in project.run(command="baseline").stdout
+    project.run("--strict", expect=3)

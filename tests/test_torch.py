@@ -10,37 +10,14 @@ import pytest
 
 from support.packages import Index, relabel
 from support.projects import REPOSITORY, Project
+from support.workloads import statuses, with_backends, workload
 
 TRACERS = ("ts", "ofi", "sr", "onnx")
 
 
 @pytest.fixture
-def project(torch_project):
-    shutil.rmtree(torch_project.root / "scenarios", ignore_errors=True)
-    torch_project.configure(torch_project.toolchain)
-    return torch_project
-
-
-def with_backends(*names):
-    return [word for name in names for word in ("-b", name)]
-
-
-def workload(body, setup="pass", inputs="torch.randn(4, 8)"):
-    return f"""
-import torch
-compiling = torch.compiler.is_compiling
-
-def build(ctx):
-    layer = torch.nn.Linear(8, 8)
-    {setup}
-    def fn(x):
-        {body}
-    return fn, ({inputs},)
-"""
-
-
-def statuses(ran, backend):
-    return {r["case"]: r["status"] for r in ran.json["results"] if r["backend"] == backend}
+def project(bare_torch_project):
+    return bare_torch_project
 
 
 def test_the_shipped_scenarios_work_in_their_modes(project):

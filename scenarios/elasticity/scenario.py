@@ -6,7 +6,7 @@ import torch
 from _materials import POISSON, YOUNG, directions, expect, hooke
 from torch import Tensor
 
-STEPS = 20
+STEPS = 6
 
 
 def stresses(strains: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from benchenv.engine import tickets
 from benchenv.engine.tickets import Ticket
 from benchenv.errors import UsageError
 from benchenv.files import shown
-from benchenv.processes.secrets import storable
+from benchenv.processes.secrets import storable_argument
 from benchenv.results.records import FORMAT
 
 # These say where things are and how they are fetched, not what is measured.
@@ -21,7 +21,9 @@ _FLAGS = {"toolchains": "-t", "backends": "-b"}
 
 def ticket_for(options: Namespace, project: Project) -> Ticket:
     directory = os.path.relpath(Path.cwd(), project.root)
-    return Ticket(FORMAT, list(map(storable, options.arguments)), storable(directory))
+    return Ticket(
+        FORMAT, list(map(storable_argument, options.arguments)), storable_argument(directory)
+    )
 
 
 def restore(given: Namespace, project: Project) -> tuple[Namespace, Ticket | None]:

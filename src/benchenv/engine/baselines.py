@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from benchenv.config.project import Project
+from benchenv.engine import inputs
 from benchenv.engine.sides import Station
 from benchenv.engine.snapshots import Snapshot
 from benchenv.errors import UsageError, require_format
@@ -52,7 +53,10 @@ class Draft:
     originals: frozenset[str]
 
     def lacks(self, station: Station) -> list[str]:
-        return [shown(Path(file)) for file in sorted(station.modules - self.originals)]
+        # What a command imports cannot be watched, so it may be any of the scripts.
+        has_commands = any(planned.scenario.command for planned in station.plan.cases)
+        scripts = map(os.path.realpath, inputs.scripts(station.project) if has_commands else ())
+        return [shown(Path(file)) for file in sorted({*station.modules, *scripts} - self.originals)]
 
 
 def draft_of(snapshot: Snapshot, scratch: Path) -> Draft:

@@ -3,29 +3,27 @@
 import contextlib
 import dataclasses
 import functools
-import os
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
-from benchenv.engine import specs
+from benchenv.engine import inputs, specs
 from benchenv.engine.arms import Bereft, Bounds, LiveArm
 from benchenv.engine.compilers import Compilers
 from benchenv.engine.ledger import Ledger, cleansed
 from benchenv.engine.plan import Plan, PlannedCase
-from benchenv.engine.sides import Station, lacks_artifact
+from benchenv.engine.sides import Station, lacks_artifact, not_prepared_again
 from benchenv.engine.turns import Player, take_turns
 from benchenv.environments import caches
 from benchenv.files import remove
 from benchenv.processes import interrupts
 from benchenv.processes.logs import Log
-from benchenv.processes.secrets import storable
 from benchenv.results import records
 from benchenv.results.records import Arm, Metric, Side
 from benchenv.worker.backends import Backend
-from benchenv.worker.outcomes import Stop
+from benchenv.worker.outcomes import PREPARING, Stop
 
 
 @dataclasses.dataclass
@@ -176,16 +174,15 @@ class Bout:
             ledger.stop(self.case, arm, *station.broken)
             return None
         assert station.parent
-        ledger.observer.doing(
-            f"preparing {arm.backend} on {arm.side.label}" + f" for {self.case.name}" * ahead
-        )
+        whose = f" for {self.case.name}" * ahead
+        ledger.observer.doing(f"preparing {arm.backend} on {arm.side.label}{whose}")
         scratch, several_sides = self.within.scratch, len(ledger.tally.sides) > 1
         try:
             spec = specs.spec_for(station, own, arm, scratch, self.round, checked, several_sides)
         except KeyError as error:
             ledger.stop(self.case, arm, lacks_artifact(error))
             return None
-        caches.drop_stale_locks(station.environment.variables)
+        caches.mend(station.environment.variables)
         if spec.prepare:
             remove(Path(spec.workdir))  # as an attempt that was killed left it
         path = ledger.folder / "logs" / f"{specs.arm_path(own, arm)}.log"
@@ -196,6 +193,8 @@ class Bout:
         try:
             player.ready = live.start(dataclasses.replace(spec, staged=staged), fresh)
         except Stop as stop:
+            if stop.reason.startswith(PREPARING) and ledger.tally.rounds(self.case, arm):
+                raise not_prepared_again(arm.side, stop, path) from None
             if ahead and not live.parent.is_alive():
                 raise Bereft(stop.status, stop.reason) from None
             self._drop(player, stop)
@@ -231,7 +230,7 @@ class Bout:
     def _leak(self, arm: Arm, modules: list[str]) -> str | None:
         station = self.stations[arm.side]
         if not arm.side.is_past and (new := sorted(set(modules) - station.modules)):
-            files = [storable(os.path.relpath(file, station.project.root)) for file in new]
+            files = inputs.states(map(Path, new), station.project)
             self.ledger.record(records.Imported(arm.side, files))
         station.modules.update(modules)
         if not station.leaks or self.round > 1:

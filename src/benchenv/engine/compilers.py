@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 from benchenv.engine.arms import LiveArm
+from benchenv.wording import plural
 
 
 class Compilers:
-    def __init__(self, jobs: int) -> None:
+    def __init__(self, jobs: int, doing: Callable[[str], None]) -> None:
+        self._doing = doing
         self.jobs = jobs
         self.served = 0
         self.at_work: dict[LiveArm, Callable[[], None]] = {}
@@ -27,6 +29,7 @@ class Compilers:
             if due:
                 self.at_work.pop(due)()
             else:
+                self._doing(f"and later cases: {plural(len(self.at_work), 'arm')} compiling")
                 next(iter(self.at_work)).reactor.wait(self._due)
 
     def _due(self) -> LiveArm | None:

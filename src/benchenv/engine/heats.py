@@ -1,26 +1,31 @@
 """Several cases whose arms compile side by side, and are then timed one case at a time."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from benchenv import machine
 from benchenv.engine.bouts import Bout
 from benchenv.engine.compilers import Compilers
+from benchenv.engine.ledger import Observer
 
 # More arms than jobs even out their compile times. All of them hold their memory meanwhile.
 _ARMS_FOR_A_JOB = 3
 _MEMORY_SHARE = 0.25
 
 
-def play_all(bouts: Sequence[Bout], jobs: int, announce: Callable[[str], None]) -> None:
+def play_all(bouts: Sequence[Bout], jobs: int, observer: Observer) -> None:
     position = 0
     while position < len(bouts):
-        announce(bouts[position].case.name)
+        observer.case_started(bouts[position].case.name)
         with contextlib.ExitStack() as ending:
-            heat = _gather(bouts, position, Compilers(jobs), ending) if jobs > 1 else []
+            heat = (
+                _gather(bouts, position, Compilers(jobs, observer.doing), ending)
+                if jobs > 1
+                else []
+            )
             for bout in heat or [bouts[position]]:
                 if bout is not bouts[position]:
-                    announce(bout.case.name)
+                    observer.case_started(bout.case.name)
                 bout.play()
         position += len(heat) or 1
 

@@ -3,16 +3,17 @@
 import contextlib
 import fnmatch
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
 from benchenv import git, trees
 from benchenv.config.project import Project
+from benchenv.engine import tickets
 from benchenv.engine.plan import Plan
 from benchenv.engine.snapshots import Snapshot
 from benchenv.files import digest
-from benchenv.processes.secrets import is_secret_name
+from benchenv.processes.secrets import redact
 
 _OUTPUTS = (".log", ".out", ".err")
 _LARGE = 100_000_000  # beyond this a file is known by its size and time
@@ -33,40 +34,70 @@ def _is_output(path: Path) -> bool:
     with contextlib.suppress(OSError):
         if any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2)):
             return True
-    return path.suffix in _OUTPUTS or path.name == ".gitignore"
+    is_log = path.suffix in _OUTPUTS and not os.access(path, os.X_OK)
+    return is_log or path.name in (".gitignore", trees.RUN_MARK, tickets.NAME)
 
 
 def _name(path: Path, project: Project) -> str:
     return quote(os.fsencode(os.path.relpath(path, project.root.resolve())), safe="/ ")
 
 
-def _path(name: str, project: Project) -> Path:
+def path_of(name: str, project: Project) -> Path:
     return project.root.resolve() / os.fsdecode(unquote_to_bytes(name))
 
 
-def files_of(plan: Plan) -> dict[str, str]:
-    """Its sources, and helpers that git ignores, of which a digest gives nothing away."""
-    project = plan.project
+def states(paths: Iterable[Path], project: Project) -> dict[str, str]:
+    return {_name(path, project): _state(path) for path in sorted(paths)}
+
+
+def scripts(project: Project) -> list[Path]:
+    """The Python files among the scenarios, whether or not git ignores them."""
     shelf = (project.root / project.scenarios_dir).resolve()
-    helpers = (path for path in trees.walk(shelf) if path.suffix == ".py")
-    paths = {*plan.sources.without_locks(), *helpers}
-    return {_name(p, project): _state(p) for p in sorted(paths) if not _is_output(p)}
+    linked = [path for path in shelf.iterdir() if path.is_symlink() and path.is_dir()]
+    return [path for top in (shelf, *linked) for path in trees.walk(top) if path.suffix == ".py"]
 
 
-def altered(files: Mapping[str, str], project: Project, code_only: bool = False) -> Iterator[str]:
+def files_of(plan: Plan, sources: Snapshot) -> dict[str, str]:
+    """Its sources, and code that git ignores, of which a digest gives nothing away."""
+    scenarios = {planned.scenario.name: planned.scenario for planned in plan.cases}.values()
+    programs = [s.folder / s.command[0] for s in scenarios if s.command and not s.prepare]
+    paths = {*sources.without_locks(), *scripts(plan.project), *filter(os.path.isfile, programs)}
+    return states((path for path in paths if not _is_output(path)), plan.project)
+
+
+def _is_code(path: Path) -> bool:
+    return trees.is_code(path) or (os.path.isfile(path) and os.access(path, os.X_OK))
+
+
+def scenario_code(files: Mapping[str, str], project: Project) -> dict[str, str]:
+    """What each round reads anew. Deps are built from copies, and settings are read once."""
+    shelf = (project.root / project.scenarios_dir).resolve()
+    return {
+        name: state
+        for name, state in files.items()
+        if (path := path_of(name, project)).is_relative_to(shelf)
+        and _is_code(path)
+        and path.suffix != ".toml"
+    }
+
+
+def altered(files: Mapping[str, str], project: Project) -> Iterator[str]:
     for name, state in files.items():
-        is_code = trees.is_code(path := _path(name, project))
-        if (code_only and not is_code) or _state(path) == state:
+        if _state(path := path_of(name, project)) == state:
             continue
         # Having git ignore a file is how one says that a scenario writes it.
-        if is_code or not (_is_output(path) or git.ignores(path)):
+        if _is_code(path) or not (_is_output(path) or git.ignores(path)):
             yield os.path.relpath(path, project.root.resolve())
 
 
-def added(files: Mapping[str, str], project: Project, sources: Snapshot) -> dict[str, str]:
-    """Only code, since other new files are most likely what the run itself wrote."""
-    code = {_name(p, project): p for p in sources.without_locks() if trees.is_code(p)}
-    return {name: _state(path) for name, path in code.items() if name not in files}
+def added(files: Mapping[str, str], plan: Plan) -> list[str]:
+    """Only code, and none that a scenario may have prepared: the run writes files too."""
+    prepared = {
+        planned.scenario.folder.resolve() for planned in plan.cases if planned.scenario.prepare
+    }
+    code = filter(trees.is_code, plan.sources.without_locks())
+    names = (_name(path, plan.project) for path in code if prepared.isdisjoint(path.parents))
+    return [name for name in names if name not in files]
 
 
 def variables_of(project: Project) -> dict[str, str]:
@@ -74,5 +105,5 @@ def variables_of(project: Project) -> dict[str, str]:
         name: digest(value)
         for name, value in os.environ.items()
         if any(fnmatch.fnmatchcase(name, pattern) for pattern in (*_TOOLS, *project.pass_env))
-        and not is_secret_name(name)
+        and redact(value) == value  # a token may be renewed
     }

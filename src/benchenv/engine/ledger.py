@@ -10,7 +10,7 @@ from benchenv.results.records import Arm, Case
 from benchenv.results.tally import Tally
 from benchenv.worker.outcomes import Stop
 
-_LONGEST_REASON = 2000
+_LONGEST_REASON = 500
 
 
 class Observer(Protocol):
@@ -66,6 +66,8 @@ class Ledger:
 
     def stop(self, case: Case, arm: Arm, stop: Stop, log: Path | None = None) -> None:
         if (case.name, arm) not in self.tally.stopped:
-            reason = storable(stop.reason)[:_LONGEST_REASON]
+            reason = storable(stop.reason)
+            if len(reason) > _LONGEST_REASON:
+                reason = f"{reason[: _LONGEST_REASON - 155]} ... {reason[-150:]}"
             path = self.relative(log) if log else None
             self.record(records.Stopped(case.name, arm, stop.status, reason, path))  # type: ignore[arg-type]

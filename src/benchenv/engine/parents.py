@@ -1,6 +1,8 @@
 """The runner's handle on a side's parent interpreter."""
 
 import contextlib
+import os
+import signal
 import socket
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -28,6 +30,7 @@ class Parent:
         self._exits: dict[int, int] = {}
         self.has_imported = False  # torch, if not yet what is only preloaded
         self.is_ready = False
+        self._pid: int | None = None
         self.log = Log(reactor, log_path, title)
         ours, theirs = socket.socketpair()
         with theirs:
@@ -45,7 +48,7 @@ class Parent:
             return
         if (answer := self._answer(timeout, "import torch", quiet=False))["event"] == "failed":
             raise Stop("failed", answer["reason"])
-        self.has_imported = True
+        self.has_imported, self._pid = True, answer["pid"]
         self._answer(timeout, "import what backends need", quiet=False)
         self.is_ready = True
 
@@ -88,7 +91,10 @@ class Parent:
             self._note_exits()
             return bool(self._line.inbox) or not self.is_alive()
 
-        in_time = self._reactor.wait(settled, timeout, quiet)
+        if not self._reactor.wait(settled, 1, quiet) and self._pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGCONT)  # an arm may have stopped it
+        in_time = self._reactor.wait(settled, timeout - 1, quiet)
         if self._line.inbox:
             return self._line.inbox.popleft()
         late = Stop("timeout", f"the parent interpreter did not {task} within {timeout:g} s")

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import msgspec
 
-from benchenv import machine
+from benchenv import git, machine
 from benchenv.engine import inputs
 from benchenv.engine.folders import Claim
 from benchenv.engine.plan import Plan
@@ -26,10 +26,10 @@ def locks_folder(side: Side) -> str:
     return f"locks/{slug(side.short_source)}" if side.is_past else "locks"
 
 
-def refuse(folder: Path, causes: list[str]) -> NoReturn:
+def refuse(folder: Path, causes: list[str], remedy: str = "") -> NoReturn:
     raise UsageError(
         f"cannot resume {shown(folder)}, since its results would not belong together: "
-        f"{'; '.join(causes)}. Undo that, or start a new run"
+        f"{'; '.join(causes)}. Undo that{remedy}, or start a new run"
     )
 
 
@@ -48,8 +48,11 @@ def with_its_reference(plan: Plan, claim: Claim, scratch: Path, by_default: bool
 def check(plan: Plan, claim: Claim, earlier: Tally, now: Started) -> None:
     """Before anything is built or recorded."""
     ticket, then = claim.ticket, earlier.started
-    files = list(inputs.altered(ticket.files, plan.project))
-    files += inputs.added(ticket.files, plan.project, plan.sources)
+    files = list(inputs.altered(ticket.files | earlier.done.modules(), plan.project))
+    files += inputs.added(ticket.files, plan)
+    if plan.suite.prepare and not ticket.is_prepared:
+        # Nothing was measured yet, and its commands may have written any untracked file.
+        files = [name for name in files if git.ask(plan.project.root, "ls-files", "--", name)]
     variables = inputs.variables_of(plan.project).items() ^ ticket.variables.items()
     found = {
         "sources": files,
@@ -59,7 +62,7 @@ def check(plan: Plan, claim: Claim, earlier: Tally, now: Started) -> None:
         "machine": machine.differences(then.machine, now.machine),
     }
     if causes := [f"its {what} changed ({brief(it)})" for what, it in found.items() if it]:
-        refuse(claim.folder, causes)
+        refuse(claim.folder, causes, ", have git ignore what the run itself writes" * bool(files))
 
 
 def _changed_settings(then: Started, now: Started) -> Iterator[str]:

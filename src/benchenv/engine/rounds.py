@@ -43,7 +43,7 @@ def run_rounds(plan: Plan, stations: Mapping[Side, Station], ledger: Ledger, scr
         with _opened({arm.side for _, arms in due for arm in arms}, stations, number):
             within = Round(number, plan, stations, ledger, scratch, clock)
             bouts = [Bout(within, planned, arms) for planned, arms in due]
-            heats.play_all(bouts, settings.jobs, ledger.observer.case_started)
+            heats.play_all(bouts, settings.jobs, ledger.observer)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from benchenv.engine.sides import Station
 from benchenv.engine.snapshots import Snapshot
 from benchenv.engine.stations import Setup
 from benchenv.processes import interrupts
-from benchenv.processes.secrets import storable
+from benchenv.processes.secrets import storable, storable_argument
 from benchenv.results import journal, records
 from benchenv.results.records import Side
 from benchenv.results.tally import Tally
@@ -62,7 +62,10 @@ def _open(plan: Plan, claim: Claim, observer: Observer, gpus: gpu.Gpus | None) -
             + f" and {plural(failed, 'stopped arm')}" * bool(failed)
         )
         return Ledger(claim.folder, earlier, observer, resumed=True)
-    ticket.files, ticket.variables = inputs.files_of(plan), inputs.variables_of(plan.project)
+    ticket.files, ticket.variables = (
+        inputs.files_of(plan, plan.sources),
+        inputs.variables_of(plan.project),
+    )
     ticket.baseline = plan.reference.saving if plan.reference else None
     tickets.write(claim.folder, ticket)
     return Ledger(claim.folder, Tally(header), observer, resumed=False)
@@ -71,15 +74,15 @@ def _open(plan: Plan, claim: Claim, observer: Observer, gpus: gpu.Gpus | None) -
 def _measure(
     plan: Plan, claim: Claim, stations: dict[Side, Station], ledger: Ledger, scratch: Scratch
 ) -> None:
-    if plan.suite.prepare:  # which may have generated code
-        claim.ticket.files |= inputs.added(
-            claim.ticket.files, plan.project, Snapshot.of(plan.project)
-        )
-        tickets.write(claim.folder, claim.ticket)
+    ticket = claim.ticket
+    if plan.suite.prepare and not ticket.is_prepared:
+        ticket.files, ticket.is_prepared = inputs.files_of(plan, Snapshot.of(plan.project)), True
+        tickets.write(claim.folder, ticket)
     if not scratch.alone:
         ledger.note("another run of this project was going at the start, which adds noise")
     run_rounds(plan, stations, ledger, scratch.folder)
-    if edited := list(inputs.altered(claim.ticket.files, plan.project, code_only=True)):
+    files = ledger.tally.done.modules() | inputs.scenario_code(ticket.files, plan.project)
+    if edited := list(inputs.altered(files, plan.project)):
         ledger.note(
             f"warning: {brief(edited)} changed during the run, so its rounds may have measured "
             "different code; run it again"
@@ -94,7 +97,7 @@ def _header(plan: Plan, claim: Claim, gpus: gpu.Gpus | None) -> records.Started:
         id=storable(claim.folder.name),
         time=now(),
         benchenv=__version__,
-        arguments=[storable(argument) for argument in plan.request.arguments],
+        arguments=list(map(storable_argument, plan.request.arguments)),
         suite=plan.suite.name,
         machine=machine.describe() | {"gpus": cards},
         git=cleansed(state),

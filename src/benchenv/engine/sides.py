@@ -15,6 +15,7 @@ from benchenv.engine.plan import Plan, PlannedCase
 from benchenv.engine.shelves import Shelf
 from benchenv.environments import caches
 from benchenv.environments.environment import Environment
+from benchenv.errors import ProvisionError
 from benchenv.files import digest, remove, slug
 from benchenv.processes import interrupts, supervised
 from benchenv.processes.reactor import Reactor
@@ -30,6 +31,13 @@ def forks(planned: PlannedCase, plan: Plan) -> bool:
         return False  # some caches' places are fixed when torch is imported
     # Apple's frameworks do not survive a fork. A command would inherit its launcher's peak memory.
     return sys.platform == "linux" and planned.scenario.fork and not planned.scenario.command
+
+
+def not_prepared_again(side: Side, stop: Stop, log: Path | None) -> ProvisionError:
+    """Recorded as a failure, it would void the side's finished rounds, and so their verdict."""
+    return ProvisionError(
+        f"{side.label} cannot be prepared again: {stop.reason}; mend that, and resume the run", log
+    )
 
 
 def lacks_artifact(error: KeyError) -> Stop:
@@ -103,7 +111,7 @@ class Station:
         suite = self.project.suites.get(str(self.plan.suite.name), self.plan.suite)
         remove(workdir)  # as an attempt that was killed left it
         for words in suite.prepare:
-            caches.drop_stale_locks(self.environment.variables)
+            caches.mend(self.environment.variables)
             workdir.mkdir(parents=True, exist_ok=True)
             try:
                 argv = placeholders.fill(words, self.placeholders(workdir))
@@ -111,7 +119,7 @@ class Station:
                 self.broken = lacks_artifact(error), None
                 return False
             command = supervised.Command(argv, self.project.root, self.fresh_variables())
-            subject = f"the suite's prepare command `{shlex.join(words)[:120]}`"
+            subject = f"the suite's prepare command `{shlex.join(words)}`"
             log = self._log("prepare")
             done = supervised.run(self.reactor, command, log, self.plan.timeout, subject)
             if done.failure:

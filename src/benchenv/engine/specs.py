@@ -88,6 +88,6 @@ def spec_for(
         atol=scenario.atol,
         sketch=round_number == 1 and several_sides,
         own_folders=station.own_folders(),
-        lists_modules=round_number == 1 and (arm.side.is_past or plan.is_saved),
+        lists_all_modules=round_number == 1 and (arm.side.is_past or plan.is_saved),
         code=station.shelf.cache_key(scenario.name),
     )

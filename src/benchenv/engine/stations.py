@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchenv import gpu
-from benchenv.engine import devices, replicas
+from benchenv.engine import devices, inputs, replicas
 from benchenv.engine.ledger import Ledger
 from benchenv.engine.plan import Plan, Reference
 from benchenv.engine.resumption import locks_folder, refuse
-from benchenv.engine.sides import Station
+from benchenv.engine.sides import Station, not_prepared_again
 from benchenv.engine.snapshots import Snapshot
 from benchenv.environments import caches, locks
 from benchenv.environments.environment import Environment
@@ -62,7 +62,10 @@ class Setup:
                 return
         ledger.observer.doing(f"preparing {side.label}")
         if station.prepare():
-            ledger.record(records.Prepared(side))
+            if side not in ledger.tally.done.prepared:
+                ledger.record(records.Prepared(side))
+        elif station.broken and side in ledger.tally.done.prepared:
+            raise not_prepared_again(side, *station.broken)
 
     def _archive(self, side: Side, snapshot: Snapshot) -> None:
         ledger, name = self.ledger, side.short_source
@@ -142,7 +145,7 @@ class Setup:
             refuse(ledger.folder, [f"the packages of {side.label} changed ({changed})"])
         station = Station(side, environment, self.plan, self._reactor, ledger.folder)
         imported = ledger.tally.done.imported[side]
-        station.modules = {os.path.realpath(project.root / file) for file in imported}
+        station.modules = {os.path.realpath(inputs.path_of(name, project)) for name in imported}
         self._stations[side] = station
 
     def _do_without(self, side: Side, error: ProvisionError) -> None:

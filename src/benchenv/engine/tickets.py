@@ -18,6 +18,7 @@ class Ticket(msgspec.Struct):
     directory: str  # where they were typed, relative to the project
     files: dict[str, str] = {}  # a digest of each source, by its path from the project
     variables: dict[str, str] = {}  # digests too
+    is_prepared: bool = False  # whether `files` is from after the suite's prepare commands
     baseline: str | None = None  # which saving of it is the reference
 
 

@@ -8,6 +8,13 @@ from pathlib import Path
 _UNFINISHED_HEADER = b"gpcWrite"  # GCC puts the real mark there last
 
 
+def mend(variables: Mapping[str, str]) -> None:
+    """Before each use, so that no user of the caches pays for the last."""
+    with contextlib.suppress(OSError):
+        os.makedirs(os.path.realpath(variables["TMPDIR"]), exist_ok=True)
+    drop_stale_locks(variables)
+
+
 def drop_stale_locks(variables: Mapping[str, str]) -> None:
     """Torch waits for ever for an extension's lock file, whether or not its maker lives."""
     if os.path.isdir(folder := variables["TORCH_EXTENSIONS_DIR"]):

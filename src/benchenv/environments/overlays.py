@@ -204,7 +204,7 @@ class Overlay:
             commands = [self.shop.uv_argv(["pip", "install", "-p", self.python, *options, copy])]
         for argv in commands:
             command = supervised.Command(argv, copy, variables, dep.memory)
-            caches.drop_stale_locks(variables)
+            caches.mend(variables)
             self.shop.run(command, self.log, dep.timeout, f"build {dep.name}")
         for name, path in artifacts.items():
             if not path.exists():

@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,7 +11,7 @@ from urllib.parse import quote, unquote
 BLANK = "****"
 _CERTAIN_NAME = re.compile(r"SECRET|PASSW|PASSPHRASE", re.IGNORECASE)
 _LIKELY_NAME = re.compile(
-    r"TOKEN|CREDENTIAL|_PWD$|(?:^|_)(?:(?:API)?KEY|AUTH|PAT|PASS|DSN|COOKIE|WEBHOOK)(?:$|_)",
+    r"TOKEN(?!S|I[SZ])|CREDENTIAL|_PWD$|(?:^|_)(?:(?:API)?KEY|AUTH|PAT|PASS|DSN|COOKIE|WEBHOOK)(?:$|_)",
     re.IGNORECASE,
 )
 _LOGIN = r"[^/\s\"'<>]{1,2000}(?=@)"
@@ -21,6 +22,8 @@ _SHORTEST_IN_SOURCES = 12  # where a mistaken blank would change what a baseline
 _ORDINARY = re.compile(r"[\d.,]{1,11}|(?i:enabled|disabled|default)")
 _WORDLIKE = re.compile(r"[a-z_<>|\[\] -]+")  # such as a tokenizer's EOS_TOKEN
 
+_SETTING = re.compile(r"""((?:TOKEN|SECRET|PASSW)\w{0,40}"? *= *["'])([^"'\n]+)""", re.IGNORECASE)
+
 _configured: set[tuple[str, str]] = set()
 
 
@@ -30,18 +33,18 @@ def learn(variables: Mapping[str, str], urls: Iterable[str | None] = ()) -> None
     _pattern.cache_clear()
 
 
-def is_secret_name(name: str) -> bool:
+def _is_secret_name(name: str) -> bool:
     return bool(_CERTAIN_NAME.search(name) or _LIKELY_NAME.search(name))
 
 
 def _values() -> Iterator[tuple[str, bool]]:
     """Each secret, and whether it is certain to be one."""
     for name, value in (*os.environ.items(), *_configured):
-        if is_secret_name(name) and not (os.path.isabs(value) and os.path.exists(value)):
+        if _is_secret_name(name) and not (os.path.isabs(value) and os.path.exists(value)):
             # Logs are written line by line, and a private key has many.
             for part in (value, *value.splitlines()):
                 yield part.strip(), bool(_CERTAIN_NAME.search(name))
-        for login in re.findall(f"https?://({_LOGIN})|://[^/\\s:@]*(:{_LOGIN})", value):
+        for login in re.findall(rf"://([^/\s:@]*:(?!\d+/)\S+)@|https?://({_LOGIN})", value):
             user, colon, password = "".join(login).partition(":")
             yield password if colon else user, bool(colon)
             yield unquote(password), True
@@ -60,6 +63,7 @@ def _pattern(in_sources: bool) -> re.Pattern[str]:
                 found.add(os.fsencode(value).decode("latin-1"))
         elif len(value) >= _SHORTEST and not _ORDINARY.fullmatch(value):
             found.update([value, quote(os.fsencode(value), safe="")])
+            found.update(spell(value)[1:-1] for spell in (repr, ascii, json.dumps))
     return re.compile("|".join(map(re.escape, sorted(found, key=len, reverse=True))) or r"\A(?!)")
 
 
@@ -79,9 +83,21 @@ def without_logins(text: str) -> str:
     return re.sub(f"(https?://){_LOGIN}@", r"\1", text)
 
 
+def _blank_setting(match: re.Match[str]) -> str:
+    start, value = match.groups()
+    is_word = _WORDLIKE.fullmatch(value) and not _CERTAIN_NAME.search(start)
+    return match[0] if is_word or redact(value) != BLANK else start + BLANK
+
+
+def storable_argument(word: str) -> str:
+    """It will be run again, so it loses no more than a source would."""
+    return scrub(word.encode(errors="replace"), is_settings=True).decode(errors="replace")
+
+
 def scrub(content: bytes, is_settings: bool) -> bytes:
     """A source file without known secrets; a file of settings without any URL's, too."""
     text = content.decode("latin-1")
     if is_settings:
         text = re.sub(f"({_IN_QUERY}){_QUERY_VALUE}", rf"\1{BLANK}", without_logins(text))
+        text = _SETTING.sub(_blank_setting, text)
     return _pattern(in_sources=True).sub(BLANK, text).encode("latin-1")

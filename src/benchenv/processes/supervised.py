@@ -2,6 +2,7 @@
 
 import dataclasses
 import shlex
+import signal
 import socket
 import subprocess
 import sys
@@ -81,6 +82,7 @@ class Supervised:
 
     def end(self) -> None:
         self._line.close()
+        self._keeper.send_signal(signal.SIGCONT)  # its command may have stopped it
         try:
             self._keeper.wait(_KEEPER_PATIENCE)
         except subprocess.TimeoutExpired:

@@ -14,7 +14,9 @@ class Done:
     seconds: float = 0.0  # in all, as far as is known
     prepared: set[Side] = dataclasses.field(default_factory=set)
     saved: set[Side] = dataclasses.field(default_factory=set)
-    imported: dict[Side, set[str]] = dataclasses.field(default_factory=lambda: defaultdict(set))
+    imported: dict[Side, dict[str, str]] = dataclasses.field(
+        default_factory=lambda: defaultdict(dict)
+    )
 
     def add(self, entry: records.Entry) -> None:
         match entry:
@@ -30,3 +32,6 @@ class Done:
                 self.saved.add(entry.side)
             case records.Imported():
                 self.imported[entry.side].update(entry.files)
+
+    def modules(self) -> dict[str, str]:
+        return {name: state for files in self.imported.values() for name, state in files.items()}

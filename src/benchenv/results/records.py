@@ -215,10 +215,10 @@ class Prepared(Record, frozen=True):
 
 
 class Imported(Record, frozen=True):
-    """Modules from outside the environment, which a baseline must hold."""
+    """Modules from outside the environment, which a baseline must hold and no one may edit."""
 
     side: Side
-    files: list[str]  # relative to the project
+    files: dict[str, str]  # a digest of each, by its path from the project
 
 
 class Resumed(Record, frozen=True):

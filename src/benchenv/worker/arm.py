@@ -12,7 +12,7 @@ from typing import NoReturn
 from . import command, placement, provenance, tree
 from .call_job import CallJob
 from .channel import Channel, Message
-from .outcomes import Skip, as_stop
+from .outcomes import PREPARING, Skip, as_stop
 from .spec import Spec
 
 
@@ -61,7 +61,7 @@ def _make_job(spec: Spec) -> CallJob | command.CommandJob:
             raise Skip(f"needs {module}, which this toolchain lacks")
     for stage in spec.prepare:
         os.makedirs(spec.workdir, exist_ok=True)
-        command.execute(stage, "the prepare command")
+        command.execute(stage, PREPARING)
     return command.CommandJob(spec, spec.command) if spec.command else CallJob(spec)
 
 

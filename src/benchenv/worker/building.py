@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from . import provenance, runtime
@@ -16,12 +17,12 @@ from .workload import Workload, unpack
 
 
 class Built:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, loaded: ModuleType | None = None) -> None:
         self.metrics: dict[str, dict[str, Any]] = {}
         torch = runtime.configure(spec)
         self.ctx = Context(spec, getattr(torch, spec.dtype) if torch else spec.dtype, self.metrics)
         runtime.seed(torch, spec.device)
-        self.scenario = load_scenario(spec.folder)
+        self.scenario: ModuleType = loaded or load_scenario(spec.folder)
         if not (build := self.hook("build")):
             raise Stop("failed", "scenario.py must define build(ctx)")
         runtime.seed(torch, spec.device)

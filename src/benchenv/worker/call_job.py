@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import sys
 import traceback
 from collections.abc import Iterator
 from time import perf_counter
@@ -24,6 +25,8 @@ _MOST_WARM_UPS = 20
 class CallJob:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
+        # Looking through all of torch's would be a tenth of a trivial case's cost.
+        self.inherited = 0 if spec.lists_all_modules else len(sys.modules)
         backends.require(spec)
         self.built = Built(spec)
         self.workload = self.built.workload
@@ -174,5 +177,5 @@ class CallJob:
         return {
             "peak": peak,
             "metrics": {"peak_memory": memory.metric(peak), **self.built.metrics},
-            "modules": provenance.loose_modules(self.spec) if self.spec.lists_modules else [],
+            "modules": provenance.loose_modules(self.spec, self.inherited),
         }

@@ -33,7 +33,7 @@ def execute(argv: list[str], subject: str) -> tuple[float, int]:
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         words = shlex.join([os.path.basename(argv[0]), *argv[1:]])
-        raise judge_exit(process.returncode, f"{subject} `{words[:120]}`")
+        raise judge_exit(process.returncode, f"{subject} `{words}`")
     return seconds, usage.ru_maxrss * memory.RUSAGE_UNIT
 
 
@@ -62,8 +62,9 @@ class CommandJob:
             raise Stop("failed", "the command wrote seconds to BENCHENV_METRICS only some times")
         self.times_itself = "seconds" in figures
         seconds, _ = figures.pop("seconds", (wall, ""))
-        if seconds <= 0:
-            raise Stop("failed", f"seconds in BENCHENV_METRICS is {seconds}; it must be above 0")
+        if not 0 < seconds < 1e9:
+            remedy = "it must be above 0" if seconds <= 0 else "give seconds, not a finer unit"
+            raise Stop("failed", f"seconds in BENCHENV_METRICS is {seconds}; {remedy}")
         for name, (value, unit) in figures.items():
             if unit and unit != _UNITS.get(name, unit):
                 raise Stop(

@@ -7,6 +7,7 @@ import signal
 import traceback
 
 SKIP_CODE = 77
+PREPARING = "the prepare command"
 
 
 class Stop(BaseException):
@@ -28,7 +29,8 @@ def describe(error: BaseException) -> str:
     plain = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
     lines = [line.strip() for line in plain.splitlines() if line.strip()]
     message = " ".join(lines[:2] if lines and lines[0].endswith(":") else lines[:1])
-    return f"{type(error).__name__}: {message[:300]}" if message else type(error).__name__
+    # Not shortened here: the runner does that, once it has taken out the secrets.
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
 def judge_exit(code: int, subject: str) -> Stop:

@@ -36,7 +36,7 @@ def main(descriptor: str) -> None:
         traceback.print_exc()
         runner.send({"event": "failed", "reason": f"cannot import {module}: {describe(error)}"})
         return
-    runner.send({"event": "imported"})
+    runner.send({"event": "imported", "pid": os.getpid()})
     # These only save each arm some time. An arm that needs a broken one reports it itself.
     for module in [f"{__package__}.backends.eager", *order["preloads"]]:
         with contextlib.suppress(Exception):

@@ -28,12 +28,14 @@ def check_imports(spec: Spec) -> None:
             )
 
 
-def loose_modules(spec: Spec) -> list[str]:
-    """The files of imported modules that are neither Python's nor the environment's."""
+def loose_modules(spec: Spec, since: int = 0) -> list[str]:
+    """The files of modules after the first `since` that are not Python's or the environment's."""
     folders = (*spec.own_folders, os.path.dirname(os.__file__), os.path.dirname(__file__))
     own = tuple(name + os.sep for folder in folders for name in (folder, os.path.realpath(folder)))
     # Not getattr, which would wake a lazy module.
-    files = [vars(m).get("__file__") for m in list(sys.modules.values()) if type(m) is type(os)]
+    files = [
+        vars(m).get("__file__") for m in list(sys.modules.values())[since:] if type(m) is type(os)
+    ]
     loose = {os.path.realpath(f) for f in files if isinstance(f, str) and not f.startswith(own)}
     return sorted(file for file in loose if os.path.isfile(file) and not file.startswith(own))
 

@@ -33,7 +33,7 @@ class Spec:
     atol: float | None
     sketch: bool = False  # whether to describe the first call, for comparison with other sides
     own_folders: tuple[str, ...] = ()  # the environment's
-    lists_modules: bool = False  # whether to list those that come from elsewhere
+    lists_all_modules: bool = False  # from elsewhere, those of the parent interpreter too
     sources: str = ""  # as `code`, with the data files and the variables that are passed on
     recipe: dict[str, Any] | None = None  # the fields of a backend of the project's own
     root: str = ""  # the side's project

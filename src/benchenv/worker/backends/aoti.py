@@ -16,7 +16,6 @@ import torch
 from .. import errands, sketches
 from ..building import Built
 from ..outcomes import Skip, Stop, describe
-from ..spec import Spec
 from ..workload import Workload
 from . import Compiled
 from .flat import Flat
@@ -38,11 +37,7 @@ def aoti(workload: Workload) -> Compiled:
     with stored.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # another side or run may want the same package
         if not (is_reused := stored.exists()):
-            shapes = [list(tensor.shape) for tensor in flat.inputs]
-            smaller = _at_batch(spec, spec.compile_batch or spec.batch)
-            errands.run(
-                smaller, package, file=str(stored), shapes=shapes, batch=spec.batch, options=options
-            )
+            errands.run(spec, package, file=str(stored), options=options)
     shutil.copyfile(stored, own := workload.workdir / "model.pt2")
     dynamic = spec.compile_batch is not None
     # A loaded package reads this once. So one copy checks its inputs, and another is timed.
@@ -75,46 +70,54 @@ def _boxed(model: Any) -> Any:
 
 def _key(workload: Workload, options: dict[str, Any]) -> str:
     """The weights are in the package, and may come from files that are no sources."""
-    spec, inputs = workload.spec, set(map(id, workload.inputs))
-    weights = sketches.of_tensors(torch, [t for t in workload.dense if id(t) not in inputs])
-    shapes = [(t.dtype, t.shape, t.stride()) for t in workload.inputs]
+    spec, weights = workload.spec, sketches.of_tensors(torch, _weights(workload))
+    shapes = [(t.dtype, t.shape, t.stride()) for t in workload.dense]
     code = spec.sources, os.environ["TORCH_COMPILE_CACHE_KEY_TAG"]
     case = spec.params, spec.device, spec.dtype, spec.threads, spec.compile_batch, spec.batch
     return hashlib.sha256(repr([weights, shapes, code, case, options]).encode()).hexdigest()[:24]
 
 
-def _at_batch(spec: Spec, batch: int) -> Spec:
+def _at_batch(built: Built, batch: int) -> Flat:
+    spec = built.workload.spec
     params = {name: batch if name == "batch" else value for name, value in spec.params.items()}
-    return dataclasses.replace(spec, batch=batch, params=params)
+    other = Built(dataclasses.replace(spec, batch=batch, params=params), built.scenario).workload
+    # Inputs of another size use up other random numbers, and so the weights would differ.
+    ours, theirs = _weights(built.workload), _weights(other)
+    if [tensor.shape for tensor in ours] != [tensor.shape for tensor in theirs]:
+        raise Stop("failed", f"the model's own tensors follow the batch; {_REMEDY}")
+    for source, target in zip(ours, theirs, strict=True):
+        target.copy_(source)
+    return Flat(other)
 
 
-def package(
-    built: Built, file: str, shapes: list[list[int]], batch: int, options: dict[str, Any]
-) -> None:
-    """An errand, in which the scenario is built at the batch to compile at."""
-    spec, flat = built.workload.spec, Flat(built.workload)
-    dynamic = None
-    if spec.compile_batch:
-        if batch == spec.batch:  # only another size shows which dimensions follow it
-            other = Flat(Built(_at_batch(spec, batch + 1)).workload)
-            shapes = [list(tensor.shape) for tensor in other.inputs]
-        dynamic = (_dynamic_dimensions(flat.inputs, shapes),)
+def _weights(workload: Workload) -> list[Any]:
+    """What the package holds, as against what it is given."""
+    given = [t for t in workload.captured if not isinstance(t, torch.nn.Parameter)]
+    apart = set(map(id, [*workload.inputs, *given]))
+    return [tensor for tensor in workload.dense if id(tensor) not in apart]
+
+
+def package(built: Built, file: str, options: dict[str, Any]) -> None:
+    """An errand."""
+    spec, flat, dynamic = built.workload.spec, Flat(built.workload), None
+    if size := spec.compile_batch:
+        # Only two sizes show which dimensions follow the batch.
+        other = _at_batch(built, size + (size == spec.batch))
+        flat, other = (flat, other) if size == spec.batch else (other, flat)
+        dynamic = (_dynamic_dimensions(flat.inputs, [t.shape for t in other.inputs]),)
     try:
-        with built.workload.preserved():
-            program = torch.export.export(flat, flat.inputs, dynamic_shapes=dynamic, strict=False)
+        program = torch.export.export(flat, flat.inputs, dynamic_shapes=dynamic, strict=False)
     except Exception as error:
         if not dynamic or "specializ" not in str(error).lower():
             raise
         traceback.print_exc()
-        raise Stop(
-            "failed", f"the scenario bakes in its batch of {spec.batch}; {_REMEDY}"
-        ) from None
+        raise Stop("failed", f"the scenario bakes in its batch of {size}; {_REMEDY}") from None
     draft = f"{file}.draft.pt2"
     torch._inductor.aoti_compile_and_package(program, package_path=draft, inductor_configs=options)
     os.replace(draft, file)
 
 
-def _dynamic_dimensions(inputs: tuple[Any, ...], shapes: list[list[int]]) -> tuple[Any, ...]:
+def _dynamic_dimensions(inputs: tuple[Any, ...], shapes: list[Any]) -> tuple[Any, ...]:
     if [tensor.dim() for tensor in inputs] != list(map(len, shapes)):
         raise Stop(
             "failed", f"the number of inputs or of their dimensions follows the batch; {_REMEDY}"

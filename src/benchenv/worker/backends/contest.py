@@ -42,6 +42,8 @@ class Contest:
         self.inputs = inputs
         self.on_trying = on_trying
         self.entrants = candidates.chosen(workload)
+        self.changed: list[int] = []  # the inputs that the graph changes in place
+        self.expected: list[checks.Observation] = []
         self.expected = self._first_calls(graph.forward)
 
     def _call(self, function: Function, inputs: list[Any]) -> tuple[Any, Any]:
@@ -61,7 +63,7 @@ class Contest:
             before = [checks.version(tensor) for tensor in self.workload.tensors_in(inputs)]
             with candidates.trial(self.workload):
                 outputs, gradients = self._call(function, inputs)
-            if not seen and function == self.graph.forward:
+            if not (seen or self.expected):
                 after = map(checks.version, self.workload.tensors_in(inputs))
                 self.changed = [n for n, now in enumerate(after) if now != before[n]]
             changed = [self.workload.tensors_in(inputs)[n] for n in self.changed]

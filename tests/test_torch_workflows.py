@@ -1,0 +1,339 @@
+"""AOTInductor, the tuners, a project's own backends and the shipped workflows, on real torch."""
+
+import csv
+import json
+import shutil
+import zipfile
+
+import pytest
+
+from support.projects import FAST, REPOSITORY, eventually, processes_in
+from support.workloads import statuses, with_backends, workload
+
+BATCHED = "torch.randn(ctx.batch, 8)"
+
+
+@pytest.fixture
+def project(bare_torch_project):
+    return bare_torch_project
+
+
+def ship(project, *names):
+    """This repository's own configuration, with some of its scenarios."""
+    for name in names:
+        source, copy = REPOSITORY / "scenarios" / name, project.root / "scenarios" / name
+        copy.parent.mkdir(exist_ok=True)
+        (shutil.copytree if source.is_dir() else shutil.copy)(source, copy)
+    text = (REPOSITORY / "pyproject.toml").read_text().partition("[tool.benchenv]")[2]
+    text = text.replace("[tool.benchenv.", "[").replace('"examples/', f'"{REPOSITORY}/examples/')
+    project.configure(text)
+
+
+def table(ran, name):
+    return list(csv.DictReader((ran.folder / name).read_text().splitlines()))
+
+
+def reason(ran, case, backend):
+    return ran.result(case, backend=backend)["reason"]
+
+
+def test_a_package_is_compiled_once_run_at_another_batch_and_a_baked_batch_is_caught(project):
+    ship(project, "elasticity", "_materials.py")
+    material = 'tags = "material"\n'
+    doubles = f"{BATCHED}.double()"
+    project.scenario("viewed", workload("return x.view(ctx.batch, 2, 4)", inputs=doubles), material)
+    project.scenario("divided", workload("return x / ctx.batch", inputs=doubles), material)
+    # Its weights are drawn after its input, and so would follow the batch.
+    late = f"x = {doubles}; layer = torch.nn.Linear(8, 8).double()"
+    project.scenario("late", workload("return layer(x)", late, "x"), material)
+    project.scenario("fixed", workload("return x + 1"), material)
+    ran = project.run("aoti", flags=["--rounds", "2", "--time", "0.005"], expect=1)
+    expected = {"elasticity": "ok", "viewed": "failed", "divided": "wrong", "fixed": "failed"}
+    assert statuses(ran, "aoti") == expected | {"late": "ok"}
+    assert "bakes in its batch of 2" in reason(ran, "viewed", "aoti")
+    assert "compiled at batch 2, so if that is baked in" in reason(ran, "divided", "aoti")
+    assert "no input's shape follows ctx.batch" in reason(ran, "fixed", "aoti")
+    caches = [
+        timing["compile_cache"]
+        for entry in ran.journal
+        for timing in entry.get("timings", ())
+        if timing["arm"]["backend"] == "aoti"
+    ]
+    assert caches == ["cold"] * 2 + ["warm"] * 2
+    (note,) = ran.result("elasticity", backend="aoti")["notes"]
+    assert zipfile.is_zipfile(ran.folder / note.removeprefix("compiled at batch 2: "))
+    project.scenario("divided", None, material + "static-batch = true")
+    again = project.run("aoti", "--only", "elasticity", "--only", "divided")
+    assert again.result("elasticity", backend="aoti")["compile_cache"] == "warm"
+    assert "for batch 8 only" in again.result("divided", backend="aoti")["notes"][0]
+
+
+def test_the_material_checks_pass_and_notice_a_small_error(project):
+    names = ("elasticity", "chaboche", "polycrystal")
+    ship(project, *names, "_materials.py")
+    assert set(project.run("aoti", "-b", "eager", "--batch", "5").statuses().values()) == {"ok"}
+    slips = ("strain - last", "2 / 3 * c * increment", "* self.schmid).sum(1)")
+    for name, slip in zip(names, slips, strict=True):
+        file = project.root / "scenarios" / name / "scenario.py"
+        file.write_text(file.read_text().replace(slip, f"{slip} * 1.001"))
+    assert set(project.run("aoti", "-b", "eager", expect=1).statuses().values()) == {"wrong"}
+
+
+def test_each_compiling_backend_proves_that_it_took_effect(project):
+    project.scenario("s", workload("return layer(x).relu()"))
+    project.scenario("scalar", workload("return x + 1", inputs="torch.ones(1)"))
+    backends = ("inductor-dynamic", "max-autotune", "fixed1", "nnc", "nvfuser")
+    ran = project.run(*with_backends(*backends), flags=["--rounds", "2", "--time", "0.005"])
+    assert [statuses(ran, name)["s"] for name in backends] == ["ok"] * 3 + ["skipped"] * 2
+    assert "without LLVM" in reason(ran, "s", "nnc")
+    assert "no nvfuser" in reason(ran, "s", "nvfuser")
+    assert "no size symbolic" in reason(ran, "scalar", "inductor-dynamic")
+    assert "no kernels to choose from" in reason(ran, "scalar", "max-autotune")
+
+
+def test_nnc_is_measured_only_where_it_fuses(project):
+    # Its interpreter stands in for the LLVM that these wheels lack.
+    setup = "torch._C._llvm_enabled = lambda: True; torch._C._jit_set_te_must_use_llvm_cpu(False)"
+    project.scenario("fused", workload("return (x * 2 + 1).relu()", setup))
+    project.scenario("unfused", workload("return x @ x.T", setup))
+    ran = project.run("-b", "nnc")
+    assert statuses(ran, "nnc") == {"fused": "ok", "unfused": "skipped"}
+    assert "fused nothing" in reason(ran, "unfused", "nnc")
+
+
+CANDIDATES = """
+import os, time, torch
+
+def forgetful(graph, inputs):
+    outputs = [torch.zeros_like(t) for t in graph(*inputs)]
+    return lambda *_: outputs
+
+def no_gradient(graph, inputs):
+    return lambda *given: [t.detach() + 0 * t for t in graph(*given)]
+
+def quick(graph, inputs):
+    for node in graph.graph.nodes:
+        if "slow" in str(node.target):
+            node.target = torch.clone
+    graph.recompile()
+    return graph.forward
+
+def crashing(graph, inputs):
+    os.abort()
+
+def hanging(graph, inputs):
+    time.sleep(600)
+
+def stuck_once(graph, inputs):
+    if "cos" in graph.code and not os.path.exists(mark := os.environ["HF_MARK"]):
+        open(mark, "w")
+        time.sleep(600)
+    return graph.forward
+"""
+TWO_GRAPHS = """
+import time, torch
+
+@torch.library.custom_op("test::slow", mutates_args=())
+def slow(x: torch.Tensor) -> torch.Tensor:
+    time.sleep(0.02)
+    return x.clone()
+
+slow.register_fake(torch.empty_like)
+slow.register_autograd(lambda _, gradient: gradient)
+
+def build(ctx):
+    layer = torch.nn.Linear(8, 8)
+    def fn(x):
+        x = torch.ops.test.slow(layer(x))
+        torch._dynamo.graph_break()
+        return torch.ops.test.slow(x).cos()
+    return fn, (torch.randn(4, 8),)
+"""
+
+
+def tuning(project, backend, *candidates, more=""):
+    names = [name if name in ("ts", "inductor") else f"_mine:{name}" for name in candidates]
+    project.write("scenarios/_mine.py", CANDIDATES)
+    project.scenario("s", TWO_GRAPHS)
+    project.configure(
+        f"{project.toolchain}[suites.s]\nbackends = '{backend}'\n"
+        f"backend-options.{backend}.candidates = {names}\n{more}"
+    )
+
+
+def choices(ran):
+    return list(json.loads(next(ran.folder.rglob("choices.json")).read_text()).values())
+
+
+def test_the_online_tuner_picks_the_fastest_right_candidate_for_each_graph(project):
+    names = ("forgetful", "no_gradient", "quick", "ts", "inductor")
+    tuning(project, "online-autotune", *names, more='mode = "train"')
+    ran = project.run("s", flags=["--rounds", "2", "--time", "0.005"])
+    assert [choice["winner"] for choice in choices(ran)] == ["_mine:quick"] * 2
+    for choice in choices(ran):
+        assert choice["seconds"].keys() == {"eager", "ts", "inductor", "_mine:quick"}
+        assert choice["rejected"]["_mine:forgetful"].startswith("wrong: ")
+        assert choice["rejected"]["_mine:no_gradient"].startswith("wrong: gradient")
+    assert ran.stdout.count("chose _mine:quick") == 2
+
+
+def test_offline_tuning_survives_its_candidates_and_a_kill_and_keeps_its_winners(project, tmp_path):
+    tuning(project, "offline-autotune", "stuck_once", "quick")
+    env, folder = {"HF_MARK": str(tmp_path / "mark")}, project.new_folder()
+    process = project.start("benchenv", "run", "s", *FAST, "--out", folder, env=env)
+    eventually((tmp_path / "mark").exists, 300)
+    process.kill()
+    project.finish(process)
+    eventually(lambda: not processes_in(project.root))
+    resumed = choices(project.resume(folder, env=env))
+    assert [(c["winner"], c["reused"], c["rejected"]) for c in resumed] == [
+        ("_mine:quick", True, {}),
+        ("_mine:quick", False, {}),
+    ]
+    assert project.run("s", env=env).stdout.count("kept _mine:quick") == 2
+    limit = "backend-options.offline-autotune.candidate-timeout = 3"
+    tuning(project, "offline-autotune", "crashing", "hanging", "quick", more=limit)
+    project.scenario("s", TWO_GRAPHS.replace("torch._dynamo.graph_break()", "pass"))
+    (choice,) = choices(project.run("s"))
+    assert choice["winner"] == "_mine:quick"
+    assert [why.partition(":")[0] for why in choice["rejected"].values()] == ["crashed", "timeout"]
+
+
+OWN = """
+import os, time
+
+def log(workload, event):
+    with open(os.environ["HF_LOG"], "a") as file:
+        file.write(event)
+
+def slow(workload):
+    log(workload, "(")
+    cache = os.environ["TORCHINDUCTOR_CACHE_DIR"]
+    state = "warm" if os.path.exists(f"{cache}/own") else "cold"
+    os.makedirs(f"{cache}/own", exist_ok=True)
+    time.sleep(workload.options["seconds"])
+    log(workload, ")")
+    return workload.compiled(lambda x: workload.fn(x), cache_state=lambda: state)
+
+def idle(workload):
+    return workload.fn
+
+def doubling(workload):
+    return lambda x: workload.fn(x) * workload.options["factor"]
+
+def picky(workload):
+    workload.skip("not this one")
+
+def faulty(workload):
+    if workload.spec.params["n"] == 0:
+        time.sleep(600)
+    if workload.spec.params["n"] == 1:
+        time.sleep(1)
+        os.kill(os.getppid(), 9)
+        time.sleep(600)
+    return lambda x: workload.fn(x)
+"""
+# Marks each call after those that are checked, which is where warm-up and timing begin.
+MARKING = workload(
+    "next(calls) > 2 and os.write(log, b't'); return x + 1",
+    "import itertools, os; calls = itertools.count(); "
+    "log = os.open(os.environ['HF_LOG'], os.O_WRONLY | os.O_APPEND | os.O_CREAT)",
+)
+
+
+def own(project, text):
+    project.write("mine.py", OWN)
+    project.configure(project.toolchain + "[backends]\n" + text)
+
+
+def test_a_projects_own_backend_is_checked_like_any_other(project):
+    own(
+        project,
+        'idle = "mine:idle"\npicky = "mine:picky"\nabsent = "mine:absent"\n'
+        'same = {entry = "mine:doubling", options.factor = 1}\n'
+        'Twice_Over = {entry = "mine:doubling", options.factor = 2}',
+    )
+    project.scenario("s", workload("return layer(x)"))
+    names = ("idle", "picky", "absent", "same", "twice-over")
+    ran = project.run(*with_backends(*names), expect=1)
+    found = [ran.result("s", backend=name)["status"] for name in names]
+    assert found == ["skipped", "skipped", "failed", "ok", "wrong"]
+    assert "eager's time" in reason(ran, "s", "idle")
+
+
+def test_arms_compile_side_by_side_but_never_while_one_is_timed_or_from_cold(project, tmp_path):
+    own(project, 'slow = {entry = "mine:slow", options.seconds = 2, parallel = true}')
+    project.scenario("s", MARKING, "params.n = [0, 1, 2]")
+
+    def most_at_once(*flags):
+        log = tmp_path / flags[0]
+        ran = project.run("-b", "slow", *flags, env={"HF_LOG": str(log)})
+        depth = deepest = 0
+        for event in log.read_text():
+            depth += {"(": 1, ")": -1}.get(event, 0)
+            deepest = max(deepest, depth)
+            assert event != "t" or depth == 0
+        return deepest, {r["compile_cache"] for r in ran.json["results"] if r["backend"] == "slow"}
+
+    assert most_at_once("--jobs", "2") == (2, {"cold", "warm"})
+    assert most_at_once("--cold", "--only", "n=0", "--only", "n=1") == (1, {"cold"})
+
+
+def test_a_fault_in_a_background_compile_costs_only_its_own_arm(project):
+    own(project, 'faulty = {entry = "mine:faulty", parallel = true}')
+    project.scenario("s", workload("return x + 1"), "params.n = [0, 2]")
+    ran = project.run("-b", "faulty", "--jobs", "2", "--timeout", "4", expect=1)
+    assert [r["status"] for r in ran.json["results"]] == ["ok", "timeout", "ok", "ok"]
+    project.scenario("s", None, "params.n = [2, 1, 3]")
+    ran = project.run("-b", "faulty", "--jobs", "2", expect=1)
+    assert [r["status"] for r in ran.json["results"]] == ["ok"] * 3 + ["crashed"] + ["ok"] * 2
+
+
+def test_low_precision_is_judged_against_float64_by_eagers_own_error(project):
+    own(project, 'off = {entry = "mine:doubling", options.factor = 1.04}\nbest = "_best:widely"')
+    project.write(
+        "scenarios/_best.py",
+        "def widely(workload):\n    return lambda x: workload.fn(x.double()).to(x.dtype)",
+    )
+    halves = "torch.randn(16, 8).bfloat16()"
+    project.scenario("plain", workload("return x.sin()", inputs=halves))
+    # Eager loses more here than any fixed tolerance would allow a better backend to gain.
+    project.scenario("lossy", workload("return (x + 32) - 32", inputs=halves))
+    ran = project.run("-b", "off", "-b", "best", expect=1)
+    assert statuses(ran, "off") == {"plain": "wrong", "lossy": "ok"}
+    assert "against float64, where eager's is" in reason(ran, "plain", "off")
+    assert set(statuses(ran, "best").values()) == {"ok"}
+
+
+def test_dispatches_are_generated_compiled_verified_and_tabled(project, tmp_path):
+    ship(project, "dispatch", "_tiled")
+    small = ["dispatch-profile", "--only", "matmul_250x130x70_f32t_f32t_f32t"]
+    ran = project.run(*small, "--only", "*256_f16t*")
+    rows = table(ran, "dispatches.csv")
+    assert {row["verification"] for row in rows} == {"ok"}
+    assert [row["tile"] for row in rows[:2]] == ["eager", "tile-32x32x32"]
+    flops = 2 * 250 * 130 * 70
+    assert (rows[-1]["flops"], rows[-1]["bytes"]) == (str(flops), "236400")
+    rate = flops / float(rows[-1]["milliseconds"]) / 1e6
+    assert float(rows[-1]["gflops"]) == pytest.approx(rate, rel=1e-4)
+    assert "GFLOP/s" in ran.stdout
+    project.write(tmp_path / "c++", "#!/bin/sh\nexit 3").chmod(0o755)
+    one = [*small, "-b", "tile-32x32x32"]
+    ran = project.run(*one, env={"COMPILER_BIN": str(tmp_path), "CXX": ""}, expect=1)
+    assert "the compiler exited with 3" in ran.stdout
+    kernel = project.root / "scenarios/_tiled/matmul.cpp"
+    kernel.write_text(kernel.read_text().replace("depth < K;", "depth + TileK <= K;"))
+    row = table(project.run(*one, expect=1), "dispatches.csv")[1]
+    assert (row["verification"], row["gflops"]) == ("wrong", "wrong")
+
+
+def test_torchbench_reports_graph_capture(project):
+    ship(project, "hf_llama", "_architectures.py")
+    for lock in REPOSITORY.glob("constraints/transformers-cpu.*"):
+        shutil.copy(lock, project.root / "constraints")
+    body = "y = x.sin(); torch.compiler.disable(torch.cos)(y); return y.exp().tan()"
+    project.scenario("broken", workload(body), 'tags = "transformers"')
+    broken, llama = table(project.run("torchbench", "--locked"), "coverage.csv")
+    assert [broken[name] for name in ("graphs", "operators", "captured")] == ["2", "4", "75"]
+    assert int(broken["graph_breaks"]) > 0
+    assert [llama[name] for name in ("graphs", "graph_breaks", "captured")] == ["1", "0", "100"]
