@@ -59,11 +59,15 @@ def optimized(workload: Workload, graph: Any, inputs: list[Any]) -> Any:
 
 
 def inductor(workload: Workload, graph: Any, inputs: list[Any]) -> Any:
+    from torch._functorch import config
     from torch._inductor.compile_fx import compile_fx
 
     if workload.spec.device == "cpu" and (lack := missing_compiler(os.environ)):
         raise Skip(lack)
-    return compile_fx(graph, inputs, config_patches=inductor_options(workload, {}))
+    # The backward pass is tried while dynamo is still at work, when it could not be compiled.
+    at_once = "force_non_lazy_backward_lowering"
+    with config.patch({at_once: True} if hasattr(config, at_once) else {}):
+        return compile_fx(graph, inputs, config_patches=inductor_options(workload, {}))
 
 
 _OWN = {"eager": eager, "ts": traced, "ofi": optimized, "inductor": inductor}

@@ -9,6 +9,8 @@ from ..workload import Workload
 from . import Compiled, coverage
 from .capture import also_requiring, capture
 
+_CHOICES = "benchenv_kernel_choices"
+
 
 def dynamo(workload: Workload) -> Compiled:
     if workload.options.get("coverage"):
@@ -56,8 +58,15 @@ def inductor_dynamic(workload: Workload) -> Compiled:
 
 def max_autotune(workload: Workload) -> Compiled:
     from torch._dynamo.utils import counters
-    from torch._inductor import list_mode_options
+    from torch._inductor import list_mode_options, select_algorithm
 
+    def count(choices: list[Any]) -> list[Any]:
+        # Inductor's own count stands still when it remembers a winner. This is cached with it.
+        counters["inductor"][_CHOICES] += len(choices) > 1
+        return choices
+
+    if hasattr(select_algorithm, "add_preprocessing_fn"):
+        select_algorithm.add_preprocessing_fn(count)
     spec = workload.spec
     # On the CPU there are kernels to choose from only for weights that are constants.
     freezing = spec.device == "cpu" and spec.mode == "inference"
@@ -65,7 +74,7 @@ def max_autotune(workload: Workload) -> Compiled:
     options = {**list_mode_options(mode), "freezing": freezing, **workload.options}
     compiled = also_requiring(
         _with_inductor(workload, options),
-        lambda: counters["inductor"]["select_algorithm_autotune"],
+        lambda: counters["inductor"][_CHOICES] or counters["inductor"]["select_algorithm_autotune"],
         "max-autotune had no kernels to choose from, so this would be inductor's time",
     )
     note = "max-autotune froze the weights, without which it tunes nothing on the CPU"
