@@ -239,6 +239,7 @@ def test_flags_override_both_batches_and_a_compile_batch_of_one_is_refused(proje
         ('backends.mine = "mine.py"', 'expected "module:function"'),
         ("backends.mine = {parallel = true}", "give entry"),
         ("suites.s.backend-options.dynamo.coverge = true", "did you mean 'coverage'"),
+        ("suites.s.backend-options.online-autotune.candidates = 3", "candidates: expected"),
         ("suites.s.backend-options.mine = {}", "unknown backend 'mine'"),
     ],
 )

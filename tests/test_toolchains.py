@@ -362,8 +362,8 @@ def test_doctor_says_what_can_run_and_what_is_missing_and_downloads_nothing(proj
     said = project.benchenv("doctor", env={"CXX": "absent++", "CUDA_VISIBLE_DEVICES": ""}).stdout
     for expected in (
         "toolchain built: ready",
-        "not ts, ofi, sr: this torch has no torch.jit.trace",
-        "not inductor: it takes a C++ compiler, and absent++ is missing",
+        "not ts, ofi, sr, nnc, nvfuser, fixed1: this torch has no torch.jit.trace",
+        "max-autotune, aoti: it takes a C++ compiler, and absent++ is missing",
         "not onnx: add onnx, onnxscript, onnxruntime",
         "toolchain cuda: not built",
         "there is no GPU",

@@ -37,15 +37,18 @@ def reason(ran, case, backend):
     return ran.result(case, backend=backend)["reason"]
 
 
-def test_a_package_is_compiled_once_run_at_another_batch_and_a_baked_batch_is_caught(project):
+def test_a_package_is_compiled_once_and_run_at_another_batch_unless_baked(project, tmp_path):
     ship(project, "elasticity", "_materials.py")
     material = 'tags = "material"\n'
     doubles = f"{BATCHED}.double()"
     project.scenario("viewed", workload("return x.view(ctx.batch, 2, 4)", inputs=doubles), material)
     project.scenario("divided", workload("return x / ctx.batch", inputs=doubles), material)
-    # Its weights are drawn after its input, and so would follow the batch.
-    late = f"x = {doubles}; layer = torch.nn.Linear(8, 8).double()"
-    project.scenario("late", workload("return layer(x)", late, "x"), material)
+    # What it holds is drawn after its input, and so would follow the batch.
+    late = f"x = {doubles}; layer = torch.nn.Linear(8, 8).double(); shift = torch.randn(8)"
+    # Nothing that benchenv watches shows this change, and the answer stays the same.
+    late += f"; import os; more = os.path.exists('{tmp_path}/more')"
+    body = "return layer(x.sinh().asinh() if more else x) + shift"
+    project.scenario("late", workload(body, late, "x"), material)
     project.scenario("fixed", workload("return x + 1"), material)
     ran = project.run("aoti", flags=["--rounds", "2", "--time", "0.005"], expect=1)
     expected = {"elasticity": "ok", "viewed": "failed", "divided": "wrong", "fixed": "failed"}
@@ -63,9 +66,23 @@ def test_a_package_is_compiled_once_run_at_another_batch_and_a_baked_batch_is_ca
     (note,) = ran.result("elasticity", backend="aoti")["notes"]
     assert zipfile.is_zipfile(ran.folder / note.removeprefix("compiled at batch 2: "))
     project.scenario("divided", None, material + "static-batch = true")
-    again = project.run("aoti", "--only", "elasticity", "--only", "divided")
+    (tmp_path / "more").touch()
+    again = project.run("aoti", "--only", "elasticity", "--only", "divided", "--only", "late")
+    assert again.result("late", backend="aoti")["compile_cache"] == "cold"
     assert again.result("elasticity", backend="aoti")["compile_cache"] == "warm"
     assert "for batch 8 only" in again.result("divided", backend="aoti")["notes"][0]
+
+
+def test_an_export_is_skipped_where_its_copy_of_the_state_would_go_astray(project):
+    buffer = "global state; layer.register_buffer('sum', state := torch.zeros(8))"
+    source = workload("layer.sum.add_(1); return x + layer.sum", buffer, BATCHED)
+    project.scenario("reset", source + "def reset(ctx):\n    state.zero_()")
+    closure = workload("return x + total.add_(1)", "total = torch.zeros(8)", BATCHED)
+    project.scenario("closure", closure)
+    ran = project.run(*with_backends("aoti", "ofi", "ts"))
+    assert statuses(ran, "ts")["reset"] == "ok"
+    assert all("reset cannot reach" in reason(ran, "reset", name) for name in ("aoti", "ofi"))
+    assert "cannot change a closure's tensors" in reason(ran, "closure", "aoti")
 
 
 def test_the_material_checks_pass_and_notice_a_small_error(project):
@@ -117,6 +134,14 @@ def quick(graph, inputs):
             node.target = torch.clone
     graph.recompile()
     return graph.forward
+
+def sloppy(graph, inputs):
+    run = quick(graph, inputs)
+    return lambda *given: [t * 1.04 for t in run(*given)]
+
+def frozen(graph, inputs):
+    quick(graph, inputs)
+    return torch.jit.freeze(torch.jit.trace(graph.eval(), inputs))
 
 def crashing(graph, inputs):
     os.abort()
@@ -177,6 +202,35 @@ def test_the_online_tuner_picks_the_fastest_right_candidate_for_each_graph(proje
     assert ran.stdout.count("chose _mine:quick") == 2
 
 
+STEP = """
+import torch
+
+def build(ctx):
+    layer = torch.nn.Linear(8, 8)
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.1, momentum=0.9)
+    def step(x):
+        optimizer.zero_grad()
+        (loss := layer(x).square().mean()).backward()
+        optimizer.step()
+        return loss
+    return step, (torch.randn(4, 8),)
+"""
+
+
+def test_the_tuner_copes_with_an_optimizer_low_precision_and_a_frozen_winner(project):
+    tuning(project, "online-autotune", "sloppy", "frozen")
+    halves = TWO_GRAPHS.replace("(8, 8)", "(8, 8).bfloat16()").replace("8),)", "8).bfloat16(),)")
+    project.scenario("s", halves)
+    for choice in choices(project.run("s")):
+        assert choice["winner"] == "_mine:frozen"
+        assert "against float64" in choice["rejected"]["_mine:sloppy"]
+    tuning(project, "online-autotune", "ts", "inductor", "forgetful", more='mode = "step"')
+    project.scenario("s", STEP)
+    *_, update = choices(project.run("s"))
+    assert update["rejected"]["_mine:forgetful"].startswith("wrong: changed input")
+    assert update["seconds"].keys() == {"eager", "ts", "inductor"}
+
+
 def test_offline_tuning_survives_its_candidates_and_a_kill_and_keeps_its_winners(project, tmp_path):
     tuning(project, "offline-autotune", "stuck_once", "quick")
     env, folder = {"HF_MARK": str(tmp_path / "mark")}, project.new_folder()
@@ -191,7 +245,7 @@ def test_offline_tuning_survives_its_candidates_and_a_kill_and_keeps_its_winners
         ("_mine:quick", False, {}),
     ]
     assert project.run("s", env=env).stdout.count("kept _mine:quick") == 2
-    limit = "backend-options.offline-autotune.candidate-timeout = 3"
+    limit = "backend-options.offline-autotune.candidate-timeout = '3s'"
     tuning(project, "offline-autotune", "crashing", "hanging", "quick", more=limit)
     project.scenario("s", TWO_GRAPHS.replace("torch._dynamo.graph_break()", "pass"))
     (choice,) = choices(project.run("s"))
@@ -299,10 +353,25 @@ def test_low_precision_is_judged_against_float64_by_eagers_own_error(project):
     project.scenario("plain", workload("return x.sin()", inputs=halves))
     # Eager loses more here than any fixed tolerance would allow a better backend to gain.
     project.scenario("lossy", workload("return (x + 32) - 32", inputs=halves))
+    # Where two values round to one, eager takes another row than float64 does.
+    wide = "torch.rand(512, 4).bfloat16()"
+    body = "return table[x.sqrt().argmax(1)]"
+    project.scenario("flips", workload(body, "table = torch.randn(4, 8).bfloat16()", wide))
+    project.scenario("limited", workload("return x.sin()", inputs=halves), 'memory = "4GB"')
     ran = project.run("-b", "off", "-b", "best", expect=1)
-    assert statuses(ran, "off") == {"plain": "wrong", "lossy": "ok"}
+    expected = {"plain": "wrong", "lossy": "ok", "flips": "wrong", "limited": "ok"}
+    assert statuses(ran, "off") == expected
     assert "against float64, where eager's is" in reason(ran, "plain", "off")
+    assert "median error" in reason(ran, "flips", "off")
+    assert "no room for a copy" in ran.result("limited", backend="off")["notes"][0]
     assert set(statuses(ran, "best").values()) == {"ok"}
+
+
+def test_a_near_miss_in_float32_passes_only_where_eager_is_as_far_from_float64(project):
+    own(project, 'off = {entry = "mine:doubling", options.factor = 1.001}')
+    project.scenario("plain", workload("return x.sin()"))
+    project.scenario("lossy", workload("return (x + 3e4) - 3e4"))
+    assert statuses(project.run("-b", "off", expect=1), "off") == {"plain": "wrong", "lossy": "ok"}
 
 
 def test_dispatches_are_generated_compiled_verified_and_tabled(project, tmp_path):

@@ -223,7 +223,8 @@ def _check_rounds(own: Limits, project: Project, place: Place) -> None:
 def _check_options(suite: Suite, project: Project, place: Place) -> None:
     place.complain("\n".join(unknown(suite.backend_options, project.backends)))
     for name, options in suite.backend_options.items():
-        if options and (backend := project.backends.get(name)) and not backend.takes_options:
+        backend = project.backends.get(name)
+        if options and backend and not backend.takes_options:
             place.complain(f"the {name} backend takes no options")
         elif backend and (known := backend.option_names):
             for option in sorted(options.keys() - set(known)):

@@ -2,13 +2,19 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from benchenv.config import backends, placeholders, values
 from benchenv.config.tables import Place, key, read_keys
+from benchenv.worker.backends import BACKENDS
 
 backend = backends.name
+_OPTIONS: dict[str, Callable[[Any], Any]] = {
+    "candidates": values.many(values.text),
+    "candidate-timeout": values.duration,
+    "coverage": values.boolean,
+}
 
 
 def against(value: Any) -> str:
@@ -37,7 +43,15 @@ def _cpus(value: Any) -> int | tuple[int, ...]:
 
 
 def _options_of(spelled: str, table: Any) -> tuple[str, Mapping[str, Any]]:
-    return backend(spelled), backends.options(table)
+    name, options = backend(spelled), dict(backends.options(table))
+    if name in BACKENDS and BACKENDS[name].option_names:
+        for key_name in list(options):
+            known = key_name.lower().replace("_", "-")
+            try:
+                options[known] = _OPTIONS.get(known, lambda same: same)(options.pop(key_name))
+            except ValueError as error:
+                raise ValueError(f"{name}.{key_name}: {error}") from None
+    return name, options
 
 
 def _backend_options(value: Any) -> Mapping[str, Mapping[str, Any]]:

@@ -25,7 +25,7 @@ class Shelf:
         scenarios = {s.name for found in project.scenarios.values() for s in found}
         self.helpers = [name for name in self.entries if name not in scenarios and name[0] != "."]
         self._states: dict[str, str] = {}
-        self._parts: dict[tuple[str | None, bool], str] = {}
+        self._parts: dict[str | None, str] = {}
 
     def _used(self, scenario: str) -> Iterator[str]:
         """The scenario, and the helpers that its code names, directly or through one another."""
@@ -43,19 +43,18 @@ class Shelf:
             pending += sorted(named - found)
             found |= named
 
-    def _part(self, name: str | None, with_data: bool) -> str:
+    def _part(self, name: str | None) -> str:
         """One scenario's fingerprint, or that of all helpers."""
-        if (name, with_data) not in self._parts:
+        if name not in self._parts:
             names = [name] if name else self.helpers
             # Settings reach a compiler through the case, and a timeout must not cost a compile.
             files = [p for n in names for p in self.entries.get(n, ()) if p.name != "scenario.toml"]
-            kept = files if with_data else filter(trees.is_code, files)
-            self._parts[name, with_data] = trees.fingerprint(kept, self.folder)
-        return self._parts[name, with_data]
+            self._parts[name] = trees.fingerprint(filter(trees.is_code, files), self.folder)
+        return self._parts[name]
 
-    def cache_key(self, scenario: str, with_data: bool = False) -> str:
+    def cache_key(self, scenario: str) -> str:
         """Covers every helper, named or not: a needless compile costs less than a stale one."""
-        return digest(self._part(scenario, with_data), self._part(None, with_data), length=32)
+        return digest(self._part(scenario), self._part(None), length=32)
 
     def state(self, scenario: str) -> str:
         if scenario not in self._states:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from benchenv.config import placeholders
 from benchenv.config.project import Project
-from benchenv.engine import inputs
 from benchenv.engine.leaks import Leaks
 from benchenv.engine.parents import Parent
 from benchenv.engine.plan import Plan, PlannedCase
@@ -16,7 +15,7 @@ from benchenv.engine.shelves import Shelf
 from benchenv.environments import caches
 from benchenv.environments.environment import Environment
 from benchenv.errors import ProvisionError
-from benchenv.files import digest, remove, slug
+from benchenv.files import remove, slug
 from benchenv.processes import interrupts, supervised
 from benchenv.processes.reactor import Reactor
 from benchenv.results.records import Arm, Side
@@ -69,11 +68,6 @@ class Station:
     @functools.cached_property
     def shelf(self) -> Shelf:
         return Shelf(self.project)
-
-    def sources_key(self, scenario: str) -> str:
-        return digest(
-            self.shelf.cache_key(scenario, with_data=True), inputs.variables_of(self.project)
-        )
 
     def own_folders(self) -> tuple[str, ...]:
         environment = self.environment

@@ -27,6 +27,7 @@ class Built:
             raise Stop("failed", "scenario.py must define build(ctx)")
         runtime.seed(torch, spec.device)
         self.workload = Workload(*unpack(build()), spec, torch, self.hook("loss"))
+        self.workload.reset = self.hook("reset")
         if torch:
             torch.set_grad_enabled(spec.mode != "inference")
         if spec.backend != "eager" or "torch._dynamo" in sys.modules:

@@ -45,8 +45,11 @@ class CallJob:
                 self.sketch = {"inputs": sketches.of_inputs(workload)}
         witness: checks.Recorder | checks.Checker | None = None
         if spec.reference and self.torch:
-            role = checks.Recorder if spec.backend == "eager" else checks.Checker
-            witness = role(workload, spec.reference)
+            witness = (
+                checks.Recorder(workload, spec.reference)
+                if spec.backend == "eager"
+                else checks.Checker(workload, spec.reference, float64.calls)
+            )
         started = perf_counter()
         self.compiled = backends.compile_with(workload)
         self.compiling = perf_counter() - started
@@ -63,8 +66,6 @@ class CallJob:
                 stop.status, stop.reason + self.compiled.hint * (stop.status == "wrong")
             ) from None
         self.compiled.verify()
-        if isinstance(witness, checks.Recorder) and witness.wants_float64:
-            float64.record(spec, witness.changed)
         return {"peak": memory.peak()}
 
     def warm_up(self) -> Message:

@@ -9,6 +9,7 @@ optimises only after it has profiled, and because an update shows only in the ca
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 import os
@@ -21,11 +22,11 @@ from .outcomes import Skip, Stop
 from .workload import Workload
 
 CALLS = 3
-FLOAT64 = ".float64"  # ends the name of the file with the same calls in that type
 _GRADIENT = "gradient "
 _GRADIENT_SLACK = 10  # a gradient has been through the rounding of both passes
 
 Observation = dict[str, Any]
+InFloat64 = Callable[[Workload, list[int]], list[Observation] | str]
 
 
 def refuse_nan(workload: Workload, output: Any) -> None:
@@ -125,7 +126,6 @@ class Recorder:
         self.path = path
         self.calls: list[Observation] = []
         self.changed: list[int] = []
-        self.wants_float64: object = False
         self.fingerprint = _fingerprint(workload)
         self.versions = list(map(version, workload.tensors))
         self.autocast: set[str] = set()
@@ -165,18 +165,16 @@ class Recorder:
             "changed": self.changed,
             "fingerprint": self.fingerprint,
             "facts": workload.facts | {"keeps_state": bool(changes)},
-            "wants_float64": _is_imprecise(workload, self.calls[0]),
         }
         workload.torch.save(record, f"{self.path}.draft")
         os.replace(f"{self.path}.draft", self.path)
         self.calls = []
-        self.wants_float64 = record["wants_float64"]
 
 
 class Checker:
     """Every other backend's part."""
 
-    def __init__(self, workload: Workload, path: str) -> None:
+    def __init__(self, workload: Workload, path: str, in_float64: InFloat64) -> None:
         if not os.path.exists(path):
             raise Skip("eager did not run, so there is nothing to check this backend against")
         record = workload.torch.load(path, weights_only=True)
@@ -190,13 +188,14 @@ class Checker:
         self.changed: list[int] = record["changed"]
         self.same_start = record["fingerprint"] == _fingerprint(workload)
         vars(workload).update(record["facts"])
-        self.exact: list[Observation] = []
-        if record["wants_float64"] and os.path.exists(path + FLOAT64):
-            self.exact = workload.torch.load(path + FLOAT64, weights_only=True)
-        if record["wants_float64"] and not self.exact:
-            workload.notes.append(
-                "it does not run in float64, so fixed tolerances judged its output"
-            )
+        self._in_float64 = in_float64
+
+    @functools.cached_property
+    def _exact(self) -> list[Observation]:
+        if isinstance(found := self._in_float64(self.workload, self.changed), str):
+            self.workload.notes.append(f"{found}, so fixed tolerances judged its output")
+            return [{}] * CALLS
+        return found
 
     def call(self, function: Callable[[], Any]) -> Any:
         return function()
@@ -204,8 +203,9 @@ class Checker:
     def see(self, output: Any) -> None:
         number = CALLS - len(self.expected) + 1
         actual = observe(self.workload, output, self.changed)
-        exact = self.exact.pop(0) if self.exact else None
-        if not (found := difference(self.workload, actual, self.expected.pop(0), exact)):
+        expected = self.expected.pop(0)
+        found = difference(self.workload, actual, expected, lambda: self._exact[number - 1])
+        if not found:
             return
         if not self.same_start:
             raise Stop(
@@ -223,15 +223,13 @@ def _relative(workload: Workload, expected: Observation) -> float:
     return tolerances.relative_for(torch, kinds | {getattr(torch, n) for n in workload.autocast})
 
 
-def _is_imprecise(workload: Workload, expected: Observation) -> bool:
-    """Whether to judge by float64, in which other random numbers would be drawn."""
-    is_free = workload.spec.rtol is None and workload.spec.atol is None
-    return is_free and not workload.draws_random and _relative(workload, expected) >= 1e-2
-
-
 def difference(
-    workload: Workload, actual: Observation, expected: Observation, exact: Observation | None = None
+    workload: Workload,
+    actual: Observation,
+    expected: Observation,
+    exact: Callable[[], Observation] = dict,
 ) -> str | None:
+    """`exact` gives the same call in float64. It is asked only where that decides."""
     torch, spec = workload.torch, workload.spec
     if odd := sorted(actual.keys() ^ expected.keys()):
         return (
@@ -239,7 +237,7 @@ def difference(
         )
     tensors = {name: value for name, value in expected.items() if isinstance(value, torch.Tensor)}
     relative = _relative(workload, expected) if spec.rtol is None else spec.rtol
-    for_outputs = tolerances.Tolerance(relative, spec.atol)
+    for_outputs = tolerances.Tolerance(relative, spec.atol, precision=relative)
     # A gradient that should be zero is rounding noise, so its siblings set the scale.
     sizes = sorted(
         tolerances.typical_size(t) for n, t in tensors.items() if n.startswith(_GRADIENT)
@@ -248,12 +246,19 @@ def difference(
         min(relative * _GRADIENT_SLACK, max(relative, 0.2)),
         spec.atol,
         sizes[len(sizes) // 2] if sizes else 0,
+        relative,
     )
+    # In float64, other random numbers would be drawn.
+    is_free = spec.rtol is None and spec.atol is None and not workload.draws_random
+
+    def truth(name: str) -> Any:
+        return exact().get(name) if is_free else None
+
     for name, wanted in expected.items():
         got = actual[name]
         if name in tensors and isinstance(got, torch.Tensor):
             tolerance = for_gradients if name.startswith(_GRADIENT) else for_outputs
-            if found := tolerance.difference(torch, got, wanted, (exact or {}).get(name)):
+            if found := tolerance.difference(torch, got, wanted, functools.partial(truth, name)):
                 return f"{name} {found}"
         elif type(got) is not type(wanted) or got != wanted:
             return f"{name} is {got!r:.60} where eager's is {wanted!r:.60}"

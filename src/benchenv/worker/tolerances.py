@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 # Room for reordered sums and fused roundings, and far below what a real mistake changes.
@@ -12,7 +12,9 @@ _BFLOAT16 = 6e-2
 _NARROWER = 0.25
 _FEWEST_VALUES = 16
 _FAR_OFF = 0.25
-_LEAST_ERROR = 2.5e-4  # half of float16's rounding, for where eager happens to be exact
+_NEAR = 0.05
+# For where eager happens to be exact: half of float16's rounding, and a third of float32's room.
+_LEAST_NARROW_ERROR, _LEAST_ERROR = 2.5e-4, 3e-5
 
 
 def relative_for(torch: Any, kinds: Iterable[Any]) -> float:
@@ -41,24 +43,37 @@ class Tolerance:
     relative: float
     absolute: float | None  # None: follow the size of the values, so that tiny ones count too
     least_size: float = 0.0
+    precision: float = 0.0  # the tolerance of the workload's least precise type
 
-    def difference(self, torch: Any, actual: Any, expected: Any, exact: Any = None) -> str | None:
-        """How two tensors differ, or None if they agree. `exact` is the result in float64."""
+    def difference(
+        self, torch: Any, actual: Any, expected: Any, exact: Callable[[], Any] = lambda: None
+    ) -> str | None:
+        """How two tensors differ, or None if they agree. `exact` gives the result in float64."""
         if actual.shape != expected.shape:
             return f"has shape {list(actual.shape)} where eager's has {list(expected.shape)}"
         if actual.dtype != expected.dtype:
             return f"is {actual.dtype} where eager's is {expected.dtype}"
         if expected.is_floating_point() or expected.is_complex():
+            least = _LEAST_ERROR if torch.finfo(expected.dtype).bits > 16 else _LEAST_NARROW_ERROR
             wide = torch.complex128 if expected.is_complex() else torch.float64
             actual, expected = actual.to(wide), expected.to(wide)
             if (actual.isnan() & ~expected.isnan()).any():
                 return "has NaN where eager's does not"
-            if self._can_judge_by(exact, expected):
-                return self._beyond_eagers_error(actual, expected, exact)
+            if self.precision >= _RELATIVE[16] and self._can_judge_by(exact, expected):
+                return self._beyond_eagers_error(actual, expected, exact(), least)
             absolute = self.absolute
             if absolute is None:
                 absolute = self.relative * (max(typical_size(expected), self.least_size) or 0.01)
             off = ~torch.isclose(actual, expected, self.relative, absolute, equal_nan=True)
+            # Float32 too can be ill-conditioned. A near miss passes if eager is as far off.
+            if (
+                self.precision == _RELATIVE[32]
+                and off.any()
+                and _spread(actual - expected) <= _NEAR * max(_spread(expected), self.least_size)
+                and self._can_judge_by(exact, expected)
+                and not self._beyond_eagers_error(actual, expected, exact(), least)
+            ):
+                return None
         else:
             off = actual != expected
         if not off.any():
@@ -71,20 +86,30 @@ class Tolerance:
             f"(rtol is {self.relative:g})"
         )
 
-    def _can_judge_by(self, exact: Any, expected: Any) -> bool:
+    def _can_judge_by(self, give_exact: Callable[[], Any], expected: Any) -> bool:
         """Not for a few values, where eager may be exact by luck, nor where eager is far off."""
-        if getattr(exact, "shape", None) != expected.shape or expected.numel() < _FEWEST_VALUES:
+        if expected.numel() < _FEWEST_VALUES or not expected.isfinite().all():
             return False
-        if not (exact.isfinite().all() and expected.isfinite().all()):
+        if getattr(exact := give_exact(), "shape", None) != expected.shape:
             return False
-        return _spread(expected - exact) <= _FAR_OFF * max(_spread(exact), self.least_size)
+        return bool(exact.isfinite().all()) and _spread(expected - exact) <= _FAR_OFF * max(
+            _spread(exact), self.least_size
+        )
 
-    def _beyond_eagers_error(self, actual: Any, expected: Any, exact: Any) -> str | None:
+    def _beyond_eagers_error(
+        self, actual: Any, expected: Any, exact: Any, least: float
+    ) -> str | None:
         # Each error counts against its own value, so that a mask of -1e9 does not drown the rest.
         scale = exact.abs() + (max(typical_size(exact), self.least_size) or 0.01)
         ours, eagers = ((tensor - exact).abs() / scale for tensor in (actual, expected))
-        for what, measure, times in (("typical", _spread, 3), ("largest", _largest, 6)):
-            if not measure(ours) <= times * max(measure(eagers), _LEAST_ERROR):
+
+        def median(errors: Any) -> float:
+            """A few rows where eager chose another maximum inflate the other two measures."""
+            return float(errors[exact != 0].median()) if exact.any() else 0.0
+
+        measures = (("typical", _spread, 3), ("median", median, 4), ("largest", _largest, 6))
+        for what, measure, times in measures:
+            if not measure(ours) <= times * max(measure(eagers), least):
                 return (
                     f"has a {what} error of {measure(ours):.2g} against float64, where eager's is "
                     f"{measure(eagers):.2g} ({times} times that is allowed)"

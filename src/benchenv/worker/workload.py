@@ -33,6 +33,7 @@ class Workload:
     keeps_state: bool = False
     autocast: list[str] = dataclasses.field(default_factory=list)  # the types that it used
     notes: list[str] = dataclasses.field(default_factory=list)
+    reset: Function | None = None
 
     @property
     def facts(self) -> dict[str, Any]:

@@ -53,7 +53,6 @@ class Backend:
     needs_torchscript: bool = False
     parallel: bool = False  # slow to compile, and times nothing while it does
     tunes: bool = False  # times things as it compiles, so the machine must be quiet
-    exports_at_compile_batch: bool = False
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # a suite's come on top
 
 
@@ -82,9 +81,7 @@ BACKENDS = {
     "inductor": _inductor(".torch_compile:inductor", parallel=True),
     "inductor-dynamic": _inductor(".torch_compile:inductor_dynamic", parallel=True),
     "max-autotune": _inductor(".torch_compile:max_autotune", tunes=True),
-    "aoti": _inductor(
-        ".aoti:aoti", modes=_INFERENCE, preloads=(), parallel=True, exports_at_compile_batch=True
-    ),
+    "aoti": _inductor(".aoti:aoti", modes=_INFERENCE, preloads=(), parallel=True),
     "ts": _traced(".torchscript:traced"),
     "ofi": _traced(".torchscript:optimized", modes=_INFERENCE),
     "sr": _traced(".torchscript:static_runtime", modes=_INFERENCE, devices=("cpu",)),

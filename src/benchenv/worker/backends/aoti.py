@@ -18,11 +18,13 @@ from ..building import Built
 from ..outcomes import Skip, Stop, describe
 from ..workload import Workload
 from . import Compiled
-from .flat import Flat
+from .flat import Flat, changed_by, held, refuse_reset_state
 from .torch_compile import inductor_options
 
 _CHECK_INPUTS = "AOTI_RUNTIME_CHECK_INPUTS"
-_REMEDY = "take the batch from the inputs' shapes, or set static-batch = true"
+_COMPILED = ".compiled"  # how the errand says that no stored package would do
+_STATIC = "set static-batch = true"
+_REMEDY = f"take the batch from the inputs' shapes, or {_STATIC}"
 
 
 def aoti(workload: Workload) -> Compiled:
@@ -31,14 +33,15 @@ def aoti(workload: Workload) -> Compiled:
         torch.export.Dim, "DYNAMIC"
     ):
         raise Skip(f"torch {torch.__version__} cannot make AOTInductor packages")
-    flat, options = Flat(workload), inductor_options(workload, workload.options)
-    stored = Path(spec.cache, "aoti", f"{_key(workload, options)}.pt2")
-    stored.parent.mkdir(parents=True, exist_ok=True)
-    with stored.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # another side or run may want the same package
-        if not (is_reused := stored.exists()):
-            errands.run(spec, package, file=str(stored), options=options)
-    shutil.copyfile(stored, own := workload.workdir / "model.pt2")
+    flat, options = Flat(workload, lifts=False), inductor_options(workload, workload.options)
+    refuse_reset_state(workload)
+    if workload.captured and changed_by(workload, lambda: flat(*flat.inputs), workload.captured):
+        raise Skip("an export cannot change a closure's tensors; pass them in args")
+    own, mark = workload.workdir / "model.pt2", workload.workdir / _COMPILED
+    if not own.exists():
+        errands.run(spec, package, file=str(own), options=options)
+    state = "cold" if mark.exists() else "warm"
+    mark.unlink(missing_ok=True)
     dynamic = spec.compile_batch is not None
     # A loaded package reads this once. So one copy checks its inputs, and another is timed.
     os.environ[_CHECK_INPUTS] = "1"
@@ -51,7 +54,7 @@ def aoti(workload: Workload) -> Compiled:
     size = f"at batch {spec.compile_batch}" if dynamic else f"for batch {spec.batch} only"
     return Compiled(
         flat.unflatten(_boxed(torch._inductor.aoti_load_package(str(own)))),
-        cache_state=lambda: "warm" if is_reused else "cold",
+        cache_state=lambda: state,
         notes=[f"compiled {size}: {Path(*own.parts[-4:])}"],
         hint=f"; it was compiled {size}, so if that is baked in, {_REMEDY}" * dynamic,
     )
@@ -68,13 +71,19 @@ def _boxed(model: Any) -> Any:
     return call
 
 
-def _key(workload: Workload, options: dict[str, Any]) -> str:
-    """The weights are in the package, and may come from files that are no sources."""
-    spec, weights = workload.spec, sketches.of_tensors(torch, _weights(workload))
-    shapes = [(t.dtype, t.shape, t.stride()) for t in workload.dense]
-    code = spec.sources, os.environ["TORCH_COMPILE_CACHE_KEY_TAG"]
-    case = spec.params, spec.device, spec.dtype, spec.threads, spec.compile_batch, spec.batch
-    return hashlib.sha256(repr([weights, shapes, code, case, options]).encode()).hexdigest()[:24]
+def _key(program: Any, workload: Workload, options: dict[str, Any]) -> str:
+    """From the export itself, since any file or variable may have shaped the work."""
+    root = program.graph_module
+    code = [part.code for part in root.modules() if isinstance(part, torch.fx.GraphModule)]
+    values = [node.meta.get("val") for node in root.graph.nodes if node.op == "placeholder"]
+    kinds = [(v.dtype, v.device, v.shape, v.stride()) if torch.is_tensor(v) else v for v in values]
+    weights = sketches.of_tensors(
+        torch, [*program.state_dict.values(), *program.constants.values()]
+    )
+    spec, tag = workload.spec, os.environ["TORCH_COMPILE_CACHE_KEY_TAG"]
+    settings = tag, spec.threads, spec.compile_batch, options, os.environ.get("CXX")
+    parts = code, kinds, str(program.graph_signature), program.range_constraints, weights, settings
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
 def _at_batch(built: Built, batch: int) -> Flat:
@@ -82,24 +91,20 @@ def _at_batch(built: Built, batch: int) -> Flat:
     params = {name: batch if name == "batch" else value for name, value in spec.params.items()}
     other = Built(dataclasses.replace(spec, batch=batch, params=params), built.scenario).workload
     # Inputs of another size use up other random numbers, and so the weights would differ.
-    ours, theirs = _weights(built.workload), _weights(other)
+    ours, theirs = held(built.workload), held(other)
     if [tensor.shape for tensor in ours] != [tensor.shape for tensor in theirs]:
-        raise Stop("failed", f"the model's own tensors follow the batch; {_REMEDY}")
+        raise Stop(
+            "failed",
+            f"tensors that are not in args follow the batch; pass them there, or {_STATIC}",
+        )
     for source, target in zip(ours, theirs, strict=True):
         target.copy_(source)
-    return Flat(other)
-
-
-def _weights(workload: Workload) -> list[Any]:
-    """What the package holds, as against what it is given."""
-    given = [t for t in workload.captured if not isinstance(t, torch.nn.Parameter)]
-    apart = set(map(id, [*workload.inputs, *given]))
-    return [tensor for tensor in workload.dense if id(tensor) not in apart]
+    return Flat(other, lifts=False)
 
 
 def package(built: Built, file: str, options: dict[str, Any]) -> None:
     """An errand."""
-    spec, flat, dynamic = built.workload.spec, Flat(built.workload), None
+    spec, flat, dynamic = built.workload.spec, Flat(built.workload, lifts=False), None
     if size := spec.compile_batch:
         # Only two sizes show which dimensions follow the batch.
         other = _at_batch(built, size + (size == spec.batch))
@@ -112,9 +117,18 @@ def package(built: Built, file: str, options: dict[str, Any]) -> None:
             raise
         traceback.print_exc()
         raise Stop("failed", f"the scenario bakes in its batch of {size}; {_REMEDY}") from None
-    draft = f"{file}.draft.pt2"
-    torch._inductor.aoti_compile_and_package(program, package_path=draft, inductor_configs=options)
-    os.replace(draft, file)
+    stored = Path(spec.cache, "aoti", f"{_key(program, built.workload, options)}.pt2")
+    stored.parent.mkdir(parents=True, exist_ok=True)
+    with stored.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # another side or run may want the same package
+        if not stored.exists():
+            draft = str(stored.with_suffix(".draft.pt2"))
+            torch._inductor.aoti_compile_and_package(
+                program, package_path=draft, inductor_configs=options
+            )
+            os.replace(draft, stored)
+            Path(file).with_name(_COMPILED).touch()
+    os.replace(shutil.copyfile(stored, f"{file}.draft"), file)
 
 
 def _dynamic_dimensions(inputs: tuple[Any, ...], shapes: list[Any]) -> tuple[Any, ...]:
@@ -127,7 +141,5 @@ def _dynamic_dimensions(inputs: tuple[Any, ...], shapes: list[Any]) -> tuple[Any
         for tensor, shape in zip(inputs, shapes, strict=True)
     )
     if not any(found):
-        raise Stop(
-            "failed", "no input's shape follows ctx.batch; use it, or set static-batch = true"
-        )
+        raise Stop("failed", f"no input's shape follows ctx.batch; use it, or {_STATIC}")
     return found

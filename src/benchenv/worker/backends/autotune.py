@@ -19,6 +19,7 @@ from . import Compiled, candidates
 from .capture import capture
 from .contest import Choice, Contest
 from .graphs import Dossier
+from .rewrites import self_contained
 
 _CANDIDATE_TIMEOUT = 300
 _MOST_NOTED = 8
@@ -79,7 +80,9 @@ def _autotuned(workload: Workload, shelf: Path, tune: _Tune) -> Compiled:
             file.write_text(json.dumps(report, indent=2))
         return winner
 
-    return dataclasses.replace(capture(workload, backend=choose, dynamic=False), notes=notes)
+    return dataclasses.replace(
+        capture(workload, backend=self_contained(choose), dynamic=False), notes=notes
+    )
 
 
 def _note(name: str, entry: dict[str, Any]) -> str:
@@ -135,7 +138,7 @@ def tune_graph(built: Built, name: str, trying: str, facts: dict[str, Any]) -> N
             tuned.append(name)
         return graph.forward
 
-    call = workload.bind(capture(workload, backend=look, dynamic=False).fn)
+    call = workload.bind(capture(workload, backend=self_contained(look), dynamic=False).fn)
     for _ in range(checks.CALLS):
         built.start_call()
         call()

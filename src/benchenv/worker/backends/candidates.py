@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,12 +22,15 @@ from .torchscript import require, trace_module
 Candidate = Callable[[Any, list[Any]], Function]
 
 
-def copies(inputs: list[Any]) -> list[Any]:
+def copies(inputs: list[Any], wide: bool = False) -> list[Any]:
     """Inputs that a trial may change, with their strides."""
     from torch._dynamo.utils import clone_input
 
     def clone(tensor: Any) -> Any:
-        duplicate = clone_input(tensor.detach()).requires_grad_(tensor.requires_grad)
+        values = (
+            tensor.detach().double() if wide and tensor.is_floating_point() else tensor.detach()
+        )
+        duplicate = clone_input(values).requires_grad_(tensor.requires_grad)
         return duplicate if tensor.is_leaf else duplicate.clone()
 
     return [clone(value) if isinstance(value, torch.Tensor) else value for value in inputs]
@@ -77,7 +81,7 @@ def chosen(workload: Workload) -> dict[str, Candidate]:
     """Eager always takes part, so that every graph has a winner."""
     names = workload.options.get("candidates", list(_OWN))
     found: dict[str, Candidate] = {}
-    for name in ["eager", *([names] if isinstance(names, str) else names)]:
+    for name in ["eager", *names]:
         if name in _OWN:
             found[name] = functools.partial(_OWN[name], workload)
         elif ":" in str(name):
@@ -89,6 +93,9 @@ def chosen(workload: Workload) -> dict[str, Candidate]:
     return found
 
 
-def build(candidate: Candidate, graph: Any, inputs: list[Any]) -> Function:
-    """From a copy, since compilers rewrite the graph that they are given."""
-    return candidate(copy.deepcopy(graph), inputs)
+def conditions(workload: Workload) -> list[object]:
+    """What a verdict on the candidates rests on, beside the graph and the environment."""
+    own = [function for name, function in chosen(workload).items() if name not in _OWN]
+    files = [getattr(sys.modules.get(function.__module__), "__file__", None) for function in own]
+    code = [Path(file).read_bytes() for file in files if file]
+    return [workload.options, code, missing_compiler(os.environ)]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import functools
 import random
 import statistics
 import traceback
@@ -15,7 +17,7 @@ from .. import checks, runtime
 from ..outcomes import Skip, describe
 from ..timing import Timer
 from ..workload import Function, Workload
-from . import candidates
+from . import candidates, rewrites
 
 _TURNS = 15
 _BLOCK = 0.002
@@ -56,10 +58,20 @@ class Contest:
         weights = [tensor.detach() for tensor in tracked]
         return outputs, torch.autograd.grad(tracked, sources, weights, allow_unused=True)
 
-    def _first_calls(self, function: Function) -> list[checks.Observation]:
+    @functools.cached_property
+    def _exact(self) -> checks.Observation:
+        if self.workload.spec.is_solitary:
+            return {}
+        try:
+            return self._first_calls(rewrites.in_float64(self.graph), wide=True)[0]
+        except Exception:
+            traceback.print_exc()
+            return {}
+
+    def _first_calls(self, function: Function, wide: bool = False) -> list[checks.Observation]:
         seen: list[checks.Observation] = []
         for _ in range(checks.CALLS):
-            inputs = candidates.copies(self.inputs)
+            inputs = candidates.copies(self.inputs, wide)
             before = [checks.version(tensor) for tensor in self.workload.tensors_in(inputs)]
             with candidates.trial(self.workload):
                 outputs, gradients = self._call(function, inputs)
@@ -70,15 +82,25 @@ class Contest:
             seen.append(checks.observe_graph(self.workload, outputs, changed, gradients))
         return seen
 
+    def _build(self, name: str) -> Function:
+        """From a copy of the graph, which compilers rewrite. They may also try the live inputs."""
+        tensors = self.workload.tensors_in(self.inputs)
+        saved = [(tensors[n].data, tensors[n].detach().clone()) for n in self.changed]
+        try:
+            return self.entrants[name](copy.deepcopy(self.graph), self.inputs)
+        finally:
+            for live, before in saved:
+                live.copy_(before)
+
     def admit(self, name: str, choice: Choice) -> Function | None:
         """Builds and verifies a candidate. One that fails is entered as rejected."""
         self.on_trying(name)
         try:
-            function = candidates.build(self.entrants[name], self.graph, self.inputs)
+            function = self._build(name)
             if name == "eager":
                 return function
             for actual, expected in zip(self._first_calls(function), self.expected, strict=True):
-                if found := checks.difference(self.workload, actual, expected):
+                if found := checks.difference(self.workload, actual, expected, lambda: self._exact):
                     choice.rejected[name] = f"wrong: {found}"
                     return None
             return function

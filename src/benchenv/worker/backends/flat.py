@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 
-from .. import runtime, structures
+from .. import checks, runtime, structures
 from ..outcomes import Skip
 from ..workload import Function, Workload
 
 
 class Flat(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, lifts: bool = True) -> None:
+        """`lifts` suits a tracer, which knows a closure's tensor when it is given as an input."""
         super().__init__()
         # Registered so that a closure's weights are exported as weights.
         self.parts = torch.nn.ModuleList(workload.modules)
@@ -24,6 +25,7 @@ class Flat(torch.nn.Module):  # type: ignore[misc]
         # A closure's other tensors become inputs. As constants, all work on them would be done
         # once, at export, and the time of looking the answer up would pass for a speed-up.
         captured = [t for t in workload.captured if not isinstance(t, torch.nn.Parameter)]
+        captured = captured if lifts else []
         self.inputs = (*workload.inputs, *captured)
         example = _try_out(workload, has_inputs=bool(self.inputs))
 
@@ -38,6 +40,28 @@ class Flat(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *tensors: Any) -> Any:
         return self._run(tensors)
+
+
+def held(workload: Workload) -> list[Any]:
+    """The tensors that a workload holds, as against those that it is given."""
+    given = set(map(id, workload.inputs))
+    return [tensor for tensor in workload.dense if id(tensor) not in given]
+
+
+def changed_by(workload: Workload, action: Callable[[], object], tensors: list[Any]) -> bool:
+    with workload.preserved():
+        before = list(map(checks.version, tensors))
+        action()
+        return before != list(map(checks.version, tensors))
+
+
+def refuse_reset_state(workload: Workload) -> None:
+    """For an export that takes copies of what the workload holds."""
+    if workload.reset and changed_by(workload, workload.reset, held(workload)):
+        raise Skip(
+            f"{workload.spec.backend} keeps its own copy of the state, which reset cannot reach; "
+            "pass the state in args"
+        )
 
 
 def _try_out(workload: Workload, has_inputs: bool) -> Any:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from ..workload import Workload
+from . import candidates
 from .contest import Choice
 
 
@@ -48,7 +49,7 @@ class Dossier:
         self.operators = sum(node.op.startswith("call") for node in graph.graph.nodes)
         card = torch.cuda.get_device_name() if spec.device == "cuda" else spec.device
         conditions = _digest(
-            spec.threads, card, spec.options.get("candidates"), spec.rtol, spec.atol
+            spec.threads, card, candidates.conditions(workload), spec.rtol, spec.atol
         )
         self.folder = shelf / self.name
         self._file = self.folder / f"choice.{conditions}.json"

@@ -12,7 +12,7 @@ import torch
 from ..outcomes import Skip, Stop, describe
 from ..workload import Workload
 from . import Compiled
-from .flat import Flat
+from .flat import Flat, refuse_reset_state
 
 
 def onnx(workload: Workload) -> Compiled:
@@ -23,6 +23,7 @@ def onnx(workload: Workload) -> Compiled:
     if any(tensor.dtype == torch.bfloat16 for tensor in workload.tensors):
         raise Skip("onnxruntime does not compute in bfloat16 on the CPU")
     flat = Flat(workload)
+    refuse_reset_state(workload)
     if len(flat.inputs) > len(workload.inputs):
         raise Skip("onnx would take a closure's tensors for constants; pass them in args")
     names = [f"input{index}" for index in range(len(workload.inputs))]

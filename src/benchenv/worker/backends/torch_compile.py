@@ -77,5 +77,5 @@ def max_autotune(workload: Workload) -> Compiled:
         lambda: counters["inductor"][_CHOICES] or counters["inductor"]["select_algorithm_autotune"],
         "max-autotune had no kernels to choose from, so this would be inductor's time",
     )
-    note = "max-autotune froze the weights, without which it tunes nothing on the CPU"
+    note = "max-autotune froze the weights, as it must on the CPU; work on them alone is untimed"
     return dataclasses.replace(compiled, notes=[note] * (freezing and options["freezing"]))

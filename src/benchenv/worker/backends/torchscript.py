@@ -9,7 +9,7 @@ import torch
 from ..outcomes import Skip
 from ..workload import Workload
 from . import Compiled
-from .flat import Flat
+from .flat import Flat, refuse_reset_state
 
 
 def traced(workload: Workload) -> Compiled:
@@ -19,12 +19,14 @@ def traced(workload: Workload) -> Compiled:
 
 def optimized(workload: Workload) -> Compiled:
     require(torch.jit, "optimize_for_inference")
+    refuse_reset_state(workload)
     flat, module = trace(workload)
     return Compiled(flat.unflatten(torch.jit.optimize_for_inference(module.eval())))
 
 
 def static_runtime(workload: Workload) -> Compiled:
     require(torch._C, "_jit_to_static_module")
+    refuse_reset_state(workload)
     flat, module = trace(workload)
     return Compiled(flat.unflatten(torch._C._jit_to_static_module(module.eval()._c)))
 
