@@ -1,16 +1,19 @@
 """Needs a real GPU, and a Python that has torch: this one, or BENCHENV_TEST_PYTHON. No network."""
 
 import os
-import shutil
+import re
 import subprocess
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from benchenv import gpu
-from support.projects import REPOSITORY
+from support.projects import REPOSITORY, Project, sealed_variables
+from support.workloads import gpu_suites, ship, table, with_backends
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 
 
 @pytest.fixture(scope="module")
@@ -29,17 +32,87 @@ def project(project):
     return project
 
 
-def test_the_gpu_suite_runs_eager_and_inductor(project, python):
-    shutil.copytree(REPOSITORY / "scenarios", project.root / "scenarios")
-    for name in ("examples", "constraints"):
-        shutil.copytree(REPOSITORY / name, project.root / name)
-    shutil.copy(REPOSITORY / "pyproject.toml", project.root)
-    (project.root / "benchenv.toml").unlink()
-    ran = project.run("bench-gpu", "--interpreter", python, flags=["--quick"])
-    assert {(r["backend"], r["device"], r["status"]) for r in ran.json["results"]} == {
-        ("eager", "cuda", "ok"),
-        ("inductor", "cuda", "ok"),
-    }
+SMALL = """
+import torch
+from torch import nn
+
+def build(ctx):
+    model = nn.Sequential(nn.Linear(256, 512), nn.GELU(), nn.Linear(512, 256), nn.LayerNorm(256))
+    x = torch.randn(ctx.batch, 256).to(ctx.device, ctx.dtype)
+    model.to(ctx.device, ctx.dtype)
+    return (lambda x: (model(x) * 2 + 1).relu()), (x,)
+"""
+BACKENDS = [
+    "inductor-cudagraphs",
+    "cudagraphs",
+    "cudagraphs-ts",
+    "fixed2",
+    "nnc",
+    "onnx",
+    "trt",
+    "aoti",
+]
+BACKENDS += ["online-autotune", "offline-autotune"]
+DTYPES = ("float32", "float16", "bfloat16")
+# What a machine may lack. Any other skip is a fault of ours.
+EXCUSES = "nvfuser|needs (torch_tensorrt|onnx|cupy)|no CUDA provider|CUDA toolkit|has no torch.jit"
+AS_SHIPPED = ("bench-gpu", "launch-latency", "dispatch-profile-gpu")
+RUNS = {name: [name, *["--only", "small"] * (name not in AS_SHIPPED)] for name in gpu_suites()}
+RUNS |= {dtype: [dtype, "--only", "small", *with_backends(*BACKENDS)] for dtype in DTYPES}
+
+
+@pytest.fixture(scope="module")
+def runs(python, tmp_path_factory):
+    """Several at once, longest first, since only their outputs are judged."""
+    root = tmp_path_factory.mktemp("gpu")
+    project = Project(root / "project", sealed_variables(root / "uv-cache"))
+    ship(project, *(path.name for path in (REPOSITORY / "scenarios").iterdir()))
+    with (project.root / "benchenv.toml").open("a") as file:
+        file.writelines(f'[suites.{t}]\ndevice = "cuda"\ndtype = "{t}"\n' for t in DTYPES)
+    project.scenario("small", SMALL, 'tags = "model"')
+
+    def run(name):
+        flags = ["--interpreter", python, "--quick", "--allow-skip", "--against", "none"]
+        if name in DTYPES:
+            flags += ["-t", "pinned-cuda"]
+        process = project.start("benchenv", "run", *RUNS[name], *flags, "--out", root / name)
+        return project.finish(process, root / name)
+
+    with ThreadPoolExecutor(max(1, min(6, len(os.sched_getaffinity(0)) // 2))) as pool:
+        order = sorted(RUNS, key=lambda name: name not in (*AS_SHIPPED, *DTYPES))
+        yield {name: pool.submit(run, name) for name in order}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_each_suite_and_each_type_gives_right_outputs_on_the_gpu(runs, name):
+    ran = runs[name].result()
+    assert ran.code == 0, ran.output
+    for result in ran.json["results"]:
+        assert result["device"] == "cuda"
+        if result["status"] == "skipped":
+            assert re.search(EXCUSES, result["reason"]), result
+            warnings.warn(f"{result['backend']} is not proven: {result['reason']}", stacklevel=1)
+        elif name != "launch-latency":
+            assert result["metrics"]["device_time"]["value"] > 0
+    assert table(ran, ran.json["settings"]["table_file"])
+
+
+def test_arms_that_do_not_fit_together_run_apart(runs, project, python):
+    wait(runs.values())  # this one needs the card to itself
+    code = """
+        import torch
+
+        def build(ctx):
+            size = int(torch.cuda.mem_get_info()[1] * ctx.params["share"])
+            ctx.hoard = torch.empty(size, dtype=torch.uint8, device="cuda")
+            return torch.relu, (torch.randn(8, device="cuda"),)
+        """
+    project.scenario("s", code, "params.share = [0.6, 2]")
+    ran = project.run("gpu", "-b", "cudagraphs", "--interpreter", python, expect=1)
+    assert ran.result("s[share=0.6]", backend="cudagraphs")["status"] == "ok"
+    assert "do not fit on the GPU together" in ran.stdout
+    assert ran.result("s[share=2]")["reason"].startswith("out of GPU memory")
+    assert ran.json["gpu"]["name"] in [card.name for card in gpu.detect().visible]
 
 
 def test_a_sample_lasts_as_long_as_cuda_events_say_that_its_kernel_does(project, python):
@@ -57,9 +130,12 @@ def test_a_sample_lasts_as_long_as_cuda_events_say_that_its_kernel_does(project,
         """
     project.scenario("complete", code)
     project.scenario("enqueue", code, 'timing = "enqueue"')
+    project.scenario("flushed", code, "flush-l2 = true")
     ran = project.run("gpu", "--interpreter", python)
     kernel = ran.result("complete")["metrics"]["by_events"]["value"]
     assert ran.result("enqueue")["seconds"] < kernel / 2 < ran.result("complete")["seconds"]
+    for case in ("complete", "enqueue", "flushed"):
+        assert kernel / 2 < ran.result(case)["metrics"]["device_time"]["value"]
 
 
 def test_a_workload_that_stays_on_the_cpu_fails(project, python):

@@ -1,11 +1,16 @@
 """The GPU paths without a GPU: a stand-in nvidia-smi, and a simulated asynchronous device."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 from benchenv import gpu
+from benchenv.worker.timing import Timer
+from support.projects import REPOSITORY, TRIVIAL
+from support.simulated_torch import FLUSH_SECONDS
+from support.workloads import gpu_suites
 
 CARDS = "0, GPU-aaaa-1, NVIDIA L4, {0}\n1, GPU-bbbb-2, NVIDIA B200, {0}"
 LAUNCHES = """
@@ -17,8 +22,21 @@ def build(ctx):
 """
 
 
-def stand_in(project, output, code=0):
-    script = project.write("bin/nvidia-smi", f"#!/bin/sh\necho '{output}'\nexit {code}\n")
+SMI = """#!/bin/sh
+echo "$@" >> "$0.log"
+case "$1" in
+*compute-apps*) echo 'GPU-aaaa-1, /bin/elsewhere\nGPU-bbbb-2, /home/someone/trainer';;
+*memory.used) echo 'GPU-aaaa-1, 1\nGPU-bbbb-2, 2048';;
+*clocks_event*) echo 'Field "clocks_event_reasons.active" is not a valid field to query.'; exit 2;;
+*clocks_throttle*) echo '0, GPU-aaaa-1, NVIDIA L4, 580.65.06, 210, 2040, 405, 30, 0x1'
+    echo '1, GPU-bbbb-2, NVIDIA B200, 580.65.06, {state}';;
+*) echo '{output}'; exit {code};;
+esac
+"""
+
+
+def stand_in(project, output, code=0, state="1965, 1965, 3996, 41, 0x0000000000000001"):
+    script = project.write("bin/nvidia-smi", SMI.format(output=output, code=code, state=state))
     script.chmod(0o755)
     project.variables["PATH"] = f"{script.parent}{os.pathsep}{os.environ['PATH']}"
     project.variables.pop("CUDA_VISIBLE_DEVICES", None)
@@ -32,7 +50,12 @@ def project(project, index):
         f"""
         pass-env = "NO_KERNEL_IMAGE"
         suites.gpu.device = "cuda"
+        suites.kept = {{device = "cuda", save = true}}
         [toolchains.t]
+        torch = "2.13.0"
+        accelerator = "cu130"
+        torch-index = "{index.url("whl/cu130")}"
+        [toolchains.twin]
         torch = "2.13.0"
         accelerator = "cu130"
         torch-index = "{index.url("whl/cu130")}"
@@ -98,6 +121,10 @@ def test_a_kernel_must_really_run_before_anything_is_measured(project):
     assert "cannot run a CUDA kernel: RuntimeError: no kernel image" in said
 
 
+def metric(ran, case, name):
+    return ran.result(case)["metrics"][name]["value"]
+
+
 def test_a_sample_lasts_until_the_device_is_done_and_no_parent_initialises_it(project):
     project.scenario("again", LAUNCHES)
     project.scenario("enqueue", LAUNCHES, 'timing = "enqueue"')
@@ -106,12 +133,101 @@ def test_a_sample_lasts_until_the_device_is_done_and_no_parent_initialises_it(pr
         assert ran.result(case)["device"] == "cuda"
         assert 0.05 <= ran.result(case)["seconds"] < 0.5
     assert ran.result("enqueue")["seconds"] < 0.05
+    assert all(0.05 <= metric(ran, case, "device_time") < 0.5 for case in ("s", "enqueue"))
     assert ran.json["machine"]["gpus"][0] == {"name": "NVIDIA L4", "driver": "580.65.06"}
 
 
 def test_a_cpu_time_is_never_recorded_as_a_gpu_time(project):
     project.scenario("s", LAUNCHES.replace("ctx.device", "'cpu'"))
     project.scenario("python")
+    # Real torch has imported this much by itself.
+    by_torch = "import sys; sys.modules['cuda.bindings'] = sys\n"
+    project.scenario("unasked", by_torch + TRIVIAL)
+    project.write("scenarios/_driver.py", "if False:\n    from cuda.bindings import driver")
+    project.scenario("driver", "import _driver\n" + TRIVIAL)
     ran = project.run("gpu", expect=1)
-    assert ran.statuses() == {"s": "failed", "python": "failed"}
+    assert ran.statuses() == dict.fromkeys(["s", "python", "unasked"], "failed") | {"driver": "ok"}
+    assert "device_time" not in ran.result("driver")["metrics"]
     assert "never used cuda" in ran.result("s")["reason"]
+
+
+def test_a_flush_precedes_each_call_and_is_in_neither_time_nor_memory(project):
+    code = LAUNCHES.replace("launch(0.05)", "launch(0.001, 0.04)")
+    code = code.replace("launch(0.5)", "reserve(9e8), torch.cuda.reserve(-8e8)")
+    project.scenario("s", code)
+    project.scenario("cold", code, "flush-l2 = true")
+    ran = project.run("gpu", flags=["--quick"])
+    assert metric(ran, "s", "device_time") < 0.04 <= metric(ran, "cold", "device_time")
+    assert max(ran.result("cold")["seconds"], metric(ran, "cold", "device_time")) < FLUSH_SECONDS
+    assert ran.result("cold")["seconds"] >= 0.04
+    assert metric(ran, "s", "peak_gpu_memory") == metric(ran, "cold", "peak_gpu_memory") == 1e8
+    assert "device time" in ran.stdout
+    flushed = project.run("gpu", "--only", "s", "--flush-l2", flags=["--quick"])
+    assert (
+        "flush-l2 False against True"
+        in project.benchenv("compare", ran.folder, flushed.folder).stdout
+    )
+    assert "is for a GPU" in project.run("--flush-l2", expect=2).stderr
+
+
+def test_enqueued_calls_are_drained_before_they_could_fill_the_queue():
+    events = []
+    Timer(lambda: events.append("c"), None, lambda: events.append(" "), True).time(300)
+    assert list(map(len, "".join(events).split())) == [128, 128, 44]
+
+
+def test_the_card_in_use_is_described_and_only_ever_asked_questions(project):
+    stand_in(project, CARDS.format("580.65.06"), state="1200, 1965, [N/A], 88, 0x0000000000000025")
+    ran = project.run("gpu")
+    assert "GPU: NVIDIA B200, driver 580.65.06, 1200 MHz of 1965, 88 °C" in ran.stdout
+    assert "throttled by its power cap, which slows it (s)" in ran.stdout
+    assert "other processes held 2.15 GB of the GPU (trainer)" in ran.stdout
+    assert ran.json["gpu"]["throttled"] == {"its power cap": ["s"], "its temperature": ["s"]}
+    assert "throttled by" in project.benchenv("report", ran.folder).stdout
+    asked = (project.root / "bin/nvidia-smi.log").read_text().splitlines()
+    assert all(line.startswith("--query-") for line in asked)
+    stand_in(project, CARDS.format("580.65.06"))
+    assert "throttl" not in project.run("gpu").stdout
+
+
+def test_arms_that_do_not_fit_together_run_apart_and_one_that_never_fits_is_named(
+    project, tmp_path
+):
+    def filling(how):
+        return LAUNCHES.replace("launch(0.5)", how).replace("0.05", "0.001")
+
+    project.scenario("s", filling("launch(0)"))
+    project.scenario("large", filling("fill_the_card()"))
+    project.scenario(
+        "exclusive", filling("fill_the_card('CUDA-capable device(s) is/are busy or unavailable')")
+    )
+    project.scenario("huge", filling("fill_the_card(), torch.cuda.fill_the_card()"))
+    flags = ["-t", "t", "-t", "twin", "--rounds", "2", "--time", "0.005", "--threshold", "900%"]
+    ran = project.run("gpu", flags=flags, expect=1, env={"HF_CARD": str(tmp_path / "card")})
+    rounds = [(e["case"], e["apart"], len(e["timings"])) for e in ran.journal if "timings" in e]
+    assert rounds == [("exclusive", True, 2), ("large", True, 2), ("s", False, 2)] * 2
+    assert "the arms of large do not fit on the GPU together" in ran.stdout
+    for toolchain in ("t", "twin"):
+        assert ran.result("huge", toolchain=toolchain)["reason"].startswith("out of GPU memory: ")
+    logs = "".join(ran.log("large", toolchain=name) for name in ("t", "twin"))
+    assert logs.count("RuntimeError: CUDA out of memory") == 1  # the second round knew better
+
+
+def test_the_session_of_a_suite_that_says_so_saves_the_baseline(project):
+    project.write("noxfile.py", "from benchenv import sessions\nsessions.register()")
+    assert "of t saved" in project.nox("-s", "kept", "--", "--rounds", "1").stdout
+
+
+@pytest.mark.parametrize("suite", gpu_suites())
+def test_every_gpu_session_checks_the_card_and_the_driver_before_any_download(
+    project, index, suite
+):
+    (project.root / "benchenv.toml").unlink()
+    shutil.copy(REPOSITORY / "pyproject.toml", project.root)
+    for folder in ("scenarios", "examples"):
+        shutil.copytree(REPOSITORY / folder, project.root / folder, dirs_exist_ok=True)
+    stand_in(project, "No devices were found", code=6)
+    assert "skipped: no GPU" in project.run(suite, expect=77).stdout
+    stand_in(project, CARDS.format("550.54.15"))
+    assert "needs NVIDIA driver 580" in project.run(suite, expect=4).stdout
+    assert index.requests == []

@@ -1,6 +1,5 @@
 """AOTInductor, the tuners, a project's own backends and the shipped workflows, on real torch."""
 
-import csv
 import json
 import shutil
 import zipfile
@@ -8,7 +7,7 @@ import zipfile
 import pytest
 
 from support.projects import FAST, REPOSITORY, eventually, processes_in
-from support.workloads import statuses, with_backends, workload
+from support.workloads import reason, ship, statuses, table, with_backends, workload
 
 BATCHED = "torch.randn(ctx.batch, 8)"
 
@@ -16,25 +15,6 @@ BATCHED = "torch.randn(ctx.batch, 8)"
 @pytest.fixture
 def project(bare_torch_project):
     return bare_torch_project
-
-
-def ship(project, *names):
-    """This repository's own configuration, with some of its scenarios."""
-    for name in names:
-        source, copy = REPOSITORY / "scenarios" / name, project.root / "scenarios" / name
-        copy.parent.mkdir(exist_ok=True)
-        (shutil.copytree if source.is_dir() else shutil.copy)(source, copy)
-    text = (REPOSITORY / "pyproject.toml").read_text().partition("[tool.benchenv]")[2]
-    text = text.replace("[tool.benchenv.", "[").replace('"examples/', f'"{REPOSITORY}/examples/')
-    project.configure(text)
-
-
-def table(ran, name):
-    return list(csv.DictReader((ran.folder / name).read_text().splitlines()))
-
-
-def reason(ran, case, backend):
-    return ran.result(case, backend=backend)["reason"]
 
 
 def test_a_package_is_compiled_once_and_run_at_another_batch_unless_baked(project, tmp_path):

@@ -9,7 +9,7 @@ import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -45,14 +45,19 @@ def compiler(workload: Any) -> list[str]:
     return [str(found), *flags]
 
 
-def tiled(workload: Any) -> Callable[[Tensor, Tensor], Tensor]:
+def matrices(workload: Any, types: Collection[torch.dtype]) -> tuple[Tensor, ...]:
     operands = workload.args
     if workload.fn is not torch.matmul or {(x.dim(), x.is_contiguous()) for x in operands} != {
         (2, True)
     }:
         workload.skip("only torch.matmul of two row-major matrices has a tiled kernel")
-    if operands[0].dtype not in TYPES:
+    if operands[0].dtype not in types:
         workload.skip(f"there is no tiled kernel for {operands[0].dtype}")
+    return operands
+
+
+def tiled(workload: Any) -> Callable[[Tensor, Tensor], Tensor]:
+    operands = matrices(workload, TYPES)
     source, library = workload.workdir / "matmul.cpp", workload.workdir / "matmul.so"
     if not library.exists():
         source.write_text(generate(*operands, workload.options["tile"]))

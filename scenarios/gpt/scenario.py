@@ -7,17 +7,18 @@ from _transformer import Block, Embedding
 from torch import Tensor, nn
 from torch.nn import functional
 
-VOCABULARY, LENGTH, WIDTH, HEADS, LAYERS = 1024, 128, 128, 4, 2
+SMALL, LARGE = (1024, 128, 128, 4, 2), (4096, 256, 768, 12, 4)
 
 
 def build(ctx: Any) -> tuple:
+    vocabulary, length, width, heads, layers = LARGE if ctx.device == "cuda" else SMALL
     model = nn.Sequential(
-        Embedding(VOCABULARY, LENGTH, WIDTH),
-        *(Block(WIDTH, HEADS, causal=True) for _ in range(LAYERS)),
-        nn.LayerNorm(WIDTH),
-        nn.Linear(WIDTH, VOCABULARY, bias=False),
+        Embedding(vocabulary, length, width),
+        *(Block(width, heads, causal=True) for _ in range(layers)),
+        nn.LayerNorm(width),
+        nn.Linear(width, vocabulary, bias=False),
     )
-    text = torch.randint(VOCABULARY, (ctx.batch, LENGTH + 1)).to(ctx.device)
+    text = torch.randint(vocabulary, (ctx.batch, length + 1)).to(ctx.device)
     ctx.next_tokens = text[:, 1:].flatten()
     return model.to(ctx.device, ctx.dtype).train(ctx.mode == "train"), (text[:, :-1].contiguous(),)
 

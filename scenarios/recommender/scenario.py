@@ -5,16 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-TABLES, ROWS, WIDTH, IDS_IN_A_BAG, DENSE = 4, 20_000, 32, 16, 13
+TABLES, IDS_IN_A_BAG, DENSE = 4, 16, 13
 
 
 class Recommender(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, rows: int, width: int) -> None:
         super().__init__()
-        self.bags = nn.ModuleList(nn.EmbeddingBag(ROWS, WIDTH, mode="mean") for _ in range(TABLES))
-        self.bottom = nn.Sequential(nn.Linear(DENSE, 128), nn.ReLU(), nn.Linear(128, WIDTH))
+        self.bags = nn.ModuleList(nn.EmbeddingBag(rows, width, mode="mean") for _ in range(TABLES))
+        self.bottom = nn.Sequential(nn.Linear(DENSE, 128), nn.ReLU(), nn.Linear(128, width))
         crossed = (TABLES + 1) ** 2
-        self.top = nn.Sequential(nn.Linear(WIDTH + crossed, 256), nn.ReLU(), nn.Linear(256, 1))
+        self.top = nn.Sequential(nn.Linear(width + crossed, 256), nn.ReLU(), nn.Linear(256, 1))
 
     def forward(self, dense: Tensor, ids: Tensor) -> Tensor:
         summary = self.bottom(dense)
@@ -25,9 +25,11 @@ class Recommender(nn.Module):
 
 
 def build(ctx: Any) -> tuple:
+    rows, width = (200_000, 128) if ctx.device == "cuda" else (20_000, 32)
     dense = torch.randn(ctx.batch, DENSE).to(ctx.device, ctx.dtype)
-    ids = torch.randint(ROWS, (TABLES, ctx.batch, IDS_IN_A_BAG)).to(ctx.device)
-    return Recommender().to(ctx.device, ctx.dtype).train(ctx.mode == "train"), (dense, ids)
+    ids = torch.randint(rows, (TABLES, ctx.batch, IDS_IN_A_BAG)).to(ctx.device)
+    model = Recommender(rows, width).to(ctx.device, ctx.dtype)
+    return model.train(ctx.mode == "train"), (dense, ids)
 
 
 def check(ctx: Any, clicks: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""A residual CNN that classifies 32x32 images."""
+"""A residual CNN that classifies small images."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ class Residual(nn.Module):
 
 
 def build(ctx: Any) -> tuple:
-    width = 16
+    width, pixels = (64, 64) if ctx.device == "cuda" else (16, 32)
     model = nn.Sequential(
         convolution(3, width, 3),
         nn.ReLU(),
@@ -37,5 +37,5 @@ def build(ctx: Any) -> tuple:
         nn.Flatten(),
         nn.Linear(4 * width, 10),
     )
-    images = torch.randn(ctx.batch, 3, 32, 32).to(ctx.device, ctx.dtype)
+    images = torch.randn(ctx.batch, 3, pixels, pixels).to(ctx.device, ctx.dtype)
     return model.to(ctx.device, ctx.dtype).train(ctx.mode == "train"), (images,)

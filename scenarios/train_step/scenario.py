@@ -6,17 +6,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-FEATURES, WIDTH, CLASSES = 256, 512, 10
+FEATURES, CLASSES = 256, 10
 
 
 def build(ctx: Any) -> tuple:
+    width = 4096 if ctx.device == "cuda" else 512
     model = nn.Sequential(
-        nn.Linear(FEATURES, WIDTH),
-        nn.LayerNorm(WIDTH),
+        nn.Linear(FEATURES, width),
+        nn.LayerNorm(width),
         nn.GELU(),
-        nn.Linear(WIDTH, WIDTH),
+        nn.Linear(width, width),
         nn.GELU(),
-        nn.Linear(WIDTH, CLASSES),
+        nn.Linear(width, CLASSES),
     ).to(ctx.device, ctx.dtype)
     optimiser = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
 

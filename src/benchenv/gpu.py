@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 
-_QUERY = ["--query-gpu=index,uuid,name,driver_version", "--format=csv,noheader"]
 _PATIENCE = 30  # without persistence mode, the driver wakes every card to answer
 
 # For each major version of CUDA: the oldest Linux driver, and a variant of torch that uses it.
@@ -27,24 +26,30 @@ class Gpus:
     absence: str | None = None  # why there are none
 
 
+def ask(query: str) -> tuple[list[list[str]], str]:
+    """The rows that nvidia-smi answers, and all that it said. It is only ever asked questions."""
+    done = subprocess.run(
+        ["nvidia-smi", f"--query-{query}", "--format=csv,noheader,nounits"],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=_PATIENCE,
+    )
+    rows = csv.reader(done.stdout.splitlines(), skipinitialspace=True)
+    return list(rows), done.stdout + done.stderr
+
+
 def detect() -> Gpus:
     try:
-        done = subprocess.run(
-            ["nvidia-smi", *_QUERY],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_PATIENCE,
-        )
+        rows, said = ask("gpu=index,uuid,name,driver_version")
     except OSError:
         return Gpus(absence="no GPU: nvidia-smi is not on PATH, so there is no NVIDIA driver")
     except subprocess.TimeoutExpired:
         return Gpus(absence=f"no GPU: nvidia-smi did not answer within {_PATIENCE} s")
-    rows = csv.reader(done.stdout.splitlines(), skipinitialspace=True)
     found = [Gpu(*row) for row in rows if len(row) == 4 and row[0].isdecimal()]
     if not found:
-        said = (done.stdout + done.stderr).strip().partition("\n")[0]
+        said = said.strip().partition("\n")[0]
         return Gpus(absence=f"no GPU: nvidia-smi lists none{f' ({said})' if said else ''}")
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible := tuple(found) if chosen is None else _chosen(found, chosen):

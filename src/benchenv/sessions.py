@@ -54,7 +54,9 @@ def register(prefix: str = "") -> None:
     own = ["baseline"] * ("baseline" in suites)
     add("baseline", "Measure, and save the run as the baseline.", _passing("baseline", *own))
     for name, suite in suites.items():
-        add(name, str(suite.get("description", f"Run the suite {name}.")), _passing("run", name))
+        saves = any(key.lower() == "save" and value is True for key, value in suite.items())
+        purpose = str(suite.get("description", f"Run the suite {name}."))
+        add(name, purpose, _passing("baseline" if saves else "run", name))
     add(
         "setup",
         "Build the first toolchain's environment.",

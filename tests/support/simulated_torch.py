@@ -1,10 +1,15 @@
 """Stands in for torch on a GPU: `cuda.launch` returns at once, and the work finishes later."""
 
+import fcntl
 import os
 import time
 from types import SimpleNamespace
 
+FLUSH_SECONDS = 0.3
+
 _busy_until = 0.0
+_is_cached = False
+_reserved = _peak = 0
 _owner = None  # the process that initialised the device
 
 
@@ -15,10 +20,52 @@ def _initialise():
     _owner = os.getpid()
 
 
-def _launch(seconds):
-    global _busy_until
+def _launch(seconds, more_if_cold=0):
+    global _busy_until, _is_cached
     _initialise()
-    _busy_until = max(_busy_until, time.perf_counter()) + seconds
+    _busy_until = max(_busy_until, time.perf_counter()) + seconds + more_if_cold * (not _is_cached)
+    _is_cached = True
+
+
+def _reserve(size):
+    global _reserved, _peak
+    _reserved += size
+    _peak = max(_peak, _reserved)
+
+
+def _forget_peak():
+    global _peak
+    _peak = _reserved
+
+
+def _fill_the_card(complaint="CUDA out of memory. Tried to allocate 20.00 GiB"):
+    """Until this process ends."""
+    try:
+        fcntl.flock(os.open(os.environ["HF_CARD"], os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise RuntimeError(complaint) from None
+
+
+def empty(size, dtype, device):
+    def overwrite():
+        global _is_cached
+        _launch(FLUSH_SECONDS)
+        _is_cached = False
+
+    _reserve(size)
+    return SimpleNamespace(zero_=overwrite)
+
+
+class _Event:
+    def __init__(self, enable_timing):
+        assert enable_timing
+
+    def record(self):
+        self.reached = max(_busy_until, time.perf_counter())
+
+    def elapsed_time(self, end):
+        assert end.reached <= time.perf_counter(), "the event has not been reached yet"
+        return (end.reached - self.reached) * 1e3
 
 
 def _synchronize():
@@ -44,7 +91,7 @@ def _nothing(*_):
 
 
 ones = Tensor
-float32 = "float32"
+float32, uint8 = "float32", "uint8"
 set_num_threads = set_float32_matmul_precision = set_grad_enabled = manual_seed = _nothing
 version = SimpleNamespace(cuda="13.0")
 backends = SimpleNamespace(cudnn=SimpleNamespace())
@@ -53,6 +100,14 @@ cuda = SimpleNamespace(
     is_available=lambda: not _initialise(),
     get_device_name=lambda: "Simulated",
     max_memory_allocated=lambda: 0,
+    max_memory_reserved=lambda: _peak,
+    reset_peak_memory_stats=_forget_peak,
+    empty_cache=_nothing,
+    current_device=lambda: 0,
+    get_device_properties=lambda _: SimpleNamespace(uuid="bbbb-2"),
+    Event=_Event,
+    reserve=_reserve,
+    fill_the_card=_fill_the_card,
     launch=_launch,
     synchronize=_synchronize,
 )

@@ -80,6 +80,12 @@ def _add_run_flags(parser: _Parser) -> None:
     flag("--compile-batch", metavar="N", type=count, help="the batch that aoti compiles at")
     flag("--jobs", metavar="N", type=_checked(values.jobs), help="how many arms compile at once")
     flag("--cold", action="store_true", help="compile each arm from empty caches, one at a time")
+    flag(
+        "--flush-l2",
+        action="store_const",
+        const=True,
+        help="evict the GPU's cache before each call",
+    )
     flag("--quick", action="store_true", help="one short round, with no verdict")
     flag("--allow-skip", action="store_true", help="exit 0, not 77, if everything is skipped")
     _add_place_flags(parser)

@@ -86,6 +86,7 @@ class Scenario:
     on_request: tuple[str, ...] = key(values.many(values.text), ())
     mode: str | None = key(values.mode)
     timing: str = key(values.choice("timing", ("complete", "enqueue")), "complete")
+    flush_l2: bool | None = key(values.boolean)
     rtol: float | None = key(values.tolerance)
     atol: float | None = key(values.tolerance)
     params: Mapping[str, list[Any]] = key(_grid, {})

@@ -92,6 +92,8 @@ class Suite(Limits):
     device: str = key(values.device, "cpu")
     dtype: str = key(values.dtype, "float32")
     mode: str = key(values.mode, "inference")
+    flush_l2: bool | None = key(values.boolean)
+    save: bool = key(values.boolean, False)
     threads: int | None = key(values.count)
     cpus: int | tuple[int, ...] | None = key(_cpus)
     backend_options: Mapping[str, Mapping[str, Any]] = key(_backend_options, {})

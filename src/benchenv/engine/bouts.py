@@ -12,6 +12,7 @@ import msgspec
 from benchenv.engine import inputs, specs
 from benchenv.engine.arms import Bereft, Bounds, LiveArm
 from benchenv.engine.compilers import Compilers
+from benchenv.engine.gpu_watch import Watch
 from benchenv.engine.ledger import Ledger, cleansed
 from benchenv.engine.plan import Plan, PlannedCase
 from benchenv.engine.sides import Station, lacks_artifact, not_prepared_again
@@ -23,7 +24,7 @@ from benchenv.processes.logs import Log
 from benchenv.results import records
 from benchenv.results.records import Arm, Metric, Side
 from benchenv.worker.backends import Backend
-from benchenv.worker.outcomes import PREPARING, Stop
+from benchenv.worker.outcomes import GPU_TAKEN, OUT_OF_GPU_MEMORY, PREPARING, Stop
 
 
 @dataclasses.dataclass
@@ -36,6 +37,11 @@ class Round:
     ledger: Ledger
     scratch: Path
     clock: Callable[[], float]
+    watch: Watch | None = None
+
+
+class _CrowdedError(Exception):
+    """An arm found no room on the GPU beside the others."""
 
 
 class Bout:
@@ -51,6 +57,8 @@ class Bout:
         self.live: list[LiveArm] = []
         self._entered: list[Player] | None = None  # the arms that were started ahead
         self._replays = len(arms)  # how often it may start over, after a parent was taken down
+        self._apart = self.case.name in self.ledger.tally.apart
+        self._reading: records.GpuReading | None = None
 
     def _backend(self, arm: Arm) -> Backend:
         return self.plan.project_of(arm.side).backends[arm.backend]
@@ -59,9 +67,7 @@ class Bout:
     def compiles_in_parallel(self) -> bool:
         is_python = not any(self.planned.on(arm.side).scenario.command for arm in self.arms)
         return (
-            is_python
-            and self.case.interleave
-            and any(self._backend(arm).parallel for arm in self.arms)
+            is_python and not self._apart and any(self._backend(arm).parallel for arm in self.arms)
         )
 
     def memory(self) -> int:
@@ -105,18 +111,28 @@ class Bout:
         while True:
             timings: list[records.Timing] = []
             try:
-                timings = self._measure() if self.case.interleave else self._alternate()
+                timings = self._alternate() if self._apart else self._measure()
                 return
+            except _CrowdedError:
+                self._apart = True
             except Bereft:
                 self._replays -= 1
                 self._entered = None
             finally:
                 with self._ending(self.live):
                     if timings:
-                        elapsed = round(self.within.clock(), 3)
-                        self.ledger.record(
-                            records.Timed(self.case.name, self.round, timings, elapsed)
-                        )
+                        self._record(timings)
+
+    def _record(self, timings: list[records.Timing]) -> None:
+        name, elapsed = self.case.name, round(self.within.clock(), 3)
+        if crowded := self._apart and self.case.interleave:
+            self.ledger.note(
+                f"the arms of {name} do not fit on the GPU together, so they ran one at a time, "
+                "as with interleave = false"
+            )
+        self.ledger.record(
+            records.Timed(name, self.round, timings, elapsed, crowded, self._reading)
+        )
 
     def end(self) -> None:
         with self._ending(self.live):
@@ -144,9 +160,13 @@ class Bout:
     def _take_turns(self, players: list[Player]) -> list[Player]:
         observer = self.ledger.observer
         observer.doing("timing")
-        return take_turns(
+        players = take_turns(
             players, self.plan.settings, random.Random(), self._drop, observer.refresh
         )
+        # Of arms that ran apart, a throttled one is the one to tell of.
+        if players and (watch := self.within.watch) and not getattr(self._reading, "throttling", 0):
+            self._reading = watch.read(players[0].ready.get("gpu"))
+        return players
 
     def _alternate(self) -> list[records.Timing]:
         """One arm alive at a time. The sides swap places each round, which cancels a drift."""
@@ -182,6 +202,7 @@ class Bout:
         except KeyError as error:
             ledger.stop(self.case, arm, lacks_artifact(error))
             return None
+        spec = dataclasses.replace(spec, staged=staged, is_solitary=spec.is_solitary or self._apart)
         caches.mend(station.environment.variables)
         if spec.prepare:
             remove(Path(spec.workdir))  # as an attempt that was killed left it
@@ -191,7 +212,7 @@ class Bout:
         self.live.append(live := LiveArm(station.reactor, station.parent, log, bounds))
         player, fresh = Player(arm, live, {}), specs.variables_for(station, own, arm, scratch)
         try:
-            player.ready = live.start(dataclasses.replace(spec, staged=staged), fresh)
+            player.ready = live.start(spec, fresh)
         except Stop as stop:
             if stop.reason.startswith(PREPARING) and ledger.tally.rounds(self.case, arm):
                 raise not_prepared_again(arm.side, stop, path) from None
@@ -242,6 +263,9 @@ class Bout:
     def _drop(self, player: Player, stop: Stop) -> None:
         if isinstance(stop, Bereft) and self._replays:
             raise stop
+        is_short = OUT_OF_GPU_MEMORY in stop.reason or GPU_TAKEN in stop.reason
+        if is_short and self.within.watch and len(self.live) > 1:
+            raise _CrowdedError
         interrupts.await_own_signal(stop)
         with self._ending([player.live]):
             self.ledger.stop(self.case, player.arm, stop, player.live.log.path)

@@ -54,6 +54,7 @@ class Request:
     compile_batch: int | None = None
     jobs: int | None = None
     cold: bool = False
+    flush_l2: bool | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,6 +147,8 @@ def make_plan(project: Project, request: Request) -> Plan:
     backends = list(dict.fromkeys(["eager", *(request.backends or suite.backends)]))
     for cause in unknown(backends, project.backends):
         raise UsageError(f"-b/--backend: {cause}")
+    if request.flush_l2 and suite.device != "cuda":
+        raise UsageError('--flush-l2 is for a GPU; choose a suite with device = "cuda"')
     cases = _select(project, suite, request)
     if any(planned.case.compile_batch == 1 for planned in cases):
         raise UsageError(f"--compile-batch: {BATCH_OF_ONE}")
@@ -197,6 +200,9 @@ def all_cases(project: Project, suite: Suite, request: Request) -> Iterator[Plan
                 timeout=_setting("timeout", *levels),
                 threshold=_setting("threshold", *levels),
                 interleave=scenario.interleave,
+                flush_l2=suite.device == "cuda"
+                and not scenario.command
+                and bool(_setting("flush_l2", *levels)),
             )
             yield PlannedCase(case, scenario)
 
@@ -270,14 +276,18 @@ def settings_for(project: Project, suite: Suite, request: Request, notes: list[s
         allow_skip=request.allow_skip,
         table_file=suite.table.file,
         table_columns=list(suite.table.columns),
-        jobs=1 if request.cold else _setting("jobs", request, suite, project) or _usual_jobs(suite),
+        jobs=_jobs(project, suite, request, notes),
         cold=request.cold,
     )
 
 
-def _usual_jobs(suite: Suite) -> int:
-    if suite.device != "cpu":
-        return 1  # compiling for a GPU times kernels on it
+def _jobs(project: Project, suite: Suite, request: Request, notes: list[str]) -> int:
+    if suite.device != "cpu" and (request.jobs or 1) > 1:
+        notes.append("--jobs does not apply on a GPU, where compiling times kernels")
+    if suite.device != "cpu" or request.cold:
+        return 1
+    if given := _setting("jobs", request, suite, project):
+        return int(given)
     cores = len(machine.one_for_each_core(machine.allowed_cpus())) or os.cpu_count() or 1
     return min(_MOST_JOBS, machine.capacity(cores, machine.cpu_quota()))
 

@@ -8,16 +8,24 @@ from pathlib import Path
 
 from benchenv.engine import heats
 from benchenv.engine.bouts import Bout, Round
+from benchenv.engine.gpu_watch import Watch
 from benchenv.engine.ledger import Ledger
 from benchenv.engine.plan import Plan, PlannedCase
 from benchenv.engine.sides import Station
+from benchenv.gpu import Gpu
 from benchenv.results.records import Arm, Side
 from benchenv.results.tally import Tally
 from benchenv.wording import plural
 from benchenv.worker.outcomes import Skip
 
 
-def run_rounds(plan: Plan, stations: Mapping[Side, Station], ledger: Ledger, scratch: Path) -> None:
+def run_rounds(
+    plan: Plan,
+    stations: Mapping[Side, Station],
+    ledger: Ledger,
+    scratch: Path,
+    card: Gpu | None = None,
+) -> None:
     settings, done = plan.settings, ledger.tally.done
     started, begun = time.monotonic() - done.elapsed, max(done.rounds.values(), default=1)
 
@@ -41,7 +49,9 @@ def run_rounds(plan: Plan, stations: Mapping[Side, Station], ledger: Ledger, scr
             return
         ledger.observer.round_started(number, [p.case.name for p, _ in due], settings.min_rounds)
         with _opened({arm.side for _, arms in due for arm in arms}, stations, number):
-            within = Round(number, plan, stations, ledger, scratch, clock)
+            within = Round(
+                number, plan, stations, ledger, scratch, clock, Watch(card) if card else None
+            )
             bouts = [Bout(within, planned, arms) for planned, arms in due]
             heats.play_all(bouts, settings.jobs, ledger.observer)
 

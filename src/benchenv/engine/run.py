@@ -40,7 +40,7 @@ def execute(
             else:
                 stations = Setup(plan, gpus, ledger, resources, scratch.folder).stations()
             if not ledger.tally.is_complete:
-                _measure(plan, claim, stations, ledger, scratch)
+                _measure(plan, claim, stations, ledger, scratch, gpus)
     except KeyboardInterrupt:
         interrupted = True
     with interrupts.deferred():
@@ -72,7 +72,12 @@ def _open(plan: Plan, claim: Claim, observer: Observer, gpus: gpu.Gpus | None) -
 
 
 def _measure(
-    plan: Plan, claim: Claim, stations: dict[Side, Station], ledger: Ledger, scratch: Scratch
+    plan: Plan,
+    claim: Claim,
+    stations: dict[Side, Station],
+    ledger: Ledger,
+    scratch: Scratch,
+    gpus: gpu.Gpus | None,
 ) -> None:
     ticket = claim.ticket
     if plan.suite.prepare and not ticket.is_prepared:
@@ -80,7 +85,9 @@ def _measure(
         tickets.write(claim.folder, ticket)
     if not scratch.alone:
         ledger.note("another run of this project was going at the start, which adds noise")
-    run_rounds(plan, stations, ledger, scratch.folder)
+    run_rounds(
+        plan, stations, ledger, scratch.folder, gpus.visible[0] if gpus and gpus.visible else None
+    )
     files = ledger.tally.done.modules() | inputs.scenario_code(ticket.files, plan.project)
     if edited := list(inputs.altered(files, plan.project)):
         ledger.note(

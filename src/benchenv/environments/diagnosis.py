@@ -100,10 +100,13 @@ def _backends(
         backend = BACKENDS[name]
         if name != "eager" and "torch" not in packages:
             return "there is no torch; give the toolchain one"
-        if absent := [package for package in backend.packages if package not in packages]:
+        wanted = (package.replace("_", "-") for package in backend.packages)
+        if absent := [p for p in wanted if p not in packages and f"{p}-gpu" not in packages]:
             return f"add {', '.join(absent)} to the toolchain's requires"
         if backend.needs_torchscript and found and found.torch and not found.torch.has_torchscript:
             return "this torch has no torch.jit.trace; use an older one"
         return missing_compiler({**os.environ, **toolchain.env}) if backend.needs_compiler else None
 
-    return {name: lack(name) for name in BACKENDS}
+    variant = found.torch.variant if found and found.torch else toolchain.variant
+    devices = {"cpu", "cuda"} if str(variant).startswith(("cu", "rocm")) else {"cpu"}
+    return {name: lack(name) for name, known in BACKENDS.items() if devices & set(known.devices)}

@@ -110,6 +110,7 @@ def cache_variables(cache: Path) -> dict[str, str]:
     folders = {
         "TORCHINDUCTOR_CACHE_DIR": "inductor",
         "TRITON_CACHE_DIR": "triton",
+        "CUPY_CACHE_DIR": "cupy",
         "TORCH_EXTENSIONS_DIR": "extensions",
         "TMPDIR": "tmp",  # where inductor keeps precompiled headers, whatever else is set
     }

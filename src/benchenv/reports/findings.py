@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 from benchenv.reports import units
 from benchenv.results import outcome
 from benchenv.results.contrasts import reference_of
+from benchenv.results.gpu_use import GpuUse, Span
 from benchenv.results.records import FAILURES, Side
 from benchenv.results.summary import Comparison, Outputs, Result, Summary, Who
 from benchenv.wording import brief, plural
 
 _MOST_PACKAGES = 12
+_IDLE_MEMORY = 2**30  # a driver or a desktop takes some
 
 
 def arm_name(summary_sides: int, case: str, who: Who) -> str:
@@ -55,6 +57,27 @@ def remarks(summary: Summary) -> Iterator[str]:
     yield from _outputs(summary)
     yield from _grouped(_reasons(summary))
     yield from (f"note: {note}" for note in summary.notes)
+    yield from _gpu(summary.gpu) if summary.gpu else ()
+
+
+def _gpu(use: GpuUse) -> Iterator[str]:
+    def span(found: Span) -> str:
+        return " to ".join(dict.fromkeys(f"{value:g}" for value in found or ()))
+
+    facts = [
+        f"driver {use.driver}",
+        use.sm_mhz
+        and f"{span(use.sm_mhz)} MHz" + (f" of {use.max_sm_mhz:g}" if use.max_sm_mhz else ""),
+        use.memory_mhz and f"memory at {span(use.memory_mhz)} MHz",
+        use.celsius and f"{span(use.celsius)} °C",
+        "throttling not reported" * (use.throttled is None),
+    ]
+    yield f"GPU: {use.name}, {', '.join(filter(None, facts))}"
+    for cause, cases in (use.throttled or {}).items():
+        yield f"warning: the GPU was throttled by {cause}, which slows it ({brief(cases, 3)})"
+    if use.others or use.others_memory > _IDLE_MEMORY:
+        who = f" ({brief(use.others, 3)})" * bool(use.others)
+        yield f"warning: other processes held {units.size(use.others_memory)} of the GPU{who}"
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> Iterator[str]:

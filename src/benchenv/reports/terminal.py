@@ -11,12 +11,13 @@ from rich.text import Text
 
 from benchenv.files import shown
 from benchenv.reports import findings, units
-from benchenv.results.records import FAILURES
+from benchenv.results.records import FAILURES, Metric
 from benchenv.results.summary import Comparison, Result, Summary
 from benchenv.wording import printable
 
 WIDTH = 100
 _RATES = ("gflops", "bandwidth")
+_ON_GPU = {"device_time": "device time", "peak_gpu_memory": "GPU memory"}
 _SHOWN_ALREADY = ("peak_memory", "compile_time", "flops", "bytes")
 _MOST_METRICS = 5
 _STYLES = dict.fromkeys([*FAILURES, "slower"], "bold red") | {
@@ -111,23 +112,37 @@ def _table(summary: Summary) -> Table:
 
 
 def _metrics_table(summary: Summary) -> Table:
-    """The rates, and the metrics that the suite's own table asks for."""
+    """The rates, the GPU's figures, and the metrics that the suite's own table asks for."""
     asked = [column.rpartition("=")[2] for column in summary.settings.table_columns]
     found = {name: m.unit for result in summary.results for name, m in result.metrics.items()}
-    names = [n for n in dict.fromkeys([*asked, *_RATES]) if n in found and n not in _SHOWN_ALREADY]
+    names = [
+        n
+        for n in dict.fromkeys([*asked, *_ON_GPU, *_RATES])
+        if n in found and n not in _SHOWN_ALREADY
+    ]
     table = _plain_table(summary)
     for name in names[:_MOST_METRICS]:
         title = found[name] if name in _RATES else f"{name} {found[name]}".strip()
-        table.add_column(Text(printable(title)), justify="right", overflow="fold")
+        table.add_column(
+            Text(printable(_ON_GPU.get(name, title))), justify="right", overflow="fold"
+        )
     previous = None
     for result in summary.results:
         values = [result.metrics.get(name) for name in names[:_MOST_METRICS]]
         if any(values):
             words = [result.case * (result.case != previous), _arm(summary, result)]
-            words += [f"{metric.value:.4g}" if metric else "" for metric in values]
+            words += map(_figure, names, values)
             table.add_row(*(Text(printable(word)) for word in words))
             previous = result.case
     return table
+
+
+def _figure(name: str, metric: Metric | None) -> str:
+    if not metric:
+        return ""
+    if name in _ON_GPU and metric.unit in ("second", "byte"):
+        return (units.duration if metric.unit == "second" else units.size)(metric.value)
+    return f"{metric.value:.4g}" if abs(metric.value) < 1e4 else f"{metric.value:,.0f}"
 
 
 def _figures(result: Result, comparison: Comparison | None, compiled: str | None) -> list[Text]:

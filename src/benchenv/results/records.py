@@ -53,12 +53,13 @@ class Case(Struct, frozen=True):
     change: Literal["new", "differs"] | None = None  # of its scenario, since the reference side
     mismatch: str | None = None  # how the reference side's settings differ
     compile_batch: int | None = None  # None: the batch is static
+    flush_l2: bool = False
 
     def differs_from(self, reference: "Case") -> str | None:
         """Which settings make this another workload than the reference's case of that name."""
         changes = [
-            f"{name} {getattr(reference, name)} against {getattr(self, name)}"
-            for name in ("device", "dtype", "batch", "mode", "timing")
+            f"{name.replace('_', '-')} {getattr(reference, name)} against {getattr(self, name)}"
+            for name in ("device", "dtype", "batch", "mode", "timing", "flush_l2")
             if getattr(reference, name) != getattr(self, name)
         ]
         changes += [
@@ -199,6 +200,20 @@ class Timing(Struct, frozen=True, omit_defaults=True):
     foreign: str | None = None  # by which a past side reached the working tree's code
 
 
+class GpuReading(Struct, frozen=True):
+    """The card just after a case's turns. None stands for what it does not report."""
+
+    name: str
+    driver: str
+    sm_mhz: float | None
+    max_sm_mhz: float | None
+    memory_mhz: float | None
+    celsius: float | None
+    throttling: list[str] | None
+    others: list[str]  # the processes that used it when the round began
+    others_memory: int | None  # bytes in use then, which shows processes that a container hides
+
+
 class Timed(Record, frozen=True):
     """One round of one case."""
 
@@ -206,6 +221,8 @@ class Timed(Record, frozen=True):
     round: int
     timings: list[Timing]
     elapsed: float = 0.0  # seconds that all rounds have taken so far
+    apart: bool = False  # its arms did not fit on the GPU together, and so took no turns
+    gpu: GpuReading | None = None
 
 
 class Prepared(Record, frozen=True):

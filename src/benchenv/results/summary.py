@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from benchenv.results.gpu_use import GpuUse
 from benchenv.results.records import Arm, Metric, Settings, Side, Status
 from benchenv.results.statistics import Verdict
 
@@ -147,3 +148,4 @@ class Summary(Struct, frozen=True):
     scenario_changes: dict[str, str] = {}  # by case
     gone: list[str] = []
     reproduces: str | None = None
+    gpu: GpuUse | None = None

@@ -10,6 +10,7 @@ from benchenv.errors import UsageError
 from benchenv.files import shown
 from benchenv.results import contrasts, journal, records, statistics
 from benchenv.results.done import Done
+from benchenv.results.gpu_use import GpuUse
 from benchenv.results.history import History
 from benchenv.results.outcome import decide
 from benchenv.results.records import Arm, Case, Side
@@ -40,7 +41,8 @@ class Tally:
         self.done = Done()
         self.histories: dict[tuple[str, Arm], History] = {}
         self._evidence: dict[tuple[str, Arm, Arm], list[statistics.Evidence]] = defaultdict(list)
-        self._apart = {case.name for case in started.cases if not case.interleave}
+        self.apart = {case.name for case in started.cases if not case.interleave}
+        self._gpu: GpuUse | None = None
 
     @classmethod
     def load(cls, folder: Path) -> "Tally":
@@ -98,6 +100,11 @@ class Tally:
                 self.finished = None
 
     def _add_round(self, timed: records.Timed) -> None:
+        if timed.apart:
+            self.apart.add(timed.case)
+        if card := timed.gpu:
+            self._gpu = self._gpu or GpuUse(card.name, card.driver, card.max_sm_mhz)
+            self._gpu.add(timed.case, card)
         for timing in timed.timings:
             self.histories.setdefault((timed.case, timing.arm), History(timing)).add(timing)
         blocks = {timing.arm: timing.blocks for timing in timed.timings}
@@ -105,7 +112,7 @@ class Tally:
             if reference in blocks and candidate in blocks:
                 self._evidence[timed.case, reference, candidate].append(
                     statistics.evidence(
-                        blocks[reference], blocks[candidate], timed.case not in self._apart
+                        blocks[reference], blocks[candidate], timed.case not in self.apart
                     )
                 )
 
@@ -269,4 +276,5 @@ class Tally:
             scenario_changes=dict(changes),
             gone=gone,
             reproduces=started.reproduces,
+            gpu=self._gpu,
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import gc
 import sys
 import traceback
@@ -11,7 +12,7 @@ from time import perf_counter
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from . import backends, checks, float64, memory, provenance, runtime, sketches
+from . import backends, checks, cuda, float64, memory, provenance, runtime, sketches
 from .building import Built
 from .channel import Message
 from .outcomes import Stop, describe
@@ -31,6 +32,8 @@ class CallJob:
         self.built = Built(spec)
         self.workload = self.built.workload
         self.torch = self.workload.torch
+        self.gauge: cuda.Gauge | None = None
+        self.is_foreign = False  # whether something other than torch drives the device
 
     def get_ready(self) -> Message:
         self.compile()
@@ -50,9 +53,11 @@ class CallJob:
                 if spec.backend == "eager"
                 else checks.Checker(workload, spec.reference, float64.calls)
             )
+        imported = set(sys.modules) if spec.device != "cpu" else None
         started = perf_counter()
         self.compiled = backends.compile_with(workload)
         self.compiling = perf_counter() - started
+        self.backends_own = sys.modules.keys() - imported if imported else set()
         self.timer = Timer(
             workload.bind(self.compiled.fn),
             self.built.hook("reset"),
@@ -71,6 +76,10 @@ class CallJob:
     def warm_up(self) -> Message:
         spec = self.spec
         self.figures = self.compiled.metrics()
+        if spec.device == "cuda":
+            # Only now, or its buffer would pass for the workload's use of the device.
+            self.gauge = cuda.Gauge(self.torch, spec.flush_l2)
+            self.timer = dataclasses.replace(self.timer, flush=self.gauge.flush)
         peak_before_timing = memory.peak()
         estimate = self._warm_up()
         # Most backends compile inside their first calls.
@@ -85,6 +94,7 @@ class CallJob:
             "notes": [*map(str, self.compiled.notes), *self.workload.notes],
             "inputs": self._describe_inputs(),
             "sketch": self.sketch,
+            "gpu": self.gauge.uuid() if self.gauge else None,
         }
 
     @contextlib.contextmanager
@@ -110,7 +120,9 @@ class CallJob:
                 witness.see(output)
             if number == 0:
                 provenance.check_imports(self.spec)
-                provenance.check_device(self.workload, output)
+                self.is_foreign = provenance.bypasses_torch(self.spec, self.backends_own)
+                if not self.is_foreign:
+                    provenance.check_device(self.workload, output)
                 self._check_alone(output)
                 if self.sketch:
                     with self._sketching():
@@ -164,6 +176,8 @@ class CallJob:
         started = perf_counter()
         seconds = self.timer.time(calls)
         spent = perf_counter() - started
+        if self.gauge and not self.is_foreign:  # torch's events do not see another's streams
+            self.gauge.after_block(self.timer, calls)
         if self.compiled.compilations() != self.compilations:
             raise Stop("failed", f"{self.spec.backend} recompiled while it was being timed")
         if self.pinning.undo_if_threads_appeared():
@@ -175,8 +189,10 @@ class CallJob:
         peak = memory.peak()
         for name, (value, unit) in self.figures.items():
             self.built.ctx.metric(name, value, unit)
+        sees_memory = not (self.is_foreign or backends.backend_of(self.spec).has_own_allocator)
+        gauged = self.gauge.metrics(sees_memory) if self.gauge else {}
         return {
             "peak": peak,
-            "metrics": {"peak_memory": memory.metric(peak), **self.built.metrics},
+            "metrics": {"peak_memory": memory.metric(peak), **gauged, **self.built.metrics},
             "modules": provenance.loose_modules(self.spec, self.inherited),
         }

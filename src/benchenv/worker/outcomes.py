@@ -8,6 +8,15 @@ import traceback
 
 SKIP_CODE = 77
 PREPARING = "the prepare command"
+OUT_OF_GPU_MEMORY = "out of GPU memory"
+GPU_TAKEN = "the GPU admits one process at a time, and another has it"
+# As torch, CUDA, its libraries, CuPy and onnxruntime put it.
+_SHORTAGES = {
+    OUT_OF_GPU_MEMORY: r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|_STATUS_ALLOC_FAILED"
+    r"|cudaErrorMemoryAllocation|Out of memory allocating|Failed to allocate memory for requested"
+    r"|\[CUDA\]: out of memory",
+    GPU_TAKEN: r"busy or unavailable|cudaErrorDevicesUnavailable",
+}
 
 
 class Stop(BaseException):
@@ -33,6 +42,16 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
+def shortage(error: BaseException | None) -> str | None:
+    """Why the GPU had no room, if that lies behind an error. Compilers wrap theirs."""
+    for _ in range(10):
+        for name, pattern in _SHORTAGES.items():
+            if error and re.search(pattern, str(error)):
+                return f"{name}: {describe(error)}"
+        error = error and (error.__cause__ or error.__context__)
+    return None
+
+
 def judge_exit(code: int, subject: str) -> Stop:
     """What it means that a process ended with this code, when it should not have."""
     if code == SKIP_CODE:
@@ -53,6 +72,8 @@ def as_stop(error: BaseException) -> Stop:
     traceback.print_exc()
     if isinstance(error, SystemExit) and isinstance(error.code, int | None):
         return judge_exit(error.code or 0, "the scenario, before it was measured,")
+    if reason := shortage(error):
+        return Stop("failed", reason)
     needs_gradients = "does not require grad" in str(error)
     hint = '; if it calls backward, set mode = "step"' * needs_gradients
     return Stop("failed", describe(error) + hint)

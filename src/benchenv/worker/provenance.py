@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from .spec import Spec
 from .workload import Workload
 
 # These drive a GPU without torch's allocator, where we cannot watch them.
-_OTHER_GPU_LIBRARIES = ("cupy", "cuda.bindings", "numba.cuda", "pycuda", "jax", "warp", "tensorrt")
+_OTHER_GPU_LIBRARIES = ("cupy", "numba.cuda", "pycuda", "jax", "warp", "tensorrt")
 
 
 def check_imports(spec: Spec) -> None:
@@ -53,9 +54,22 @@ def tag_compile_caches(key: str) -> None:
         config.cache_key_tag = key  # type: ignore[union-attr]
 
 
+def bypasses_torch(spec: Spec, excused: set[str]) -> bool:
+    """Whether the scenario, as against its backend, drives the device by other means."""
+    if spec.device == "cpu":
+        return False
+    if any(name in sys.modules and name not in excused for name in _OTHER_GPU_LIBRARIES):
+        return True
+    # Torch imports cuda.bindings by itself, so only the user's own code can tell.
+    code = (Path(file).read_bytes() for file in loose_modules(spec))
+    return any(re.search(rb"(?m)^\s*(from|import) cuda\b", text) for text in code) or any(
+        module.partition(".")[0] in ("cuda", *_OTHER_GPU_LIBRARIES) for module in spec.needs
+    )
+
+
 def check_device(workload: Workload, output: Any) -> None:
     torch, device = workload.torch, workload.spec.device
-    if device == "cpu" or any(name in sys.modules for name in _OTHER_GPU_LIBRARIES):
+    if device == "cpu":
         return
     tensors = [*workload.tensors, *workload.tensors_in(output)]
     if any(tensor.device.type == device for tensor in tensors):

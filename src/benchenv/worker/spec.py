@@ -34,6 +34,7 @@ class Spec:
     sketch: bool = False  # whether to describe the first call, for comparison with other sides
     own_folders: tuple[str, ...] = ()  # the environment's
     lists_all_modules: bool = False  # from elsewhere, those of the parent interpreter too
+    flush_l2: bool = False
     is_solitary: bool = False  # whether a second copy might not fit beside it
     recipe: dict[str, Any] | None = None  # the fields of a backend of the project's own
     root: str = ""  # the side's project

@@ -9,6 +9,8 @@ from time import perf_counter
 
 # Below this, the caches that the other arm evicted would show in the first call of a block.
 SHORT_CALL = 0.01
+# A full launch queue holds the host up, and would turn its time into the device's.
+_MOST_ENQUEUED = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,15 +19,21 @@ class Timer:
     reset: Callable[[], object] | None
     synchronize: Callable[[], object] | None  # waits for the device, where there is one
     enqueue_only: bool
+    flush: Callable[[], object] | None = None  # evicts the device's cache
+
+    def prepare(self) -> None:
+        """What comes before a call, untimed."""
+        for step in (self.reset, self.flush):
+            if step:
+                step()
 
     def time(self, calls: int) -> float:
         """The mean seconds of one call."""
-        if self.reset is None:
-            return self._time_together(calls) / calls
-        total = 0.0
-        for _ in range(calls):
-            self.reset()
-            total += self._time_together(1)
+        most = _MOST_ENQUEUED if self.synchronize and self.enqueue_only else calls
+        together, total = 1 if self.reset or self.flush else most, 0.0
+        for done in range(0, calls, together):
+            self.prepare()
+            total += self._time_together(min(together, calls - done))
         return total / calls
 
     def _time_together(self, calls: int) -> float:

@@ -53,12 +53,14 @@ class Backend:
     needs_torchscript: bool = False
     parallel: bool = False  # slow to compile, and times nothing while it does
     tunes: bool = False  # times things as it compiles, so the machine must be quiet
+    has_own_allocator: bool = False  # so torch cannot tell how much GPU memory it takes
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # a suite's come on top
 
 
 _DYNAMO = ("torch._dynamo",)
 _INDUCTOR = (*_DYNAMO, "torch._inductor.compile_fx", "torch.export._trace")
 _INFERENCE = ("inference",)
+_CUDA = ("cuda",)
 _inductor = functools.partial(Backend, preloads=_INDUCTOR, takes_options=True, needs_compiler=True)
 _traced = functools.partial(Backend, modes=("inference", "train"), needs_torchscript=True)
 _tuner = functools.partial(
@@ -80,8 +82,11 @@ BACKENDS = {
     ),
     "inductor": _inductor(".torch_compile:inductor", parallel=True),
     "inductor-dynamic": _inductor(".torch_compile:inductor_dynamic", parallel=True),
+    "inductor-cudagraphs": _inductor(".torch_compile:inductor_cudagraphs", devices=_CUDA),
     "max-autotune": _inductor(".torch_compile:max_autotune", tunes=True),
-    "aoti": _inductor(".aoti:aoti", modes=_INFERENCE, preloads=(), parallel=True),
+    "aoti": _inductor(
+        ".aoti:aoti", modes=_INFERENCE, preloads=(), parallel=True, has_own_allocator=True
+    ),
     "ts": _traced(".torchscript:traced"),
     "ofi": _traced(".torchscript:optimized", modes=_INFERENCE),
     "sr": _traced(".torchscript:static_runtime", modes=_INFERENCE, devices=("cpu",)),
@@ -90,24 +95,37 @@ BACKENDS = {
     "onnx": Backend(
         ".onnx:onnx",
         modes=_INFERENCE,
-        devices=("cpu",),
+        devices=("cpu", "cuda"),
         preloads=(*_DYNAMO, "onnxscript"),
+        has_own_allocator=True,
         packages=("onnx", "onnxscript", "onnxruntime"),
         parallel=True,
     ),
+    "trt": Backend(
+        ".tensorrt:trt",
+        modes=_INFERENCE,
+        devices=_CUDA,
+        packages=("torch_tensorrt",),
+        takes_options=True,
+        tunes=True,
+        has_own_allocator=True,
+    ),
+    "cudagraphs": Backend(".cuda_graphs:eager", modes=_INFERENCE, devices=_CUDA),
+    "cudagraphs-ts": _traced(".cuda_graphs:traced", modes=_INFERENCE, devices=_CUDA),
     "fixed1": _traced(".fixed:fixed1", preloads=_DYNAMO, parallel=True),
+    "fixed2": _traced(".fixed:fixed2", modes=_INFERENCE, devices=_CUDA),
     "online-autotune": _tuner(".autotune:online"),
     "offline-autotune": _tuner(".autotune:offline"),
 }
 
 
-def _backend_of(spec: Spec) -> Backend:
+def backend_of(spec: Spec) -> Backend:
     return Backend(**spec.recipe) if spec.recipe else BACKENDS[spec.backend]
 
 
 def require(spec: Spec) -> None:
     """Skips what is known to be impossible, before the scenario is built."""
-    backend = _backend_of(spec)
+    backend = backend_of(spec)
     if spec.backend != "eager" and not spec.has_torch:
         raise Skip(f"{spec.backend} needs torch, which this toolchain lacks")
     if spec.mode not in backend.modes:
@@ -117,8 +135,18 @@ def require(spec: Spec) -> None:
     for package in backend.packages:
         if importlib.util.find_spec(package) is None:
             raise Skip(f"{spec.backend} needs {package}; add it to the toolchain's requires")
-    if backend.needs_compiler and spec.device == "cpu" and (lack := missing_compiler(os.environ)):
+    if backend.needs_compiler:
+        require_compiler(spec.device)
+
+
+def require_compiler(device: str) -> None:
+    """What inductor takes. Triton too builds its launchers with the host's compiler."""
+    if device == "cpu" and (lack := missing_compiler(os.environ)):
         raise Skip(lack)
+    if device == "cuda" and importlib.util.find_spec("triton") is None:
+        raise Skip("inductor needs triton on cuda; add it to the toolchain's requires")
+    if device == "cuda" and not (os.environ.get("CC") or any(map(shutil.which, ("gcc", "clang")))):
+        raise Skip("Triton takes a C compiler, and gcc is missing; install it or set CC")
 
 
 def missing_compiler(variables: Mapping[str, str]) -> str | None:
@@ -139,7 +167,7 @@ def find(entry: str, spec: Spec) -> Callable[..., Any]:
 
 def compile_with(workload: Workload) -> Compiled:
     spec = workload.spec
-    made = find(_backend_of(spec).entry, spec)(workload)
+    made = find(backend_of(spec).entry, spec)(workload)
     compiled = made if isinstance(made, Compiled) else Compiled(made)
     if not callable(compiled.fn):
         got = type(compiled.fn).__name__

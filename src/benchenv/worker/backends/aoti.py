@@ -15,9 +15,9 @@ import torch
 
 from .. import errands, sketches
 from ..building import Built
-from ..outcomes import Skip, Stop, describe
+from ..outcomes import Skip, Stop, describe, shortage
 from ..workload import Workload
-from . import Compiled
+from . import Compiled, missing_compiler
 from .flat import Flat, changed_by, held, refuse_reset_state
 from .torch_compile import inductor_options
 
@@ -33,8 +33,10 @@ def aoti(workload: Workload) -> Compiled:
         torch.export.Dim, "DYNAMIC"
     ):
         raise Skip(f"torch {torch.__version__} cannot make AOTInductor packages")
+    if spec.device == "cuda":
+        _require_toolkit()
     flat, options = Flat(workload, lifts=False), inductor_options(workload, workload.options)
-    refuse_reset_state(workload)
+    refuse_reset_state(workload, flat)
     if workload.captured and changed_by(workload, lambda: flat(*flat.inputs), workload.captured):
         raise Skip("an export cannot change a closure's tensors; pass them in args")
     own, mark = workload.workdir / "model.pt2", workload.workdir / _COMPILED
@@ -49,6 +51,8 @@ def aoti(workload: Workload) -> Compiled:
         with workload.preserved():
             torch._inductor.aoti_load_package(str(own))(*flat.inputs)
     except RuntimeError as error:
+        if shortage(error):
+            raise
         raise Stop("failed", f"the package refuses batch {spec.batch}: {describe(error)}") from None
     os.environ[_CHECK_INPUTS] = "0"
     size = f"at batch {spec.compile_batch}" if dynamic else f"for batch {spec.batch} only"
@@ -58,6 +62,15 @@ def aoti(workload: Workload) -> Compiled:
         notes=[f"compiled {size}: {Path(*own.parts[-4:])}"],
         hint=f"; it was compiled {size}, so if that is baked in, {_REMEDY}" * dynamic,
     )
+
+
+def _require_toolkit() -> None:
+    from torch.utils import cpp_extension
+
+    if lack := missing_compiler(os.environ):
+        raise Skip(lack)
+    if not cpp_extension.CUDA_HOME:
+        raise Skip("aoti takes the CUDA toolkit's headers; install the toolkit or set CUDA_HOME")
 
 
 def _boxed(model: Any) -> Any:
@@ -81,7 +94,8 @@ def _key(program: Any, workload: Workload, options: dict[str, Any]) -> str:
         torch, [*program.state_dict.values(), *program.constants.values()]
     )
     spec, tag = workload.spec, os.environ["TORCH_COMPILE_CACHE_KEY_TAG"]
-    settings = tag, spec.threads, spec.compile_batch, options, os.environ.get("CXX")
+    card = torch.cuda.get_device_name() if spec.device == "cuda" else spec.device
+    settings = tag, card, spec.threads, spec.compile_batch, options, os.environ.get("CXX")
     parts = code, kinds, str(program.graph_signature), program.range_constraints, weights, settings
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 
-from .. import runtime
+from .. import checks, runtime
 from ..outcomes import Skip, Stop
 from ..workload import Function, Workload
-from . import find, missing_compiler
+from . import find, missing_compiler, replays, require_compiler
 from .torch_compile import inductor_options
 from .torchscript import require, trace_module
 
@@ -62,12 +62,24 @@ def optimized(workload: Workload, graph: Any, inputs: list[Any]) -> Any:
     return torch.jit.optimize_for_inference(traced(workload, graph, inputs).eval())
 
 
+def replayed(workload: Workload, graph: Any, inputs: list[Any]) -> Function:
+    """The trace, as a CUDA graph."""
+    if workload.spec.mode != "inference":
+        raise Skip("it is for inference only")
+    replays.require_on_device(workload, inputs)
+    tried = copies(inputs)
+    before = list(map(checks.version, tried))
+    with trial(workload):
+        graph(*tried)
+    changed = {n for n, tensor in enumerate(tried) if checks.version(tensor) != before[n]}
+    return replays.for_captured_graph(workload, traced(workload, graph, inputs), inputs, changed)
+
+
 def inductor(workload: Workload, graph: Any, inputs: list[Any]) -> Any:
     from torch._functorch import config
     from torch._inductor.compile_fx import compile_fx
 
-    if workload.spec.device == "cpu" and (lack := missing_compiler(os.environ)):
-        raise Skip(lack)
+    require_compiler(workload.spec.device)
     # The backward pass is tried while dynamo is still at work, when it could not be compiled.
     at_once = "force_non_lazy_backward_lowering"
     with config.patch({at_once: True} if hasattr(config, at_once) else {}):
@@ -75,27 +87,29 @@ def inductor(workload: Workload, graph: Any, inputs: list[Any]) -> Any:
 
 
 _OWN = {"eager": eager, "ts": traced, "ofi": optimized, "inductor": inductor}
+_ON_CUDA = {"cudagraphs-ts": replayed}
 
 
 def chosen(workload: Workload) -> dict[str, Candidate]:
     """Eager always takes part, so that every graph has a winner."""
-    names = workload.options.get("candidates", list(_OWN))
+    own = _OWN | (_ON_CUDA if workload.spec.device == "cuda" else {})
+    names = workload.options.get("candidates", list(own))
     found: dict[str, Candidate] = {}
     for name in ["eager", *names]:
-        if name in _OWN:
-            found[name] = functools.partial(_OWN[name], workload)
+        if name in own:
+            found[name] = functools.partial(own[name], workload)
         elif ":" in str(name):
             found[name] = find(name, workload.spec)
         else:
             raise Stop(
-                "failed", f"unknown candidate {name!r}; give {', '.join(_OWN)} or module:function"
+                "failed", f"unknown candidate {name!r}; give {', '.join(own)} or module:function"
             )
     return found
 
 
 def conditions(workload: Workload) -> list[object]:
     """What a verdict on the candidates rests on, beside the graph and the environment."""
-    own = [function for name, function in chosen(workload).items() if name not in _OWN]
+    own = [function for name, function in chosen(workload).items() if ":" in name]
     files = [getattr(sys.modules.get(function.__module__), "__file__", None) for function in own]
     code = [Path(file).read_bytes() for file in files if file]
     return [workload.options, code, missing_compiler(os.environ)]

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from .. import checks, runtime
-from ..outcomes import Skip, describe
+from ..outcomes import Skip, describe, shortage
 from ..timing import Timer
 from ..workload import Function, Workload
 from . import candidates, rewrites
@@ -107,6 +107,8 @@ class Contest:
         except Skip as skip:
             choice.rejected[name] = f"skipped: {skip.reason}"
         except Exception as error:
+            if shortage(error) and not self.workload.spec.is_solitary:
+                raise  # it may well fit once the other arms are gone
             traceback.print_exc()
             choice.rejected[name] = f"failed: {describe(error)}"
         return None
@@ -134,8 +136,12 @@ class Contest:
     def _timer(self, function: Function) -> Timer:
         inputs = candidates.copies(self.inputs)
 
+        changed = {id(self.workload.tensors_in(self.inputs)[n]) for n in self.changed}
+
         def renew() -> None:
-            inputs[:] = candidates.copies(self.inputs)
+            for place, value in enumerate(self.inputs):
+                if id(value) in changed:
+                    (inputs[place],) = candidates.copies([value])
 
         return Timer(
             lambda: self._call(function, inputs),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from ..workload import Workload
+from ..workload import Function, Workload
 from . import Compiled, candidates
 from .capture import capture
 from .rewrites import self_contained
@@ -12,6 +12,14 @@ from .torchscript import require
 
 
 def fixed1(workload: Workload) -> Compiled:
+    return _always(workload, candidates.traced)
+
+
+def fixed2(workload: Workload) -> Compiled:
+    return _always(workload, candidates.replayed)
+
+
+def _always(workload: Workload, candidate: Function) -> Compiled:
     require(workload.torch.jit, "trace")
-    backend = self_contained(functools.partial(candidates.traced, workload))
+    backend = self_contained(functools.partial(candidate, workload))
     return capture(workload, backend=backend, dynamic=False)

@@ -55,13 +55,22 @@ def changed_by(workload: Workload, action: Callable[[], object], tensors: list[A
         return before != list(map(checks.version, tensors))
 
 
-def refuse_reset_state(workload: Workload) -> None:
-    """For an export that takes copies of what the workload holds."""
-    if workload.reset and changed_by(workload, workload.reset, held(workload)):
+def refuse_reset_state(workload: Workload, flat: Flat) -> None:
+    """For an export that takes copies of the tensors that are not its inputs."""
+    copied = [t for t in held(workload) if not any(t is given for given in flat.inputs)]
+    if workload.reset and changed_by(workload, workload.reset, copied):
         raise Skip(
             f"{workload.spec.backend} keeps its own copy of the state, which reset cannot reach; "
             "pass the state in args"
         )
+
+
+def require_pure(workload: Workload, runner: str) -> None:
+    """For an export that leaves torch."""
+    if workload.draws_random:
+        raise Skip(f"{runner} draws other random numbers than eager, so it cannot be checked")
+    if workload.keeps_state:
+        raise Skip(f"{runner} cannot change its inputs or keep state, as this workload does")
 
 
 def _try_out(workload: Workload, has_inputs: bool) -> Any:

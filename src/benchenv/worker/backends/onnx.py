@@ -9,35 +9,47 @@ from typing import Any
 
 import torch
 
-from ..outcomes import Skip, Stop, describe
-from ..workload import Workload
+from ..outcomes import Skip, Stop, describe, shortage
+from ..workload import Function, Workload
 from . import Compiled
-from .flat import Flat, refuse_reset_state
+from .flat import Flat, refuse_reset_state, require_pure
+
+_CUDA = "CUDAExecutionProvider"
+# ONNX's numbers for them.
+_TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int16": 5, "int32": 6, "int64": 7, "bool": 9}
+_TYPES |= {"float16": 10, "float64": 11, "bfloat16": 16}
 
 
 def onnx(workload: Workload) -> Compiled:
-    if workload.draws_random:
-        raise Skip("onnxruntime draws other random numbers than eager, so it cannot be checked")
-    if workload.keeps_state:
-        raise Skip("an ONNX graph cannot change its inputs or keep state, as this workload does")
-    if any(tensor.dtype == torch.bfloat16 for tensor in workload.tensors):
+    import onnxruntime
+
+    require_pure(workload, "onnxruntime")
+    on_gpu = workload.spec.device == "cuda"
+    if on_gpu and _CUDA not in onnxruntime.get_available_providers():
+        raise Skip("this onnxruntime has no CUDA provider; install onnxruntime-gpu in its place")
+    if not on_gpu and any(tensor.dtype == torch.bfloat16 for tensor in workload.tensors):
         raise Skip("onnxruntime does not compute in bfloat16 on the CPU")
-    flat = Flat(workload)
-    refuse_reset_state(workload)
+    flat, stream = Flat(workload), torch.cuda.Stream() if on_gpu else None
     if len(flat.inputs) > len(workload.inputs):
         raise Skip("onnx would take a closure's tensors for constants; pass them in args")
+    refuse_reset_state(workload, flat)
     names = [f"input{index}" for index in range(len(workload.inputs))]
     with tempfile.TemporaryDirectory() as folder, workload.preserved():
         file = os.path.join(folder, "model.onnx")
         try:
             torch.onnx.export(flat, flat.inputs, file, input_names=names, dynamo=True)
         except Exception as error:
+            if shortage(error):
+                raise
             traceback.print_exc()
             # The exporter wraps the cause in several pages of advice.
             cause = describe(error.__cause__ or error)
             raise Stop("failed", f"the ONNX export failed: {cause}") from None
-        session = _open(file, workload.spec.threads)
+        session = _open(file, workload.spec.threads, stream)
     used = [(node.name, names.index(node.name)) for node in session.get_inputs()]
+    if stream:
+        examples = workload.tensors_in(flat(*flat.inputs))
+        return Compiled(flat.unflatten(_bound(session, used, examples, stream)))
 
     def run(*tensors: Any) -> Any:
         outputs = session.run(None, {name: tensors[i].detach().numpy() for name, i in used})
@@ -48,10 +60,53 @@ def onnx(workload: Workload) -> Compiled:
     return Compiled(flat.unflatten(run))
 
 
-def _open(file: str, threads: int) -> Any:
+def _open(file: str, threads: int, stream: Any) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
-    return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    if not stream:
+        return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    if hasattr(onnxruntime, "preload_dlls"):
+        onnxruntime.preload_dlls()  # from the wheels that came with torch
+    settings = {
+        "device_id": str(torch.cuda.current_device()),
+        "user_compute_stream": str(stream.cuda_stream),
+        "use_tf32": "0",
+    }
+    session = onnxruntime.InferenceSession(file, options, providers=[(_CUDA, settings)])
+    # Left alone, it answers any trouble with the GPU by running on the CPU.
+    session.disable_fallback()
+    if _CUDA not in session.get_providers():
+        raise Skip("onnxruntime could not start its CUDA provider; its log says why")
+    return session
+
+
+def _bound(session: Any, used: list[tuple[str, int]], examples: list[Any], stream: Any) -> Function:
+    """Reads and writes torch's own memory, so that nothing passes through the host."""
+    import onnxruntime
+
+    binding, options = session.io_binding(), onnxruntime.RunOptions()
+    options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+
+    def place(tensor: Any) -> tuple[Any, ...]:
+        device, kind = tensor.device, _TYPES[str(tensor.dtype).removeprefix("torch.")]
+        return device.type, device.index or 0, kind, tuple(tensor.shape), tensor.data_ptr()
+
+    outputs = [example.new_empty(example.shape) for example in examples]
+    for node, output in zip(session.get_outputs(), outputs, strict=True):
+        binding.bind_output(node.name, *place(output))
+    bound: dict[str, Any] = {}
+
+    def run(*tensors: Any) -> Any:
+        for name, index in used:
+            if (tensor := tensors[index].contiguous()) is not bound.get(name):
+                bound[name] = tensor
+                binding.bind_input(name, *place(tensor))
+        stream.wait_stream(current := torch.cuda.current_stream())
+        session.run_with_iobinding(binding, options)
+        current.wait_stream(stream)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    return run

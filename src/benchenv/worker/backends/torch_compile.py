@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from ..workload import Workload
+from ..workload import Function, Workload
 from . import Compiled, coverage
 from .capture import also_requiring, capture
 
@@ -53,6 +53,51 @@ def inductor_dynamic(workload: Workload) -> Compiled:
         capture(workload, backend=compile_graph, dynamic=True),
         lambda: symbolic,
         "inductor-dynamic left no size symbolic, so this would be inductor's time",
+    )
+
+
+def inductor_cudagraphs(workload: Workload) -> Compiled:
+    from torch._dynamo.utils import counters
+    from torch._inductor import list_mode_options
+
+    torch, seen = workload.torch, {"replay": 0, "capture_begin": 0}
+    originals = {name: getattr(torch.cuda.CUDAGraph, name) for name in seen}
+
+    def counting(name: str) -> Function:
+        def method(*args: Any, **kwargs: Any) -> Any:
+            seen[name] += 1
+            return originals[name](*args, **kwargs)
+
+        return method
+
+    # Inductor only logs that it does without a graph, so the replays themselves are counted.
+    for name in seen:
+        setattr(torch.cuda.CUDAGraph, name, counting(name))
+    compiled = _with_inductor(
+        workload, {**list_mode_options("reduce-overhead"), **workload.options}
+    )
+    fn, begin_step = compiled.fn, torch.compiler.cudagraph_mark_step_begin
+    notes: list[str] = []
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        begin_step()
+        return fn(*args, **kwargs)
+
+    def has_replayed() -> int:
+        torch.cuda.CUDAGraph.replay = originals["replay"]  # before anything is timed
+        if counters["inductor"]["cudagraph_skips"]:
+            notes[:] = ["part of it runs outside CUDA graphs; its log says why"]
+        return seen["replay"]
+
+    return also_requiring(
+        dataclasses.replace(
+            compiled,
+            fn=call,
+            notes=notes,
+            compilations=lambda: compiled.compilations() + seen["capture_begin"],
+        ),
+        has_replayed,
+        "inductor replayed no CUDA graph, so this would be inductor's time; its log says why",
     )
 
 

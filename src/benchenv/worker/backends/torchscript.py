@@ -19,15 +19,15 @@ def traced(workload: Workload) -> Compiled:
 
 def optimized(workload: Workload) -> Compiled:
     require(torch.jit, "optimize_for_inference")
-    refuse_reset_state(workload)
     flat, module = trace(workload)
+    refuse_reset_state(workload, flat)
     return Compiled(flat.unflatten(torch.jit.optimize_for_inference(module.eval())))
 
 
 def static_runtime(workload: Workload) -> Compiled:
     require(torch._C, "_jit_to_static_module")
-    refuse_reset_state(workload)
     flat, module = trace(workload)
+    refuse_reset_state(workload, flat)
     return Compiled(flat.unflatten(torch._C._jit_to_static_module(module.eval()._c)))
 
 

@@ -1,0 +1,75 @@
+"""Reads the GPU's state, between timings and never during one."""
+
+import math
+import os
+import subprocess
+
+from benchenv import gpu
+from benchenv.processes.secrets import storable
+from benchenv.results.records import GpuReading
+
+_STATE = "index,uuid,name,driver_version,clocks.sm,clocks.max.sm,clocks.mem,temperature.gpu"
+# Drivers from 535 on have the first name.
+_REASONS = ("clocks_event_reasons.active", "clocks_throttle_reasons.active")
+# NVML's bits. Idling and clocks that someone has set on purpose are no throttling.
+_THROTTLING = {
+    0x04: "its power cap",
+    0x08: "a hardware slowdown",
+    0x20: "its temperature",
+    0x40: "its temperature",
+    0x80: "its power brake",
+}
+
+
+def _rows(query: str) -> list[list[str]]:
+    """A reading that fails must not cost the measurement."""
+    try:
+        return [row for row in gpu.ask(query)[0] if len(row) == query.count(",") + 1]
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+
+
+def _number(word: str) -> float | None:
+    try:
+        return number if math.isfinite(number := float(word)) else None
+    except ValueError:
+        return None  # [N/A], [Not Supported] and the like
+
+
+def _causes(word: str) -> list[str] | None:
+    try:
+        bits = int(word, 16)
+    except ValueError:
+        return None
+    return list(dict.fromkeys(cause for bit, cause in _THROTTLING.items() if bits & bit))
+
+
+class Watch:
+    """One round's. It is made while no arm is alive, so whoever is on a card is somebody else."""
+
+    def __init__(self, first: gpu.Gpu) -> None:
+        self._first = first
+        self._processes = _rows("compute-apps=gpu_uuid,process_name")
+        self._used = {uuid: _number(used) for uuid, used in _rows("gpu=uuid,memory.used")}
+
+    def read(self, used: str | None) -> GpuReading | None:
+        """`used` is the UUID that an arm reported."""
+        rows = next(filter(None, (_rows(f"gpu={_STATE},{name}") for name in _REASONS)), [])
+        found = [row for row in rows if used and row[1].endswith(used)]
+        found += [row for row in rows if row[0] == self._first.index]
+        if not found:
+            return None
+        _, uuid, name, driver, sm, max_sm, memory, celsius, reasons = found[0]
+        programs = [os.path.basename(program) for card, program in self._processes if card == uuid]
+        taken = self._used.get(uuid)
+        return GpuReading(
+            name=name,
+            driver=driver,
+            sm_mhz=_number(sm),
+            max_sm_mhz=_number(max_sm),
+            memory_mhz=_number(memory),
+            celsius=_number(celsius),
+            throttling=_causes(reasons),
+            others=sorted(map(storable, programs)),
+            others_memory=None if taken is None else int(taken * 2**20),
+        )

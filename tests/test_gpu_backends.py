@@ -1,0 +1,196 @@
+"""The CUDA backends and kernels, as far as real torch, Triton and NVRTC go without a GPU."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from support.projects import REPOSITORY
+from support.workloads import reason, ship, statuses, table, with_backends, workload
+
+SUPPORT = REPOSITORY / "tests/support"
+CUDA_LOCK = next(REPOSITORY.glob("constraints/pinned-cuda.*"))
+
+
+@pytest.fixture
+def project(bare_torch_project):
+    return bare_torch_project
+
+
+def simulating(project, *names, more=""):
+    project.write("scenarios/_simulated.py", (SUPPORT / "simulated_graphs.py").read_text())
+    lines = [
+        f'as-{name} = {{entry = "_simulated:delegate", options.to = "{name}"}}' for name in names
+    ]
+    project.configure("\n".join([project.toolchain, "[backends]", *lines, more]))
+    return [f"as-{name}" for name in names]
+
+
+# Each call has another input, which a replay sees only if it is copied in.
+MOVING = "\ndef reset(ctx):\n    ctx.x.add_(1)"
+OWN_X = "ctx.x = torch.randn(4, 8)"
+LAYERS = """
+import torch
+
+class Layer(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x).tanh()
+
+def build(ctx):
+    first, second = Layer(8, 8), Layer(8, 8)
+    @torch.compiler.disable(recursive=False)
+    def fn(x):
+        return first(x) + first(x.cos()) + second(x)
+    return fn, (torch.randn(4, 8),)
+"""
+
+
+def test_a_replay_sees_new_inputs_and_keeps_state_and_random_numbers_right(project):
+    backends = simulating(project, "cudagraphs", "cudagraphs-ts", "fixed2")
+    project.scenario("moving", workload("return {'y': layer(x)}", OWN_X, "ctx.x") + MOVING)
+    project.scenario("in_place", workload("return layer(x.mul_(0.5))"))
+    counter = "layer.register_buffer('calls', torch.zeros(8))"
+    project.scenario("counting", workload("return x + layer.calls.add_(1)", counter))
+    project.scenario("random", workload("return x + torch.rand(4, 8)"))
+    project.scenario("layers", LAYERS)
+    project.scenario("waiting", workload("return x * x.sum().item()"), 'backends = "as-cudagraphs"')
+    ran = project.run(*with_backends(*backends), expect=1)
+    for name in backends:
+        found = statuses(ran, name)
+        assert found == dict.fromkeys(found, "ok") | {"waiting": found["waiting"]}, ran.output
+    assert "when stream is capturing" in reason(ran, "waiting", "as-cudagraphs")
+    assert ran.result("layers", backend="as-fixed2")["metrics"]["graphs"]["value"] == 1
+
+
+TENSORRT = """
+import types, torch
+
+class TorchTensorRTModule(torch.nn.Identity):
+    pass
+
+def compile_program(program, inputs, *, disable_tf32, min_block_size, pass_through_build_failures):
+    assert disable_tf32
+    module = program.module()
+    if "linear" in module.code:
+        module.add_module("_run_on_acc_0", TorchTensorRTModule())
+    return module
+
+dynamo = types.SimpleNamespace(compile=compile_program)
+"""
+
+
+def test_a_backend_that_leaves_the_work_to_another_is_skipped(project):
+    backends = simulating(project, "trt", "inductor-cudagraphs")
+    project.write("scenarios/torch_tensorrt.py", TENSORRT)
+    project.scenario("taken", workload("return layer(x)"), 'backends = "as-trt"')
+    project.scenario("left", workload("return x.T"))
+    ran = project.run(*with_backends(*backends, "cudagraphs"))
+    assert ran.result("taken", backend="as-trt")["metrics"]["engines"]["value"] == 1
+    assert "TensorRT took no part" in reason(ran, "left", "as-trt")
+    assert "replayed no CUDA graph" in reason(ran, "left", "as-inductor-cudagraphs")
+    assert "cannot run on cpu" in reason(ran, "left", "cudagraphs")
+
+
+def test_onnxruntime_reads_and_writes_tensors_where_they_are(project):
+    simulating(project, more='bound = "_simulated:bound_onnx"')
+    body = "return layer(x), x.argmax(1), x.half()"
+    project.scenario("s", workload(body, OWN_X, "ctx.x") + MOVING)
+    assert statuses(project.run("-b", "bound"), "bound") == {"s": "ok"}
+
+
+def test_each_launch_passes_the_arguments_that_its_kernel_takes(project):
+    ship(project, "launch")
+    shutil.copy(SUPPORT / "simulated_cupy.py", project.root / "scenarios/launch/cupy.py")
+    settings = project.root / "scenarios/launch/scenario.toml"
+    settings.write_text(re.sub("(devices|needs) = .*", "", settings.read_text()))
+    assert list(project.run().statuses().values()) == ["ok"] * 10
+    kernels = project.root / "scenarios/launch/kernels.py"
+    kernels.write_text(kernels.read_text().replace('"float64"', '"float32"'))
+    assert project.run("--only", "512_doubles", expect=1).statuses().popitem()[1] == "wrong"
+
+
+@pytest.fixture(scope="module")
+def compilers(torch_project):
+    """The folder of the CUDA toolchain's Triton and NVRTC, which need no GPU."""
+    pins = re.findall(
+        r"(?m)^((?:triton|cuda-bindings|nvidia-cuda-nvrtc)=+\S+)", CUDA_LOCK.read_text()
+    )
+    torch_project.configure(f'toolchains.compilers = {{python = "3.11", requires = {pins}}}')
+    torch_project.benchenv("provision", "compilers")
+    return next(torch_project.root.glob(".benchenv/envs/compilers/lib/*/site-packages"))
+
+
+def python_with(project, folder, code, toolchain="pinned-cpu"):
+    python = project.root / ".benchenv/envs" / toolchain / "bin/python"
+    scenarios = REPOSITORY / "scenarios"
+    path = f"{folder}:{scenarios}:{scenarios / 'launch'}"
+    env = project.variables | {"PYTHONPATH": path, "TRITON_CACHE_DIR": str(project.new_folder())}
+    done = subprocess.run(
+        [python, "-Bc", code], env=env, cwd=REPOSITORY, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+NVRTC = """
+import re, tomllib, kernels
+from cuda.bindings import nvrtc
+
+for case in tomllib.load(open("scenarios/launch/scenario.toml", "rb"))["cases"]:
+    code = kernels.source(case["kind"], case["count"]).encode()
+    _, program = nvrtc.nvrtcCreateProgram(code, b"launched.cu", 0, [], [])
+    assert not nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=sm_90"])[0], case
+    assert nvrtc.nvrtcGetCUBINSize(program)[1]
+    nvrtc.nvrtcGetPTX(program, ptx := b" " * nvrtc.nvrtcGetPTXSize(program)[1])
+    print(sum(map(int, re.findall(rb"\\.param \\.[ufb](\\d+) ", ptx))) // 8)
+"""
+
+
+def test_the_launch_kernels_compile_for_sm_90_with_parameters_of_the_right_size(compilers, project):
+    sizes = [0, 8, 128, 2048, 4096, 512, 4096, 2048, 512, 4096]
+    assert list(map(int, python_with(project, compilers, NVRTC, "compilers"))) == sizes
+
+
+AHEAD_OF_TIME = """
+import tomllib, triton
+from triton.backends.compiler import GPUTarget
+from _tiled.on_triton import product_kernel
+
+backends = tomllib.load(open("pyproject.toml", "rb"))["tool"]["benchenv"]["backends"]
+for options in (b["options"] for b in backends.values() if "on_triton" in b["entry"]):
+    for kind in ("*fp16", "*fp32"):
+        names = product_kernel.arg_names
+        signature = dict(zip(names, [kind] * 3 + ["constexpr"] * 6))
+        sizes = dict(zip(names[3:], [3456, 1024, 2048, *options["tile"]]))
+        settings = {"num_warps": options["warps"], "num_stages": options["stages"]}
+        source = triton.compiler.ASTSource(product_kernel, signature, sizes)
+        kernel = triton.compile(source, GPUTarget("cuda", 90, 32), settings)
+        assert kernel.asm["cubin"] and "tf32" not in kernel.asm["ptx"]
+        print(kernel.metadata.shared)
+"""
+
+
+def test_the_triton_kernels_compile_for_sm_90_and_fit_a_small_cards_memory(compilers, project):
+    shared = list(map(int, python_with(project, compilers, AHEAD_OF_TIME)))
+    assert len(shared) == 6
+    assert max(shared) <= 99 * 1024
+
+
+def test_the_triton_kernels_give_exact_products_in_the_interpreter(compilers, project):
+    ship(project, "dispatch", "_tiled")
+    settings = project.root / "benchenv.toml"
+    settings.write_text(
+        re.sub(r'(?m)^(devices = \["cuda"\]|device = "cuda"|needs = .*)$', "", settings.read_text())
+    )
+    kernel = project.root / "scenarios/_tiled/on_triton.py"
+    preamble = (
+        f"import os, sys; sys.path.append('{compilers}'); os.environ['TRITON_INTERPRET'] = '1'\n"
+    )
+    kernel.write_text(preamble + kernel.read_text())
+    chosen = ["dispatch-profile-gpu", "-t", "pinned-cpu", "--only", "*250x130x70*"]
+    rows = table(project.run(*chosen, "--only", "*256_f16t*", flags=["--quick"]), "dispatches.csv")
+    assert [row["verification"] for row in rows] == ["ok"] * 8
+    kernel.write_text(kernel.read_text().replace("range(0, k, tile_k)", "range(0, k - 9, tile_k)"))
+    ran = project.run(*chosen, "-b", "triton-64x64x32", flags=["--quick"], expect=1)
+    assert table(ran, "dispatches.csv")[1]["verification"] == "wrong"
