@@ -9,14 +9,14 @@ from _bench import BENCHENV, Scratch, report, scratch
 
 # What one would write by hand: one case and one backend, in an interpreter of its own.
 BY_HAND = """
-import runpy, sys, time, types
+import importlib, sys, time, types
 import torch
 
 case, backend, mode, batch, threads, calls = sys.argv[1:]
 torch.set_num_threads(int(threads))
 sys.path.append("scenarios")
 ctx = types.SimpleNamespace(batch=int(batch), device="cpu", dtype=torch.float32, mode=mode)
-fn, args = runpy.run_path(f"scenarios/{case}/scenario.py")["build"](ctx)
+fn, args = importlib.import_module(f"{case}.scenario").build(ctx)
 torch.set_grad_enabled(mode != "inference")
 if backend == "inductor":
     fn = torch.compile(fn)

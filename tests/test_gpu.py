@@ -56,9 +56,21 @@ BACKENDS += ["online-autotune", "offline-autotune"]
 DTYPES = ("float32", "float16", "bfloat16")
 # What a machine may lack. Any other skip is a fault of ours.
 EXCUSES = "nvfuser|needs (torch_tensorrt|onnx|cupy)|no CUDA provider|CUDA toolkit|has no torch.jit"
-AS_SHIPPED = ("bench-gpu", "launch-latency", "dispatch-profile-gpu")
+AS_SHIPPED = ("bench-gpu", "launch-latency", "dispatch-profile-gpu", "gpu-inductor-cudagraphs-fp16")
 RUNS = {name: [name, *["--only", "small"] * (name not in AS_SHIPPED)] for name in gpu_suites()}
-RUNS |= {dtype: [dtype, "--only", "small", *with_backends(*BACKENDS)] for dtype in DTYPES}
+RUNS |= {
+    f"{dtype}-{part}": [
+        dtype,
+        "-t",
+        "pinned-cuda",
+        "--only",
+        "small",
+        *with_backends(*BACKENDS[part::2]),
+    ]
+    for dtype in DTYPES
+    for part in range(2)
+}
+RUNS["restless"] = ["restless", *with_backends("cudagraphs", "cudagraphs-ts", "fixed2")]
 
 
 @pytest.fixture(scope="module")
@@ -69,17 +81,18 @@ def runs(python, tmp_path_factory):
     ship(project, *(path.name for path in (REPOSITORY / "scenarios").iterdir()))
     with (project.root / "benchenv.toml").open("a") as file:
         file.writelines(f'[suites.{t}]\ndevice = "cuda"\ndtype = "{t}"\n' for t in DTYPES)
+        file.write('[suites.restless]\ndevice = "cuda"\ntags = "restless"\n')
     project.scenario("small", SMALL, 'tags = "model"')
+    restless = "nn.functional.dropout(model(x.mul_(0.5)))"
+    project.scenario("restless", SMALL.replace("model(x)", restless), 'tags = "restless"')
 
     def run(name):
         flags = ["--interpreter", python, "--quick", "--allow-skip", "--against", "none"]
-        if name in DTYPES:
-            flags += ["-t", "pinned-cuda"]
         process = project.start("benchenv", "run", *RUNS[name], *flags, "--out", root / name)
         return project.finish(process, root / name)
 
-    with ThreadPoolExecutor(max(1, min(6, len(os.sched_getaffinity(0)) // 2))) as pool:
-        order = sorted(RUNS, key=lambda name: name not in (*AS_SHIPPED, *DTYPES))
+    with ThreadPoolExecutor(max(1, min(8, len(os.sched_getaffinity(0)) // 2))) as pool:
+        order = sorted(RUNS, key=lambda name: RUNS[name][0] not in (*AS_SHIPPED, *DTYPES))
         yield {name: pool.submit(run, name) for name in order}
 
 

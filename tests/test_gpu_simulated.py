@@ -27,6 +27,8 @@ echo "$@" >> "$0.log"
 case "$1" in
 *compute-apps*) echo 'GPU-aaaa-1, /bin/elsewhere\nGPU-bbbb-2, /home/someone/trainer';;
 *memory.used) echo 'GPU-aaaa-1, 1\nGPU-bbbb-2, 2048';;
+*_counters*) test -e "$0.hot" && heat=$(wc -l < "$0.log")000000000
+    echo "GPU-bbbb-2, 7, Not Active, ${{heat:-0}}, 0";;
 *clocks_event*) echo 'Field "clocks_event_reasons.active" is not a valid field to query.'; exit 2;;
 *clocks_throttle*) echo '0, GPU-aaaa-1, NVIDIA L4, 580.65.06, 210, 2040, 405, 30, 0x1'
     echo '1, GPU-bbbb-2, NVIDIA B200, 580.65.06, {state}';;
@@ -188,6 +190,21 @@ def test_the_card_in_use_is_described_and_only_ever_asked_questions(project):
     assert all(line.startswith("--query-") for line in asked)
     stand_in(project, CARDS.format("580.65.06"))
     assert "throttl" not in project.run("gpu").stdout
+    project.write("bin/nvidia-smi.hot", "")  # it is over by the reading, but it was counted
+    assert project.run("gpu").json["gpu"]["throttled"] == {"its temperature": ["s"]}
+
+
+def test_device_time_leaves_out_the_wait_for_a_slow_host(project):
+    slow = "(__import__('time').sleep(0.01), torch.cuda.launch(0.001))"
+    project.scenario(
+        "s",
+        LAUNCHES.replace("torch.cuda.launch(0.05)", slow).replace(
+            "torch.cuda.launch(0.5)", "ctx.work(flops=1e9)"
+        ),
+    )
+    ran = project.run("gpu", flags=["--rounds", "1", "--time", "0.2"])
+    assert metric(ran, "s", "device_time") < 0.01 <= ran.result("s")["seconds"]
+    assert metric(ran, "s", "device_gflops") == pytest.approx(1 / metric(ran, "s", "device_time"))
 
 
 def test_arms_that_do_not_fit_together_run_apart_and_one_that_never_fits_is_named(

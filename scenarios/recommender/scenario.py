@@ -8,6 +8,11 @@ from torch import Tensor, nn
 TABLES, IDS_IN_A_BAG, DENSE = 4, 16, 13
 
 
+def pool(bag: nn.EmbeddingBag, ids: Tensor) -> Tensor:
+    # ONNX spells a bag as a loop over the batch, which takes seconds at a GPU's sizes.
+    return nn.functional.embedding(ids, bag.weight).mean(1) if ids.is_cuda else bag(ids)
+
+
 class Recommender(nn.Module):
     def __init__(self, rows: int, width: int) -> None:
         super().__init__()
@@ -18,7 +23,7 @@ class Recommender(nn.Module):
 
     def forward(self, dense: Tensor, ids: Tensor) -> Tensor:
         summary = self.bottom(dense)
-        pooled = [bag(ids[table]) for table, bag in enumerate(self.bags)]
+        pooled = [pool(bag, ids[table]) for table, bag in enumerate(self.bags)]
         features = torch.stack([summary, *pooled], dim=1)
         crosses = features @ features.transpose(1, 2)
         return self.top(torch.cat([summary, crosses.flatten(1)], dim=1)).sigmoid()

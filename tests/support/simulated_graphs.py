@@ -53,6 +53,7 @@ class Capture(TorchDispatchMode):
 def ours(workload, name):
     torch.cuda.Stream, torch.cuda.current_stream = Stream, lambda: Stream()
     torch.cuda.stream = lambda _: contextlib.nullcontext()
+    torch.cuda.get_sync_debug_mode, torch.cuda.set_sync_debug_mode = int, str
     torch.cuda.CUDAGraph, torch.cuda.graph = Graph, Capture
     package = type(workload).__module__.rpartition(".")[0]
     return importlib.import_module(f"{package}.backends{name}")

@@ -20,10 +20,15 @@ def _initialise():
     _owner = os.getpid()
 
 
-def _launch(seconds, more_if_cold=0):
-    global _busy_until, _is_cached
+def _occupy(seconds):
+    global _busy_until
     _initialise()
-    _busy_until = max(_busy_until, time.perf_counter()) + seconds + more_if_cold * (not _is_cached)
+    _busy_until = max(_busy_until, time.perf_counter()) + seconds
+
+
+def _launch(seconds, more_if_cold=0):
+    global _is_cached
+    _occupy(seconds + more_if_cold * (not _is_cached))
     _is_cached = True
 
 
@@ -49,7 +54,7 @@ def _fill_the_card(complaint="CUDA out of memory. Tried to allocate 20.00 GiB"):
 def empty(size, dtype, device):
     def overwrite():
         global _is_cached
-        _launch(FLUSH_SECONDS)
+        _occupy(FLUSH_SECONDS)
         _is_cached = False
 
     _reserve(size)
@@ -108,6 +113,7 @@ cuda = SimpleNamespace(
     Event=_Event,
     reserve=_reserve,
     fill_the_card=_fill_the_card,
+    _sleep=lambda cycles: _occupy(cycles / 2e9),
     launch=_launch,
     synchronize=_synchronize,
 )

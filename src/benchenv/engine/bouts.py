@@ -24,7 +24,7 @@ from benchenv.processes.logs import Log
 from benchenv.results import records
 from benchenv.results.records import Arm, Metric, Side
 from benchenv.worker.backends import Backend
-from benchenv.worker.outcomes import GPU_TAKEN, OUT_OF_GPU_MEMORY, PREPARING, Stop
+from benchenv.worker.outcomes import PREPARING, Stop, is_short_of_room
 
 
 @dataclasses.dataclass
@@ -160,11 +160,13 @@ class Bout:
     def _take_turns(self, players: list[Player]) -> list[Player]:
         observer = self.ledger.observer
         observer.doing("timing")
+        if watch := self.within.watch:
+            watch.mark()
         players = take_turns(
             players, self.plan.settings, random.Random(), self._drop, observer.refresh
         )
         # Of arms that ran apart, a throttled one is the one to tell of.
-        if players and (watch := self.within.watch) and not getattr(self._reading, "throttling", 0):
+        if players and watch and not getattr(self._reading, "throttling", 0):
             self._reading = watch.read(players[0].ready.get("gpu"))
         return players
 
@@ -263,8 +265,7 @@ class Bout:
     def _drop(self, player: Player, stop: Stop) -> None:
         if isinstance(stop, Bereft) and self._replays:
             raise stop
-        is_short = OUT_OF_GPU_MEMORY in stop.reason or GPU_TAKEN in stop.reason
-        if is_short and self.within.watch and len(self.live) > 1:
+        if self.within.watch and len(self.live) > 1 and is_short_of_room(stop):
             raise _CrowdedError
         interrupts.await_own_signal(stop)
         with self._ending([player.live]):

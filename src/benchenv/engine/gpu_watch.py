@@ -3,6 +3,7 @@
 import math
 import os
 import subprocess
+import time
 
 from benchenv import gpu
 from benchenv.processes.secrets import storable
@@ -19,6 +20,14 @@ _THROTTLING = {
     0x40: "its temperature",
     0x80: "its power brake",
 }
+# Microseconds since the driver was loaded. Not every driver has them.
+_COUNTERS = {
+    "sw_power_cap": 0x04,
+    "sw_thermal_slowdown": 0x20,
+    "hw_thermal_slowdown": 0x40,
+    "hw_power_brake_slowdown": 0x80,
+}
+_NOTABLE_SHARE = 0.05
 
 
 def _rows(query: str) -> list[list[str]]:
@@ -36,11 +45,17 @@ def _number(word: str) -> float | None:
         return None  # [N/A], [Not Supported] and the like
 
 
-def _causes(word: str) -> list[str] | None:
+def _counters() -> dict[str, list[float | None]]:
+    names = ",".join(f"clocks_event_reasons_counters.{name}" for name in _COUNTERS)
+    return {uuid: list(map(_number, row)) for uuid, *row in _rows(f"gpu=uuid,{names}")}
+
+
+def _causes(word: str, bits: int) -> list[str] | None:
     try:
-        bits = int(word, 16)
+        bits |= int(word, 16)
     except ValueError:
-        return None
+        if not bits:
+            return None
     return list(dict.fromkeys(cause for bit, cause in _THROTTLING.items() if bits & bit))
 
 
@@ -51,6 +66,19 @@ class Watch:
         self._first = first
         self._processes = _rows("compute-apps=gpu_uuid,process_name")
         self._used = {uuid: _number(used) for uuid, used in _rows("gpu=uuid,memory.used")}
+
+    def mark(self) -> None:
+        """Before the turns. The card is idle by the time it is read, so only counters tell all."""
+        self._before, self._since = _counters(), time.monotonic()
+
+    def _counted(self, uuid: str) -> int:
+        least = _NOTABLE_SHARE * (time.monotonic() - self._since) * 1e6
+        before, after = self._before.get(uuid, ()), _counters().get(uuid, ())
+        return sum(
+            bit
+            for bit, old, new in zip(_COUNTERS.values(), before, after, strict=False)
+            if old is not None and new is not None and new - old > least
+        )
 
     def read(self, used: str | None) -> GpuReading | None:
         """`used` is the UUID that an arm reported."""
@@ -69,7 +97,7 @@ class Watch:
             max_sm_mhz=_number(max_sm),
             memory_mhz=_number(memory),
             celsius=_number(celsius),
-            throttling=_causes(reasons),
+            throttling=_causes(reasons, self._counted(uuid)),
             others=sorted(map(storable, programs)),
             others_memory=None if taken is None else int(taken * 2**20),
         )

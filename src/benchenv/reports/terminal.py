@@ -17,7 +17,11 @@ from benchenv.wording import printable
 
 WIDTH = 100
 _RATES = ("gflops", "bandwidth")
-_ON_GPU = {"device_time": "device time", "peak_gpu_memory": "GPU memory"}
+_ON_GPU = {
+    "device_time": "device time",
+    "device_gflops": "device GFLOP/s",
+    "peak_gpu_memory": "GPU memory",
+}
 _SHOWN_ALREADY = ("peak_memory", "compile_time", "flops", "bytes")
 _MOST_METRICS = 5
 _STYLES = dict.fromkeys([*FAILURES, "slower"], "bold red") | {
@@ -117,7 +121,7 @@ def _metrics_table(summary: Summary) -> Table:
     found = {name: m.unit for result in summary.results for name, m in result.metrics.items()}
     names = [
         n
-        for n in dict.fromkeys([*asked, *_ON_GPU, *_RATES])
+        for n in dict.fromkeys([*asked, "device_time", "peak_gpu_memory", *_RATES])
         if n in found and n not in _SHOWN_ALREADY
     ]
     table = _plain_table(summary)

@@ -40,4 +40,7 @@ class History:
             if amount in metrics:
                 per_second = metrics[amount].value / median(self.medians)
                 metrics.setdefault(rate, Metric(per_second / 1e9, unit))
+        if "flops" in metrics and (busy := metrics.get("device_time")) and busy.value > 0:
+            speed = metrics["flops"].value / busy.value / 1e9
+            metrics.setdefault("device_gflops", Metric(speed, "GFLOP/s"))
         return metrics

@@ -177,7 +177,7 @@ class CallJob:
         seconds = self.timer.time(calls)
         spent = perf_counter() - started
         if self.gauge and not self.is_foreign:  # torch's events do not see another's streams
-            self.gauge.after_block(self.timer, calls)
+            self.gauge.after_block(self.timer, calls, seconds)
         if self.compiled.compilations() != self.compilations:
             raise Stop("failed", f"{self.spec.backend} recompiled while it was being timed")
         if self.pinning.undo_if_threads_appeared():

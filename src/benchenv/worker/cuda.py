@@ -8,8 +8,9 @@ from typing import Any
 from . import memory
 from .timing import Timer
 
-# Larger than any L2 cache, and slow enough to write that the host is ahead when it is done.
-_FLUSH_BYTES = 256 * 2**20
+_FLUSH_BYTES = 256 * 2**20  # more than any L2 cache
+_LONGEST_HEAD_START = 0.02
+_HIGHEST_CLOCK = 3e9
 _BLOCKS_FOR_A_READING = 4
 
 
@@ -32,16 +33,19 @@ class Gauge:
         """CUDA and nvidia-smi may number the cards differently."""
         return str(getattr(self.cuda.get_device_properties(self.cuda.current_device()), "uuid", ""))
 
-    def after_block(self, timer: Timer, calls: int) -> None:
+    def after_block(self, timer: Timer, calls: int, seconds: float) -> None:
+        """`seconds` is the wall time of a call."""
         if self.blocks % _BLOCKS_FOR_A_READING == 0:
-            if timer.reset or timer.flush:
-                self.readings.append(statistics.fmean(self._time(timer, 1) for _ in range(calls)))
-            else:
-                self.readings.append(self._time(timer, calls) / calls)
+            together = 1 if timer.reset or timer.flush else calls
+            spans = [self._time(timer, together, seconds) for _ in range(calls // together)]
+            self.readings.append(sum(spans) / calls)
         self.blocks += 1
 
-    def _time(self, timer: Timer, calls: int) -> float:
+    def _time(self, timer: Timer, calls: int, seconds: float) -> float:
         timer.prepare()
+        # Given a head start, the host leaves no gaps between short kernels.
+        if sleep := getattr(self.cuda, "_sleep", None):
+            sleep(int(min(calls * seconds, _LONGEST_HEAD_START) * _HIGHEST_CLOCK))
         self.start.record()
         for _ in range(calls):
             timer.call()

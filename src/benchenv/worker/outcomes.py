@@ -8,14 +8,12 @@ import traceback
 
 SKIP_CODE = 77
 PREPARING = "the prepare command"
-OUT_OF_GPU_MEMORY = "out of GPU memory"
-GPU_TAKEN = "the GPU admits one process at a time, and another has it"
 # As torch, CUDA, its libraries, CuPy and onnxruntime put it.
 _SHORTAGES = {
-    OUT_OF_GPU_MEMORY: r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|_STATUS_ALLOC_FAILED"
+    "out of GPU memory": r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY"
     r"|cudaErrorMemoryAllocation|Out of memory allocating|Failed to allocate memory for requested"
-    r"|\[CUDA\]: out of memory",
-    GPU_TAKEN: r"busy or unavailable|cudaErrorDevicesUnavailable",
+    r"|_STATUS_ALLOC_FAILED|CUDA failure 2:",
+    "another process has the GPU to itself": r"busy or unavailable|cudaErrorDevicesUnavailable",
 }
 
 
@@ -50,6 +48,10 @@ def shortage(error: BaseException | None) -> str | None:
                 return f"{name}: {describe(error)}"
         error = error and (error.__cause__ or error.__context__)
     return None
+
+
+def is_short_of_room(stop: Stop) -> bool:
+    return any(name in stop.reason for name in _SHORTAGES)
 
 
 def judge_exit(code: int, subject: str) -> Stop:

@@ -60,8 +60,9 @@ def bypasses_torch(spec: Spec, excused: set[str]) -> bool:
         return False
     if any(name in sys.modules and name not in excused for name in _OTHER_GPU_LIBRARIES):
         return True
-    # Torch imports cuda.bindings by itself, so only the user's own code can tell.
-    code = (Path(file).read_bytes() for file in loose_modules(spec))
+    # Torch imports cuda.bindings by itself, so only the scenario's code can tell.
+    shelf = os.path.realpath(os.path.dirname(spec.folder)), os.path.realpath(spec.folder)
+    code = (Path(file).read_bytes() for file in loose_modules(spec) if file.startswith(shelf))
     return any(re.search(rb"(?m)^\s*(from|import) cuda\b", text) for text in code) or any(
         module.partition(".")[0] in ("cuda", *_OTHER_GPU_LIBRARIES) for module in spec.needs
     )

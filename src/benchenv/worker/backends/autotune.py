@@ -13,7 +13,7 @@ from typing import Any
 
 from .. import checks, errands
 from ..building import Built
-from ..outcomes import Stop
+from ..outcomes import Stop, is_short_of_room
 from ..workload import Function, Workload
 from . import Compiled, candidates
 from .capture import capture
@@ -114,7 +114,8 @@ def _tune_elsewhere(workload: Workload, dossier: Dossier) -> None:
                 facts=workload.facts,
             )
         except Stop as stop:
-            if (culprit := trying.read_text().strip()) in ("", "eager"):
+            is_crowded = is_short_of_room(stop) and not workload.spec.is_solitary
+            if (culprit := trying.read_text().strip()) in ("", "eager") or is_crowded:
                 raise Stop(stop.status, f"tuning graph {dossier.name[:6]}: {stop.reason}") from None
             time.sleep(_SIGNAL_SPREAD)  # if the whole job is being ended, no candidate is at fault
             choice = dossier.read()

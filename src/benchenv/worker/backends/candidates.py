@@ -59,6 +59,7 @@ def traced(workload: Workload, graph: Any, inputs: list[Any]) -> Any:
 def optimized(workload: Workload, graph: Any, inputs: list[Any]) -> Any:
     if workload.spec.mode != "inference":
         raise Skip("it is for inference only")
+    require(torch.jit, "optimize_for_inference")
     return torch.jit.optimize_for_inference(traced(workload, graph, inputs).eval())
 
 

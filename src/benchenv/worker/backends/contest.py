@@ -121,6 +121,7 @@ class Contest:
         for name, timer in timers.items():
             self.on_trying(name)
             with candidates.trial(self.workload):
+                timer.time(1)  # a candidate may set itself up for these inputs
                 calls[name] = max(1, int(_BLOCK / timer.warm_up(_WARM_UP)[1]))
         blocks: dict[str, list[float]] = {name: [] for name in timers}
         rng = random.Random()

@@ -75,8 +75,8 @@ def _open(file: str, threads: int, stream: Any) -> Any:
         "user_compute_stream": str(stream.cuda_stream),
         "use_tf32": "0",
     }
-    session = onnxruntime.InferenceSession(file, options, providers=[(_CUDA, settings)])
     # Left alone, it answers any trouble with the GPU by running on the CPU.
+    session = onnxruntime.InferenceSession(file, options, [(_CUDA, settings)], enable_fallback=0)
     session.disable_fallback()
     if _CUDA not in session.get_providers():
         raise Skip("onnxruntime could not start its CUDA provider; its log says why")

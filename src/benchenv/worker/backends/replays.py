@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,6 +19,17 @@ def require_on_device(workload: Workload, values: Sequence[Any]) -> None:
     device = workload.spec.device
     if not all(torch.is_tensor(value) and value.device.type == device for value in values):
         raise Skip("a CUDA graph would leave out the work on tensors that are not on the GPU")
+
+
+@contextlib.contextmanager
+def _refusing_to_wait() -> Iterator[None]:
+    """A wait would break the capture, and that leaves torch's allocator unfit for further use."""
+    mode = torch.cuda.get_sync_debug_mode()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(mode)
 
 
 def record(
@@ -36,9 +48,11 @@ def record(
     with preserve_rng_state(), torch.cuda.stream(stream):
         for _ in range(_WARM_UPS):
             function(*own)
+        with _refusing_to_wait():
+            function(*own)
+        with torch.cuda.graph(graph, stream=stream):
+            outputs = function(*own)
     torch.cuda.current_stream().wait_stream(stream)
-    with preserve_rng_state(), torch.cuda.graph(graph, stream=stream):
-        outputs = function(*own)
     require_on_device(workload, workload.tensors_in(outputs))
     copied = [place for place in range(len(own)) if place not in fixed]
     changed = [place for place in copied if checks.version(own[place]) != before[place]]
@@ -67,6 +81,8 @@ def for_captured_graph(
     def call(*given: Any) -> Any:
         # Equal layers share a captured graph, and each has other weights.
         if not (replay := recordings.get(key := tuple(id(given[place]) for place in fixed))):
+            for tried in [old for old in recordings if not held.issuperset(old)]:
+                del recordings[tried]  # a tuner's, on copies of the weights
             replay = recordings[key] = record(workload, function, given, set(fixed))
         # It may be called again while these are still in use, as in a loop over layers.
         return tuple(output.clone() for output in replay(*given))
