@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 import re
 import sys
@@ -33,10 +34,12 @@ def loose_modules(spec: Spec, since: int = 0) -> list[str]:
     """The files of modules after the first `since` that are not Python's or the environment's."""
     folders = (*spec.own_folders, os.path.dirname(os.__file__), os.path.dirname(__file__))
     own = tuple(name + os.sep for folder in folders for name in (folder, os.path.realpath(folder)))
+    # From the end, since in a fork even looking at an older module copies its page.
+    newest = list(
+        itertools.islice(reversed(sys.modules.values()), max(0, len(sys.modules) - since))
+    )
     # Not getattr, which would wake a lazy module.
-    files = [
-        vars(m).get("__file__") for m in list(sys.modules.values())[since:] if type(m) is type(os)
-    ]
+    files = [vars(module).get("__file__") for module in newest if type(module) is type(os)]
     loose = {os.path.realpath(f) for f in files if isinstance(f, str) and not f.startswith(own)}
     return sorted(file for file in loose if os.path.isfile(file) and not file.startswith(own))
 
