@@ -46,7 +46,8 @@ def git_dep(tmp_path, project):
 @pytest.fixture(scope="session")
 def torch_project(tmp_path_factory):
     """A project with this repository's pinned toolchain and lock. Its caches serve many tests."""
-    made = Project(tmp_path_factory.mktemp("torch") / "project", ordinary_variables())
+    # Inductor by itself cannot compile under a path with a space.
+    made = Project(tmp_path_factory.mktemp("torch") / "my project", ordinary_variables())
     recipe = (REPOSITORY / "pyproject.toml").read_text().split("[tool.benchenv.toolchains.")[1]
     made.toolchain = "[toolchains." + recipe.split("\n\n")[0] + "\n"
     made.configure(made.toolchain)

@@ -13,7 +13,7 @@ from benchenv.engine.parents import Parent
 from benchenv.engine.plan import Plan, PlannedCase
 from benchenv.engine.shelves import Shelf
 from benchenv.environments import caches
-from benchenv.environments.environment import Environment
+from benchenv.environments.environment import Environment, plainly
 from benchenv.errors import ProvisionError
 from benchenv.files import remove, slug
 from benchenv.processes import interrupts, supervised
@@ -69,6 +69,12 @@ class Station:
     def shelf(self) -> Shelf:
         return Shelf(self.project)
 
+    @functools.cached_property
+    def python(self) -> str:
+        """Torch's own folder is among those that it hands to a compiler."""
+        folder = (python := self.environment.python).parent.parent
+        return str(plainly(folder) / python.relative_to(folder))
+
     def own_folders(self) -> tuple[str, ...]:
         environment = self.environment
         made = (environment.cache, environment.variables["TMPDIR"], self.folder / "work")
@@ -92,7 +98,7 @@ class Station:
     def placeholders(self, workdir: Path) -> dict[str, object]:
         return {
             **self.environment.artifacts,
-            "python": str(self.environment.python),
+            "python": self.python,
             "workdir": str(workdir),
             "device": self.plan.suite.device,
             "dtype": self.plan.suite.dtype,
@@ -142,7 +148,7 @@ class Station:
         variables = self._variables(blas_threads=1) | {"PYTHONHASHSEED": str(round_number)}
         self.parent = Parent(
             self.reactor,
-            supervised.Command([str(self.environment.python)], self.project.root, variables),
+            supervised.Command([self.python], self.project.root, variables),
             self._log("parent"),
             f"round {round_number}",
             imports=["torch"] if wants_torch else [],

@@ -35,7 +35,7 @@ def clean(project: Project) -> Iterator[str]:
 
 
 def drop_shortcuts(project: Project) -> None:
-    """Those to its temporary folders that are gone."""
+    """Those to its folders that are gone."""
     for link in shortcuts().glob("*"):
         with contextlib.suppress(OSError):
             if link.readlink().is_relative_to(project.home) and not link.exists():

@@ -5,6 +5,7 @@ import dataclasses
 import fnmatch
 import json
 import os
+import re
 import stat
 import tempfile
 from collections.abc import Mapping
@@ -115,8 +116,16 @@ def cache_variables(cache: Path) -> dict[str, str]:
         "TMPDIR": "tmp",  # where inductor keeps precompiled headers, whatever else is set
     }
     (cache / "tmp").mkdir(parents=True, exist_ok=True)
-    variables = {variable: str(cache / name) for variable, name in folders.items()}
-    return variables | {"TMPDIR": str(_shortcut(cache / "tmp"))}
+    variables = {variable: str(plainly(cache) / name) for variable, name in folders.items()}
+    # A socket's path has about 100 bytes, and a DataLoader hangs if TMPDIR leaves it no room.
+    if len(os.fsencode(variables["TMPDIR"])) > _LONGEST_TMPDIR:
+        variables["TMPDIR"] = str(_shortcut(cache / "tmp"))
+    return variables
+
+
+def plainly(folder: Path) -> Path:
+    """A way to it with no space or quote, at which inductor would split its compiler's command."""
+    return _shortcut(folder) if re.search(r"""[\s'"\\]""", str(folder)) else folder
 
 
 def shortcuts() -> Path:
@@ -124,9 +133,6 @@ def shortcuts() -> Path:
 
 
 def _shortcut(folder: Path) -> Path:
-    """A socket's path has about 100 bytes, and a DataLoader hangs if TMPDIR leaves it no room."""
-    if len(os.fsencode(folder)) <= _LONGEST_TMPDIR:
-        return folder
     links = shortcuts()
     link = links / digest(folder)
     with contextlib.suppress(OSError):
