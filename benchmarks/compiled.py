@@ -81,7 +81,9 @@ def against_timer(project: Scratch) -> None:
                 f'[tool.benchenv.backends.timer-{name}]\nentry = "timer:timed"\nparallel = true\n'
             )
             file.write(f"options.compiled = {str(name == 'inductor').lower()}\n")
-        file.write('[tool.benchenv.suites.timer]\ntags = "model"\nsamples = 180\n')
+        file.write('[tool.benchenv.suites.timer]\ntags = "model"\nsamples = 450\n')
+        # Each process has a bias of its own, so few rounds would compare processes, not timers.
+        file.write("min-rounds = 15\n")
         file.write('backends = ["inductor", "timer-eager", "timer-inductor"]\n')
     ran = project.run("timer")
     for result in (result for result in ran["results"] if result["backend"][:6] != "timer-"):
