@@ -1,8 +1,10 @@
 """A warm `cpu-inductor` beside a shell loop, and our times beside `torch.utils.benchmark`."""
 
+import json
 import shlex
 import statistics
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 from _bench import BENCHENV, Scratch, report, scratch
@@ -31,7 +33,7 @@ print(case, backend, (time.perf_counter() - started) / int(calls))
 """
 # As a backend, Timer takes its turns among our own arms, on the same CPUs.
 TIMER = """
-import torch
+import os, torch
 from torch.utils.benchmark import Timer
 
 def timed(workload):
@@ -43,7 +45,7 @@ def timed(workload):
     def call(*_):
         seconds = timer.timeit(1).median
         with (workload.workdir / "seconds").open("a") as file:
-            print(seconds, file=file)
+            print(os.getpid(), seconds, file=file)
         return output
 
     return call
@@ -86,19 +88,21 @@ def against_timer(project: Scratch) -> None:
         file.write("min-rounds = 15\n")
         file.write('backends = ["inductor", "timer-eager", "timer-inductor"]\n')
     ran = project.run("timer")
-    for result in (result for result in ran["results"] if result["backend"][:6] != "timer-"):
-        folder = Path(
-            ran["folder"], "work", result["case"], f"pinned-cpu.timer-{result['backend']}"
-        )
-        theirs = statistics.median(map(float, (folder / "seconds").read_text().split()))
-        gap = result["seconds"] / theirs - 1
-        found = f"{result['seconds'] * 1e3:.2f} ms, {theirs * 1e3:.2f} ms: {gap:+.1%}"
-        report(
-            f"{result['case']} {result['backend']} against Timer",
-            found,
-            "within 5%",
-            abs(gap) <= 0.05,
-        )
+    ours = defaultdict(list)
+    for entry in map(json.loads, (ran["folder"] / "journal.jsonl").read_text().splitlines()):
+        for timing in entry.get("timings", ()):
+            if not (backend := timing["arm"]["backend"]).startswith("timer-"):
+                ours[entry["case"], backend].append(statistics.median(timing["blocks"]))
+    for (case, backend), rounds in ours.items():
+        log = Path(ran["folder"], "work", case, f"pinned-cpu.timer-{backend}", "seconds")
+        by_process = defaultdict(list)
+        for pid, seconds in map(str.split, log.read_text().splitlines()):
+            by_process[pid].append(float(seconds))
+        theirs = map(statistics.median, by_process.values())
+        ratios = [a / b for a, b in zip(rounds, theirs, strict=True)]
+        gap = statistics.median(ratios) - 1
+        found = f"{gap:+.1%}; rounds spread by {statistics.stdev(ratios):.1%}"
+        report(f"{case} {backend} against Timer", found, "within 5%", abs(gap) <= 0.05)
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def take_turns(
             if not any(player is other for other in players):
                 continue
             try:
-                _play(player, alone=len(players) == 1)
+                _play(player, others=len(players) - 1)
             except Stop as stop:
                 players = [other for other in players if other is not player]
                 on_stop(player, stop)
@@ -77,9 +77,11 @@ def _size_blocks(players: list[Player], settings: Settings) -> None:
             player.calls = max(1, int(length / alike))
 
 
-def _play(player: Player, alone: bool) -> None:
-    answer = player.live.ask({"do": "block", "calls": player.calls})
-    if not alone:
+def _play(player: Player, others: int) -> None:
+    # After several other arms, one untimed call does not bring all its data back into the caches.
+    lead = 2 if others > 1 else 1
+    answer = player.live.ask({"do": "block", "calls": player.calls, "lead": lead})
+    if others:
         player.live.pause()
     player.blocks.append(max(answer["seconds"], _SHORTEST))
     player.spent += answer["spent"]

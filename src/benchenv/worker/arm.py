@@ -42,7 +42,7 @@ def main(descriptor: str) -> NoReturn:
             ready = job.get_ready()
         answer({**ready, "children": tree.has_children()})
         while (order := runner.receive()) and order["do"] == "block":
-            answer(job.block(order["calls"]))
+            answer(job.block(order["calls"], order["lead"]))
         answer(job.finish())
         runner.receive()  # stay, so that the parent finds the whole tree in place
     except BaseException as error:

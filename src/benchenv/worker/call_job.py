@@ -170,9 +170,9 @@ class CallJob:
             if not tensor.is_nested
         ]
 
-    def block(self, calls: int) -> Message:
+    def block(self, calls: int, lead: int) -> Message:
         if self.step < SHORT_CALL:
-            self.timer.time(1)
+            self.timer.time(lead)
         started = perf_counter()
         seconds = self.timer.time(calls)
         spent = perf_counter() - started
@@ -181,7 +181,7 @@ class CallJob:
         if self.compiled.compilations() != self.compilations:
             raise Stop("failed", f"{self.spec.backend} recompiled while it was being timed")
         if self.pinning.undo_if_threads_appeared():
-            return self.block(calls)
+            return self.block(calls, lead)
         return {"seconds": seconds, "spent": spent, "pinned": bool(self.pinning.pinned)}
 
     def finish(self) -> Message:
