@@ -57,7 +57,7 @@ class Replay:
             seen.append(Evidence(typical + shift, mean + shift))
             if len(seen) >= 3:
                 verdict = statistics.weigh(seen, level, threshold).verdict
-                if verdict != "inconclusive":
+                if not statistics.needs_more(verdict, len(seen)):
                     return verdict
         return "inconclusive"
 

@@ -58,14 +58,17 @@ def test_results_follow_the_contract(project):
 
 
 def test_verdicts_gate_and_only_undecided_cases_get_more_rounds(project):
-    project.configure(f"time = 0.001\nmax-rounds = 5\n{TWO}")
+    project.configure(f"time = 0.001\nmax-rounds = 7\n{TWO}")
+    lucky = "$([ $SIDE = a ] && echo 2 || echo $((PYTHONHASHSEED <= 3 ? 4 : 1)))"
+    project.scenario("lucky", None, reporting(lucky))
     project.scenario("slower", None, reporting("$COST"))
     project.scenario("same", None, reporting("1"))
     noisy = "$([ $SIDE = a ] && echo 2 || echo $((1 + 3 * (PYTHONHASHSEED % 2))))"
     project.scenario("noisy", None, reporting(noisy))
     ran = project.run(*BOTH, flags=(), expect=3)
     found = {c["case"]: (c["verdict"], c["rounds"]) for c in ran.json["comparisons"]}
-    assert found == {"slower": ("slower", 3), "same": ("same", 3), "noisy": ("inconclusive", 5)}
+    assert found.pop("lucky") == found.pop("noisy") == ("inconclusive", 7)
+    assert found == {"slower": ("slower", 6), "same": ("same", 3)}
     assert "0.33x [0.33, 0.33]" in ran.stdout
     faster = project.run("-t", "b", "-t", "a", "--only", "slower", flags=())
     assert faster.json["comparisons"][0]["verdict"] == "faster"

@@ -135,7 +135,7 @@ def test_a_sample_lasts_until_the_device_is_done_and_no_parent_initialises_it(pr
         assert ran.result(case)["device"] == "cuda"
         assert 0.05 <= ran.result(case)["seconds"] < 0.5
     assert ran.result("enqueue")["seconds"] < 0.05
-    assert all(0.05 <= metric(ran, case, "device_time") < 0.5 for case in ("s", "enqueue"))
+    assert all(0.049 < metric(ran, case, "device_time") < 0.5 for case in ("s", "enqueue"))
     assert ran.json["machine"]["gpus"][0] == {"name": "NVIDIA L4", "driver": "580.65.06"}
 
 

@@ -14,6 +14,7 @@ from benchenv.engine.plan import Plan, PlannedCase
 from benchenv.engine.sides import Station
 from benchenv.gpu import Gpu
 from benchenv.results.records import Arm, Side
+from benchenv.results.statistics import needs_more
 from benchenv.results.tally import Tally
 from benchenv.wording import plural
 from benchenv.worker.outcomes import Skip
@@ -85,7 +86,7 @@ def _arms_due(planned: PlannedCase, number: int, tally: Tally) -> list[Arm]:
     undecided = {
         Arm(who.side, who.backend)
         for comparison in tally.comparisons(case)
-        if comparison.gates and comparison.verdict == "inconclusive"
+        if comparison.gates and needs_more(comparison.verdict, comparison.rounds)
         for who in (comparison.reference, comparison.candidate)
     }
     return [arm for arm in working if arm in undecided]

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 Verdict = Literal["slower", "faster", "same", "incomparable", "inconclusive"]
 
+_CONFIRMING = 6  # rounds
 CONFIDENCE = 0.99
 _FALSE_ALARM = 0.05  # the most that a whole run risks, however many comparisons it has
 _UNEVEN = 1.1  # a gap between the ratios of means and of medians that noise does not sustain
@@ -162,3 +163,12 @@ def _central_mass(angle: float, freedom: int) -> float:
         term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
     mass = math.sin(angle) * total
     return (angle + mass) * 2 / math.pi if odd else mass
+
+
+def needs_more(verdict: Verdict | None, rounds: int) -> bool:
+    """A change takes more rounds than a tie.
+
+    Some processors run a process in one of two states, 20% apart, by its memory layout. Three
+    rounds then agree by chance too often, and their interval looks narrow.
+    """
+    return verdict == "inconclusive" or (verdict in ("slower", "faster") and rounds < _CONFIRMING)
