@@ -26,7 +26,7 @@ LAYERS = [
     ["worker"],
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
-FROM_TOOLCHAINS = {"torch", "numpy", "onnxruntime", "torch_tensorrt"}
+FROM_TOOLCHAINS = {"torch", "numpy", "onnxruntime", "torch_tensorrt", "pytest"}
 
 
 def imports_of(path):

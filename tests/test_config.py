@@ -4,7 +4,8 @@ import pytest
 
 from benchenv.config import values
 from benchenv.config.project import load_project
-from benchenv.engine.plan import Request, make_plan
+from benchenv.engine.plan import make_plan
+from benchenv.engine.request import Request
 from benchenv.errors import UsageError
 
 

@@ -37,7 +37,7 @@ def walk(folder: Path, top: bool = True) -> Iterator[Path]:
 
 def source_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
     """What git does not ignore, less runs and the folders given."""
-    return list(_sources(folder, without, [folder.resolve()]))
+    return list(_sources(folder, without, [folder.resolve()])) if folder.is_dir() else []
 
 
 def _sources(folder: Path, without: Collection[Path], entered: list[Path]) -> Iterator[Path]:

@@ -77,7 +77,7 @@ def _lock(shop: Workshop, name: str, log: Path, upgrade: bool = False) -> None:
     sources = remember_requirements(project, toolchain, Target.of(toolchain), sources)
     for platform in project.platforms or [None]:
         target = Target.of(toolchain, platform)
-        recipe = project.with_wheel_replaced(toolchain)
+        recipe = project.recipe_for(toolchain)
         pins = ensure_lock(shop, recipe, target, log, sources, upgrade).pins
         shop.say(f"{name}: {plural(len(pins), 'package')} locked for {target.suffix}")
 
@@ -112,7 +112,7 @@ def _clone(shop: Workshop, name: str, log: Path, pull: bool) -> None:
     for toolchain in project.toolchains.values() if pull else ():
         # Its requirements may have moved with it. A lock that does not exist yet can wait.
         uses = clone.dep in project.deps_of(toolchain) and not toolchain.interpreter
-        recipe = project.with_wheel_replaced(toolchain)
+        recipe = project.recipe_for(toolchain)
         if uses and not recipe.moves and lock_path(project, recipe, Target.of(recipe)).exists():
             _lock(shop, toolchain.name, log)
 

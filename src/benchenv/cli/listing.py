@@ -27,6 +27,8 @@ def show(options: Namespace) -> Outcome:
         width = min(40, max((len(name) for name, _ in rows), default=0))
         for name, detail in rows:
             print(printable(f"  {name:{width}}  {detail}".rstrip()))
+    for kind, paths in listing["imports"].items():
+        print(printable(f"{kind} benchmarks, which a run collects: {', '.join(paths)}"))
     print(f"backends: {', '.join(listing['backends'])}")
     return Outcome(Exit.OK)
 
@@ -64,5 +66,6 @@ def _gather(project: Project) -> dict[str, Any]:
             for scenario in project.scenarios["cpu"]
             for name, params in scenario.expand()
         ],
+        "imports": {name: list(found.paths) for name, found in project.imports.origins.items()},
         "backends": list(project.backends),
     }

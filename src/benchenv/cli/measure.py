@@ -16,8 +16,9 @@ from benchenv.config.project import Project, find_configuration, load_project, r
 from benchenv.config.tables import Place
 from benchenv.engine import baselines
 from benchenv.engine.folders import Claim, Scratch, claimed, scratch_for
-from benchenv.engine.plan import Plan, Request, make_plan
+from benchenv.engine.plan import Plan, make_plan
 from benchenv.engine.reproduction import plan_again
+from benchenv.engine.request import Request
 from benchenv.engine.resumption import with_its_reference
 from benchenv.engine.run import execute
 from benchenv.engine.sides import Station

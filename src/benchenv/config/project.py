@@ -10,6 +10,7 @@ from typing import Any
 from benchenv.config import placeholders, values
 from benchenv.config.backends import read_backends, unknown
 from benchenv.config.deps import Dep, Hardware, read_dep
+from benchenv.config.imports import Imports
 from benchenv.config.scenarios import Scenario, find_scenarios
 from benchenv.config.suites import Limits, Suite, read_suite
 from benchenv.config.tables import Place, key, load, raise_mistakes, read_keys
@@ -41,6 +42,7 @@ class Project(Limits):
     hardware: Mapping[str, Hardware]
     backends: Mapping[str, Backend]
     scenarios: Mapping[str, list[Scenario]]  # by device
+    imports: Imports = dataclasses.field(default_factory=Imports)
     hosting: Hosting | None = None
     platforms: tuple[str, ...] = key(values.many(values.platform), ())
     scenarios_dir: str = key(values.text, "scenarios")
@@ -72,9 +74,13 @@ class Project(Limits):
         return Path(shared).expanduser().absolute() / own
 
     def toolchain(self, name: str) -> Toolchain:
-        if name not in self.toolchains:
-            raise UsageError(self._unknown("toolchain", name, self.toolchains))
-        return self.toolchains[name]
+        if found := self.toolchains.get(name) or self.implied.get(name):
+            return found
+        raise UsageError(self._unknown("toolchain", name, self.toolchains))
+
+    @property
+    def implied(self) -> dict[str, Toolchain]:
+        return next(iter(self.toolchains.values())).moving_twins()
 
     def slot_of(self, toolchain: Toolchain) -> str:
         """The name that a toolchain's environment, caches and wheels are kept under."""
@@ -84,9 +90,10 @@ class Project(Limits):
         chosen = toolchain.deps
         return [dep for name, dep in self.deps.items() if chosen is None or name in chosen]
 
-    def with_wheel_replaced(self, toolchain: Toolchain) -> Toolchain:
-        """The recipe to lock and install. A dep named torch takes the place of the wheel."""
+    def recipe_for(self, toolchain: Toolchain) -> Toolchain:
+        """What to lock and install. A dep named torch takes the place of the wheel."""
         replaced = any(dep.name.lower() == "torch" for dep in self.deps_of(toolchain))
+        toolchain = toolchain.requiring(self.imports.requirements(self.root))
         return dataclasses.replace(toolchain, torch=None) if replaced else toolchain
 
     def suite(self, name: str | None) -> Suite:
@@ -116,7 +123,7 @@ def find_configuration(start: Path) -> tuple[Place, Mapping[str, Any]]:
             break
     raise UsageError(
         f"no benchenv project at or above {start}; "
-        "add a benchenv.toml, or [tool.benchenv] to pyproject.toml"
+        "run `benchenv init`, or add a benchenv.toml or [tool.benchenv] to pyproject.toml"
     )
 
 
@@ -166,6 +173,7 @@ def load_project(start: Path) -> Project:
     for name, dep in project.deps.items():
         if dep.path and not os.path.isdir(dep.path):
             (place / "deps" / name / "path").complain(f"there is no folder {dep.path}")
+    project.imports.check(project.root, place / "import")
     folder = project.root / project.scenarios_dir
     scenarios = find_scenarios(folder, project.artifacts, place.mistakes, project.backends)
     raise_mistakes(place.mistakes)
@@ -174,7 +182,7 @@ def load_project(start: Path) -> Project:
 
 def read_settings(place: Place, table: Mapping[str, Any], root: Path) -> Project:
     """A project without its scenarios. Any mistakes are left in the place's list."""
-    sections = ["toolchains", "suites", "deps", "hardware", "backends"]
+    sections = ["toolchains", "suites", "deps", "hardware", "backends", "import"]
     found = read_keys(Project, table, place, nested=sections)
     toolchains = {
         name: read_toolchain(name, section, at, root)
@@ -193,7 +201,9 @@ def read_settings(place: Place, table: Mapping[str, Any], root: Path) -> Project
         name: read_suite(name, section, at, artifacts)
         for name, section, at in _sections(found.pop("suites", {}), place / "suites")
     }
+    imports = (place / "import").parse(values.table, found.pop("import", {})) or {}
     project = Project(
+        imports=Imports(**read_keys(Imports, imports, place / "import")),
         deps=deps,
         hardware=hardware,
         backends=read_backends(found.pop("backends", {}), place / "backends"),
@@ -249,7 +259,7 @@ def _check_references(project: Project) -> None:
             place / "suites" / name / "toolchains",
             "toolchain",
             suite.toolchains,
-            project.toolchains,
+            {**project.implied, **project.toolchains},
         )
     for name, toolchain in project.toolchains.items():
         check(place / "toolchains" / name / "deps", "dep", toolchain.deps or (), project.deps)

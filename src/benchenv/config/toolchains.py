@@ -32,7 +32,7 @@ def _python(value: Any) -> str:
     return match[0]
 
 
-def _torch(value: Any) -> str:
+def torch_version(value: Any) -> str:
     if values.is_number(value):
         raise ValueError(f'{value!r} is a number; put the version in quotes, as in "2.13.0"')
     word = values.text(value).lower()
@@ -52,7 +52,7 @@ def _torch(value: Any) -> str:
     return str(version)
 
 
-def _accelerator(value: Any) -> str:
+def variant_name(value: Any) -> str:
     if not re.fullmatch(r"cpu|cu\d{3}|rocm[\d.]+|xpu", word := values.text(value).lower()):
         raise ValueError(
             f'unknown accelerator {value!r}; write "cpu", or a variant such as "cu126" or "cu130"'
@@ -91,8 +91,8 @@ class Toolchain:
 
     name: str
     python: str | None = key(_python)
-    torch: str | None = key(_torch)
-    accelerator: str | None = key(_accelerator)
+    torch: str | None = key(torch_version)
+    accelerator: str | None = key(variant_name)
     torch_index: str | None = key(_index)
     requires: tuple[str, ...] = key(values.many(_requirement), ())
     find_links: tuple[str, ...] = key(values.many(values.text), ())
@@ -109,6 +109,17 @@ class Toolchain:
     def describe_torch(self) -> str:
         build = "PyPI's build" if self.torch_index == "pypi" else self.variant
         return f"torch {self.torch} ({build})" if self.torch else "no torch"
+
+    def requiring(self, packages: list[str]) -> "Toolchain":
+        named = {canonicalize_name(Requirement(line).name) for line in self.requires}
+        added = (name for name in packages if name not in named)
+        return dataclasses.replace(self, requires=(*self.requires, *added))
+
+    def moving_twins(self) -> dict[str, "Toolchain"]:
+        """`latest` and `nightly`: the same with the next torch, which need no table."""
+        latest = dataclasses.replace(self, name="latest", torch="latest")
+        nightly = dataclasses.replace(self, name="nightly", torch="nightly", torch_index=None)
+        return {twin.name: twin for twin in (latest, nightly)} if self.torch else {}
 
     @property
     def moves(self) -> bool:

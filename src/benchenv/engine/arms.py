@@ -33,6 +33,7 @@ class Bereft(Stop):
 class Bounds:
     timeout: float
     memory: int | None
+    code: str  # the name of the file in which a hang is looked for
 
 
 class LiveArm:
@@ -149,8 +150,8 @@ class LiveArm:
             os.kill(self.pid, signal.SIGUSR1)
         self.reactor.wait(lambda: False, _STACK_WAIT, quiet=True)
         frames = re.findall(r'File "([^"]*)", line (\d+) in (\S+)', self.log.recent())
-        own = [frame for frame in frames if os.path.basename(frame[0]) == "scenario.py"]
-        return f", at scenario.py:{own[0][1]} in {own[0][2]}" if own else ""
+        own = [frame for frame in frames if os.path.basename(frame[0]) == self._bounds.code]
+        return f", at {self._bounds.code}:{own[0][1]} in {own[0][2]}" if own else ""
 
     def close(self) -> None:
         self._theirs.close()

@@ -11,16 +11,18 @@ import msgspec
 
 from benchenv.engine import inputs, specs
 from benchenv.engine.arms import Bereft, Bounds, LiveArm
+from benchenv.engine.cases import PlannedCase
 from benchenv.engine.compilers import Compilers
 from benchenv.engine.gpu_watch import Watch
-from benchenv.engine.ledger import Ledger, cleansed
-from benchenv.engine.plan import Plan, PlannedCase
+from benchenv.engine.ledger import Ledger
+from benchenv.engine.plan import Plan
 from benchenv.engine.sides import Station, lacks_artifact, not_prepared_again
 from benchenv.engine.turns import Player, take_turns
 from benchenv.environments import caches
 from benchenv.files import remove
 from benchenv.processes import interrupts
 from benchenv.processes.logs import Log
+from benchenv.processes.secrets import cleansed
 from benchenv.results import records
 from benchenv.results.records import Arm, Metric, Side
 from benchenv.worker.backends import Backend
@@ -158,6 +160,8 @@ class Bout:
         return player
 
     def _take_turns(self, players: list[Player]) -> list[Player]:
+        if self.case.figure:  # its one call was made as it got ready
+            return [dataclasses.replace(p, blocks=[p.ready["estimate"]]) for p in players]
         observer = self.ledger.observer
         observer.doing("timing")
         if watch := self.within.watch:
@@ -195,7 +199,15 @@ class Bout:
         if station.broken:
             ledger.stop(self.case, arm, *station.broken)
             return None
-        assert station.parent
+        try:
+            parent = station.parent_of(own)
+        except Stop as stop:
+            interrupts.await_own_signal(stop)
+            log_path = station.collection_log(str(own.case.origin))
+            # Or each of them would wait for the same end again.
+            for other in (p.case for p in self.plan.cases if p.case.origin == own.case.origin):
+                ledger.stop(other, arm, stop, log_path)
+            return None
         whose = f" for {self.case.name}" * ahead
         ledger.observer.doing(f"preparing {arm.backend} on {arm.side.label}{whose}")
         scratch, several_sides = self.within.scratch, len(ledger.tally.sides) > 1
@@ -210,8 +222,8 @@ class Bout:
             remove(Path(spec.workdir))  # as an attempt that was killed left it
         path = ledger.folder / "logs" / f"{specs.arm_path(own, arm)}.log"
         log = Log(station.reactor, path, f"round {self.round}")
-        bounds = Bounds(self.case.timeout, own.scenario.memory)
-        self.live.append(live := LiveArm(station.reactor, station.parent, log, bounds))
+        bounds = Bounds(self.case.timeout, own.scenario.memory, Path(own.case.file or "").name)
+        self.live.append(live := LiveArm(station.reactor, parent, log, bounds))
         player, fresh = Player(arm, live, {}), specs.variables_for(station, own, arm, scratch)
         try:
             player.ready = live.start(spec, fresh)
@@ -248,6 +260,8 @@ class Bout:
             log=self.ledger.relative(player.live.log.path),
             sketch=msgspec.convert(ready.get("sketch"), records.Sketch | None),
             foreign=self._leak(player.arm, answer.get("modules", [])),
+            group=cleansed(answer.get("group")),
+            extra_info=cleansed(answer.get("extra_info", {})),
         )
 
     def _leak(self, arm: Arm, modules: list[str]) -> str | None:

@@ -4,7 +4,9 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from benchenv.engine.plan import Plan, PlannedCase, Reference, all_cases
+from benchenv.engine.cases import PlannedCase, all_cases
+from benchenv.engine.plan import Plan, Reference
+from benchenv.engine.selection import is_selected
 from benchenv.engine.shelves import Shelf
 from benchenv.engine.snapshots import Snapshot
 
@@ -18,7 +20,9 @@ def attach(plan: Plan, reference: Reference) -> Plan:
     cases = []
     for planned in plan.cases:
         case, scenario = planned.case, planned.scenario
-        if other := theirs.get(case.name):
+        if case.origin:
+            other = None  # each side is asked for its own
+        elif other := theirs.get(case.name):
             case = replace(
                 case,
                 change=None if now.state(scenario.name) == then.state(scenario.name) else "differs",
@@ -36,17 +40,9 @@ def attach(plan: Plan, reference: Reference) -> Plan:
         sides=[reference.side, *plan.sides],
         reference=reference,
         cases=cases,
-        gone=[name for name, p in theirs.items() if name not in here and _is_selected(p, plan)],
-    )
-
-
-def _is_selected(planned: PlannedCase, plan: Plan) -> bool:
-    tags = plan.suite.tags
-    return (
-        not planned.is_on_request
-        and (not tags or not set(tags).isdisjoint(planned.scenario.tags))
-        and all(
-            not patterns or any(map(planned.matches, patterns))
-            for patterns in (plan.suite.only, plan.request.only)
-        )
+        gone=[
+            name
+            for name, p in theirs.items()
+            if name not in here and is_selected(p, plan.suite, plan.request)
+        ],
     )

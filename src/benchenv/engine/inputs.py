@@ -53,6 +53,8 @@ def states(paths: Iterable[Path], project: Project) -> dict[str, str]:
 def scripts(project: Project) -> list[Path]:
     """The Python files among the scenarios, whether or not git ignores them."""
     shelf = (project.root / project.scenarios_dir).resolve()
+    if not shelf.is_dir():
+        return []
     linked = [path for path in shelf.iterdir() if path.is_symlink() and path.is_dir()]
     return [path for top in (shelf, *linked) for path in trees.walk(top) if path.suffix == ".py"]
 

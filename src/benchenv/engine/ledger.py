@@ -2,7 +2,7 @@
 
 import datetime
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from benchenv.processes.secrets import storable
 from benchenv.results import journal, records
@@ -27,15 +27,6 @@ class Observer(Protocol):
 
 def now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-
-
-def cleansed(value: Any) -> Any:
-    """A copy of a JSON value in which all text is fit to be stored."""
-    if isinstance(value, dict):
-        return {storable(name): cleansed(part) for name, part in value.items()}
-    if isinstance(value, list):
-        return list(map(cleansed, value))
-    return storable(value) if isinstance(value, str) else value
 
 
 class Ledger:

@@ -4,8 +4,9 @@ import contextlib
 import os
 import signal
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from benchenv.processes.logs import Log
 from benchenv.processes.reactor import Mailbox, Reactor
@@ -16,45 +17,42 @@ from benchenv.worker.outcomes import Stop
 _ANSWER_TIMEOUT = 30
 
 
+class Process(Protocol):
+    def has_ended(self) -> bool: ...
+    def failure(self, subject: str) -> Stop | None: ...
+    def end(self) -> None: ...
+
+
 class Parent:
-    def __init__(
-        self,
-        reactor: Reactor,
-        python: Command,
-        log_path: Path,
-        title: str,
-        imports: Sequence[str],
-        preloads: Sequence[str],
-    ) -> None:
+    """Any process that starts arms on request."""
+
+    subject = "the parent interpreter"
+
+    def __init__(self, reactor: Reactor, log: Log, launch: Callable[[int], Process]) -> None:
         self._reactor = reactor
         self._exits: dict[int, int] = {}
-        self.has_imported = False  # torch, if not yet what is only preloaded
         self.is_ready = False
         self._pid: int | None = None
-        self.log = Log(reactor, log_path, title)
+        self.log = log
         ours, theirs = socket.socketpair()
-        with theirs:
-            argv = [*python.argv, BOOT, "parent", str(theirs.fileno())]
-            command = Command(argv, python.cwd, python.env)
-            self._process = Supervised(reactor, command, self.log, [theirs.fileno()])
         self._line = Mailbox(reactor, Channel(ours))
-        self._line.send({"imports": list(imports), "preloads": list(preloads)})
+        try:
+            with theirs:
+                self._process = launch(theirs.fileno())
+        except BaseException:
+            self._line.close()
+            log.close()
+            raise
 
     def is_alive(self) -> bool:
         return not self._process.has_ended()
 
-    def await_imports(self, timeout: float) -> None:
-        if self.is_ready:
-            return
-        if (answer := self._answer(timeout, "import torch", quiet=False))["event"] == "failed":
-            raise Stop("failed", answer["reason"])
-        self.has_imported, self._pid = True, answer["pid"]
-        self._answer(timeout, "import what backends need", quiet=False)
-        self.is_ready = True
-
-    def start_arm(self, fresh: dict[str, str] | None, channel: int, log: int) -> int:
+    def start_arm(
+        self, fresh: dict[str, str] | None, channel: int, log: int, program: str = "arm"
+    ) -> int:
         """Forks an arm; or, given variables, starts a fresh interpreter with them."""
-        self._line.send({"do": "start", "fork": fresh is None, "env": fresh}, channel, log)
+        order = {"do": "start", "fork": fresh is None, "env": fresh, "program": program}
+        self._line.send(order, channel, log)
         return int(self._answer(_ANSWER_TIMEOUT, "start an arm")["pid"])
 
     @contextlib.contextmanager
@@ -75,10 +73,10 @@ class Parent:
         return self._exits.get(pid)
 
     def death(self) -> Stop:
-        found = self._process.failure("the parent interpreter")
+        found = self._process.failure(self.subject)
         if found and found.status != "skipped":
             return found
-        return Stop("failed", "the parent interpreter exited")
+        return Stop("failed", f"{self.subject} exited")
 
     def _note_exits(self) -> None:
         inbox = self._line.inbox
@@ -97,7 +95,7 @@ class Parent:
         in_time = self._reactor.wait(settled, timeout - 1, quiet)
         if self._line.inbox:
             return self._line.inbox.popleft()
-        late = Stop("timeout", f"the parent interpreter did not {task} within {timeout:g} s")
+        late = Stop("timeout", f"{self.subject} did not {task} within {timeout:g} s")
         stop = self.death() if in_time else late
         self.close()
         raise stop
@@ -109,3 +107,33 @@ class Parent:
             self._reactor.wait(self._process.has_ended, 1, quiet=True)
         self._process.end()
         self.log.close()
+
+
+class Interpreter(Parent):
+    """A side's own, for one round."""
+
+    def __init__(
+        self,
+        reactor: Reactor,
+        python: Command,
+        log_path: Path,
+        title: str,
+        imports: Sequence[str],
+        preloads: Sequence[str],
+    ) -> None:
+        def launch(channel: int) -> Process:
+            command = Command([*python.argv, BOOT, "parent", str(channel)], python.cwd, python.env)
+            return Supervised(reactor, command, self.log, [channel])
+
+        super().__init__(reactor, Log(reactor, log_path, title), launch)
+        self.has_imported = False  # torch, if not yet what is only preloaded
+        self._line.send({"imports": list(imports), "preloads": list(preloads)})
+
+    def await_imports(self, timeout: float) -> None:
+        if self.is_ready:
+            return
+        if (answer := self._answer(timeout, "import torch", quiet=False))["event"] == "failed":
+            raise Stop("failed", answer["reason"])
+        self.has_imported, self._pid = True, answer["pid"]
+        self._answer(timeout, "import what backends need", quiet=False)
+        self.is_ready = True

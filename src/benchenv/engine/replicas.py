@@ -62,7 +62,8 @@ class Replicator:
             checkouts.adopt(folder)
         settings = self._settings(root, self.today if is_commit else None)
         replica = self._assemble(settings, root, self._within(Path(layout.scenarios)), deps)
-        toolchains = dict(replica.toolchains)
+        used = {name: twin for name, twin in replica.implied.items() if locks_in(kept, name)}
+        toolchains = {**replica.toolchains, **used, **replica.toolchains}
         for name, toolchain in toolchains.items():
             for file in locks_in(kept, name):
                 toolchains[name] = _held_to(file, toolchain, replica)
@@ -120,6 +121,7 @@ class Replicator:
             root=root.resolve(),
             hosting=Hosting(self.today.host, self.slot, self.scratch),
             scenarios=found,
+            imports=settings.imports if settings.imports.origins else self.today.imports,
             backends=backends,
             scenarios_dir=str(scenarios),
             constraints_dir=str(constraints),

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from benchenv.config.project import Project
 from benchenv.engine import counterparts, snapshots
-from benchenv.engine.plan import Plan, Reference, Request, make_plan, settings_for
+from benchenv.engine.plan import Plan, Reference, make_plan, settings_for
 from benchenv.engine.replicas import Replicator
+from benchenv.engine.request import Request
 from benchenv.engine.resumption import locks_folder
 from benchenv.errors import UsageError
 from benchenv.files import shown

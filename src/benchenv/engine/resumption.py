@@ -47,7 +47,7 @@ def with_its_reference(plan: Plan, claim: Claim, scratch: Path, by_default: bool
 
 def check(plan: Plan, claim: Claim, earlier: Tally, now: Started) -> None:
     """Before anything is built or recorded."""
-    ticket, then = claim.ticket, earlier.started
+    ticket, then = claim.ticket, earlier.header
     files = list(inputs.altered(ticket.files | earlier.done.modules(), plan.project))
     files += inputs.added(ticket.files, plan)
     if plan.suite.prepare and not ticket.is_prepared:
@@ -80,14 +80,14 @@ def _changed_settings(then: Started, now: Started) -> Iterator[str]:
     yield from (changes := locks.changes(old, new))
     for before, after in zip(then.cases, now.cases, strict=False) if not changes else ():
         # Files that the run wrote into a scenario's folder make it differ from the reference's.
-        if msgspec.structs.replace(after, change=before.change) != before:
+        if msgspec.structs.replace(after, change=before.change, file=before.file) != before:
             yield f"those of {after.name}"
 
 
 def _changed_locks(plan: Plan, folder: Path, earlier: Tally) -> Iterator[str]:
     for side in earlier.provisioned.keys() & plan.sides:
         project, entry = plan.project_of(side), earlier.provisioned[side]
-        toolchain = project.with_wheel_replaced(project.toolchain(side.toolchain))
+        toolchain = project.recipe_for(project.toolchain(side.toolchain))
         paths = [lock_path(project, toolchain, Target.of(toolchain))] if entry.lock else []
         paths += [clones.lock_path(project)] * any(d["commit"] for d in entry.deps.values())
         for path in paths:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from benchenv.engine import heats
 from benchenv.engine.bouts import Bout, Round
+from benchenv.engine.cases import PlannedCase
 from benchenv.engine.gpu_watch import Watch
 from benchenv.engine.ledger import Ledger
-from benchenv.engine.plan import Plan, PlannedCase
+from benchenv.engine.plan import Plan
 from benchenv.engine.sides import Station
 from benchenv.gpu import Gpu
 from benchenv.results.records import Arm, Side
@@ -79,7 +80,7 @@ def _arms_due(planned: PlannedCase, number: int, tally: Tally) -> list[Arm]:
         for arm in tally.arms
         if arm.side in tally.provisioned and (case.name, arm) not in tally.stopped
     ]
-    if number > 1 and all(arm.side.is_past for arm in working):
+    if number > 1 and (case.figure or all(arm.side.is_past for arm in working)):
         return []  # there is nothing left to compare them with
     if number <= tally.started.settings.min_rounds:
         return working

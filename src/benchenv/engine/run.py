@@ -5,16 +5,16 @@ import itertools
 import time
 
 from benchenv import __version__, git, gpu, machine
-from benchenv.engine import inputs, resumption, tickets
+from benchenv.engine import collection, inputs, resumption, tickets
 from benchenv.engine.folders import Claim, Scratch
-from benchenv.engine.ledger import Ledger, Observer, cleansed, now
+from benchenv.engine.ledger import Ledger, Observer, now
 from benchenv.engine.plan import Plan
 from benchenv.engine.rounds import run_rounds
 from benchenv.engine.sides import Station
 from benchenv.engine.snapshots import Snapshot
 from benchenv.engine.stations import Setup
 from benchenv.processes import interrupts
-from benchenv.processes.secrets import storable, storable_argument
+from benchenv.processes.secrets import cleansed, storable, storable_argument
 from benchenv.results import journal, records
 from benchenv.results.records import Side
 from benchenv.results.tally import Tally
@@ -39,7 +39,10 @@ def execute(
                     ledger.stop(planned.case, arm, Skip(gpus.absence))
             else:
                 stations = Setup(plan, gpus, ledger, resources, scratch.folder).stations()
+            for station in stations.values():
+                resources.callback(station.close)
             if not ledger.tally.is_complete:
+                plan = collection.complete(plan, stations, ledger)
                 _measure(plan, claim, stations, ledger, scratch, gpus)
     except KeyboardInterrupt:
         interrupted = True

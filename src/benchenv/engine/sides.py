@@ -6,11 +6,14 @@ import shlex
 import sys
 from pathlib import Path
 
+from benchenv import git
 from benchenv.config import placeholders
 from benchenv.config.project import Project
+from benchenv.engine.cases import PlannedCase
+from benchenv.engine.collectors import Collector
 from benchenv.engine.leaks import Leaks
-from benchenv.engine.parents import Parent
-from benchenv.engine.plan import Plan, PlannedCase
+from benchenv.engine.parents import Interpreter, Parent
+from benchenv.engine.plan import Plan
 from benchenv.engine.shelves import Shelf
 from benchenv.environments import caches
 from benchenv.environments.environment import Environment, plainly
@@ -19,17 +22,22 @@ from benchenv.files import remove, slug
 from benchenv.processes import interrupts, supervised
 from benchenv.processes.reactor import Reactor
 from benchenv.results.records import Arm, Side
+from benchenv.worker.adapters import Order
 from benchenv.worker.outcomes import Skip, Stop
 
 # The first import of torch compiles it, perhaps on a network disk, whatever a scenario's limit is.
 _LEAST_IMPORT_TIMEOUT = 120
+_LEAST_COLLECTION_TIMEOUT = 30
+
+
+def can_fork(plan: Plan) -> bool:
+    # Apple's frameworks do not survive a fork. Some caches' places are fixed as torch is imported.
+    return sys.platform == "linux" and not plan.settings.cold
 
 
 def forks(planned: PlannedCase, plan: Plan) -> bool:
-    if plan.settings.cold:
-        return False  # some caches' places are fixed when torch is imported
-    # Apple's frameworks do not survive a fork. A command would inherit its launcher's peak memory.
-    return sys.platform == "linux" and planned.scenario.fork and not planned.scenario.command
+    # A command would inherit its launcher's peak memory.
+    return can_fork(plan) and planned.scenario.fork and not planned.scenario.command
 
 
 def not_prepared_again(side: Side, stop: Stop, log: Path | None) -> ProvisionError:
@@ -50,7 +58,9 @@ class Station:
     plan: Plan
     reactor: Reactor
     folder: Path  # the run's
-    parent: Parent | None = None
+    scratch: Path
+    parent: Interpreter | None = None
+    collectors: dict[str, Collector] = dataclasses.field(default_factory=dict)  # by origin
     modules: set[str] = dataclasses.field(default_factory=set)  # from outside its environment
     prepared: set[tuple[str, Arm]] = dataclasses.field(default_factory=set)  # by case
     preloads: bool = True
@@ -79,6 +89,52 @@ class Station:
         environment = self.environment
         made = (environment.cache, environment.variables["TMPDIR"], self.folder / "work")
         return (*environment.inventory.sites, *map(str, (*made, self.project.home / "builds")))
+
+    def dep_modules(self) -> dict[str, str]:
+        deps, site = self.environment.deps.values(), self.environment.deps_site
+        return {module: str(site) for dep in deps for module in dep.modules}
+
+    @functools.cached_property
+    def _top(self) -> Path:
+        return git.top_of(self.project.root)
+
+    def order_for(self, origin: str) -> Order:
+        found = self.project.imports.origins[origin]
+        return Order(
+            kind=found.kind,
+            paths=list(found.paths),
+            arguments=list(found.arguments),
+            prefix=found.prefix,
+            root=str(self.project.root),
+            top=str(self._top),
+            scratch=str(self.scratch / "imports" / slug(self.side.label) / slug(origin)),
+            has_torch=self.environment.inventory.has_torch,
+            dep_modules=self.dep_modules(),
+            own_folders=list(self.own_folders()),
+        )
+
+    def collection_log(self, origin: str) -> Path:
+        return self._log(slug(origin))
+
+    def collector(self, origin: str) -> Collector:
+        """This round's, which collects when it is first asked for. Raises Stop."""
+        if (known := self.collectors.get(origin)) and known.is_alive():
+            return known
+        if known:
+            self.collectors.pop(origin).close()
+        assert self.parent
+        fresh = None if can_fork(self.plan) else self.fresh_variables()
+        made = Collector(self.reactor, self.parent, self.collection_log(origin), fresh)
+        self.collectors[origin] = made
+        usual = max(self.plan.timeout, _LEAST_COLLECTION_TIMEOUT)
+        made.collect(self.order_for(origin), self.plan.project.import_timeout or usual)
+        return made
+
+    def parent_of(self, planned: PlannedCase) -> Parent:
+        assert self.parent
+        if planned.case.origin and forks(planned, self.plan):
+            return self.collector(planned.case.origin)
+        return self.parent
 
     def _log(self, name: str) -> Path:
         return self.folder / "logs" / f"{slug(self.side.label)}.{name}.log"
@@ -146,7 +202,7 @@ class Station:
             preloads += self.project.backends[backend].preloads
         # OpenBLAS starts its threads when it is loaded, and a parent must have none.
         variables = self._variables(blas_threads=1) | {"PYTHONHASHSEED": str(round_number)}
-        self.parent = Parent(
+        self.parent = Interpreter(
             self.reactor,
             supervised.Command([self.python], self.project.root, variables),
             self._log("parent"),
@@ -172,6 +228,8 @@ class Station:
                 self._break(stop, parent.log.path)
 
     def close(self) -> None:
+        while self.collectors:
+            self.collectors.popitem()[1].close()
         if self.parent:
             self.parent.close()
             self.parent = None

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from benchenv.config import placeholders
-from benchenv.engine.plan import PlannedCase
+from benchenv.engine.cases import PlannedCase
 from benchenv.engine.sides import Station, forks
 from benchenv.environments.environment import cache_variables
 from benchenv.files import digest, slug
@@ -76,11 +76,7 @@ def spec_for(
         needs=list(scenario.needs),
         has_torch=environment.inventory.has_torch,
         artifacts=environment.artifacts,
-        dep_modules={
-            module: str(environment.deps_site)
-            for dep in environment.deps.values()
-            for module in dep.modules
-        },
+        dep_modules=station.dep_modules(),
         warm_up=min(_LONGEST_WARM_UP, settings.time / 2),
         command=placeholders.fill(scenario.command, words) if scenario.command else None,
         prepare=[placeholders.fill(stage, words) for stage in stages],
@@ -91,4 +87,6 @@ def spec_for(
         own_folders=station.own_folders(),
         lists_all_modules=round_number == 1 and (arm.side.is_past or plan.is_saved),
         code=station.shelf.cache_key(scenario.name),
+        order=vars(station.order_for(case.origin)) if case.origin else None,
+        benchmark=own.benchmark,
     )

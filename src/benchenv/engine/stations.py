@@ -125,7 +125,7 @@ class Setup:
         toolchain = project.toolchain(side.toolchain)
         try:
             if self.gpus:
-                devices.check_recipe(project.with_wheel_replaced(toolchain), self.gpus)
+                devices.check_recipe(project.recipe_for(toolchain), self.gpus)
             environment = self.resources.enter_context(provisioned(shop, toolchain, log))
             if saved and toolchain.interpreter and (changed := _changes(saved, environment)):
                 raise ProvisionError(
@@ -143,7 +143,7 @@ class Setup:
             self._record(side, environment)
         elif changed := _changes({"python": earlier.python, **earlier.packages}, environment):
             refuse(ledger.folder, [f"the packages of {side.label} changed ({changed})"])
-        station = Station(side, environment, self.plan, self._reactor, ledger.folder)
+        station = Station(side, environment, self.plan, self._reactor, ledger.folder, self.scratch)
         imported = ledger.tally.done.imported[side]
         station.modules = {os.path.realpath(inputs.path_of(name, project)) for name in imported}
         self._stations[side] = station

@@ -34,7 +34,7 @@ def examine(shop: Workshop, toolchain: Toolchain, gpus: gpu.Gpus) -> Diagnosis:
         remarks.append("its deps need git; install it")
     try:
         if not toolchain.interpreter:
-            return _examine_recipe(shop, shop.project.with_wheel_replaced(toolchain), remarks, log)
+            return _examine_recipe(shop, shop.project.recipe_for(toolchain), remarks, log)
         python = Path(shutil.which(toolchain.interpreter) or toolchain.interpreter)
         variables = clean_variables(shop, toolchain, python)
         found = inspect(shop, python, variables, log, "-B", torch=True)

@@ -45,7 +45,7 @@ def remember_requirements(
     project: Project, toolchain: Toolchain, target: Target, sources: Sequence[DepSource]
 ) -> list[DepSource]:
     """Takes from the lock what only a build can reveal, so that no build is needed to check it."""
-    lock = locks.read_lock(lock_path(project, project.with_wheel_replaced(toolchain), target))
+    lock = locks.read_lock(lock_path(project, project.recipe_for(toolchain), target))
     known = lock.recipe if lock else {}
     return [
         dataclasses.replace(source, to_run=tuple(known.get(_recipe_key(source), ())))

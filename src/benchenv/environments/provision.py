@@ -120,7 +120,7 @@ class _Provisioning:
 
     def _managed(self, sources: list[DepSource]) -> Environment:
         shop, target = self.shop, Target.of(self.toolchain)
-        toolchain = shop.project.with_wheel_replaced(self.toolchain)
+        toolchain = shop.project.recipe_for(self.toolchain)
         lock = ensure_lock(shop, toolchain, target, self.log, sources)
         if toolchain.is_nightly:
             nightlies.tell_age(shop, toolchain, lock)

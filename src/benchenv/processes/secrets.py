@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 from urllib.parse import quote, unquote
 
 BLANK = "****"
@@ -76,6 +77,15 @@ def redact(text: str) -> str:
 def storable(text: str) -> str:
     """Without secrets, and without the lone surrogates that JSON cannot hold."""
     return redact(text).encode(errors="replace").decode()
+
+
+def cleansed(value: Any) -> Any:
+    """A copy of a JSON value in which all text is fit to be stored."""
+    if isinstance(value, dict):
+        return {storable(name): cleansed(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return list(map(cleansed, value))
+    return storable(value) if isinstance(value, str) else value
 
 
 def without_logins(text: str) -> str:

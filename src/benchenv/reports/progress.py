@@ -105,7 +105,10 @@ class Progress:
             case records.Started():
                 self._sides = len(tally.sides)
                 self._cases = {case.name: case for case in entry.cases}
-                self.say(f"{plural(len(entry.cases), 'case')}; {', '.join(entry.backends)}")
+                if tally.is_collected or not any(case.origin for case in entry.cases):
+                    self._announce(tally.started)
+            case records.Collected():
+                self._announce(tally.started)
             case records.Withdrawn():
                 self._sides -= 1
             case records.Noted():
@@ -121,6 +124,10 @@ class Progress:
                 self.say(f"  {name}: {entry.status}: {entry.reason}{log}", "red" if log else "dim")
             case records.Timed():
                 self._show_round(entry, tally)
+
+    def _announce(self, run: records.Started) -> None:
+        self._cases = {case.name: case for case in run.cases}
+        self.say(f"{plural(len(run.cases), 'case')}; {', '.join(run.backends)}")
 
     def _show_round(self, timed: records.Timed, tally: Tally) -> None:
         self._early = []

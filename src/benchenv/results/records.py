@@ -54,6 +54,10 @@ class Case(Struct, frozen=True):
     mismatch: str | None = None  # how the reference side's settings differ
     compile_batch: int | None = None  # None: the batch is static
     flush_l2: bool = False
+    file: str | None = None  # that defines it, from the project's folder
+    origin: str | None = None  # the import that it comes from
+    group: str | None = None
+    figure: str | None = None  # the metric that it is about, if that is not time
 
     def differs_from(self, reference: "Case") -> str | None:
         """Which settings make this another workload than the reference's case of that name."""
@@ -119,6 +123,13 @@ class Started(Record, frozen=True):
 
 class Noted(Record, frozen=True):
     text: str
+
+
+class Collected(Record, frozen=True):
+    """The run's cases, now that each import's stand-in has given way to what it holds."""
+
+    cases: list[Case]
+    gone: list[str]
 
 
 class Withdrawn(Record, frozen=True):
@@ -198,6 +209,8 @@ class Timing(Struct, frozen=True, omit_defaults=True):
     log: str
     sketch: Sketch | None = None  # in the first round, if there are several sides
     foreign: str | None = None  # by which a past side reached the working tree's code
+    group: str | None = None
+    extra_info: dict[str, Any] = {}
 
 
 class GpuReading(Struct, frozen=True):
@@ -256,6 +269,7 @@ class Finished(Record, frozen=True):
 Entry = (
     Started
     | Noted
+    | Collected
     | Withdrawn
     | Archived
     | Provisioned

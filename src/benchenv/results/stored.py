@@ -42,7 +42,8 @@ def compare(old: Tally, new: Tally, threshold: float, strict: bool) -> Summary:
         if case.name in earlier:
             results.append(replace(old.result(earlier[case.name], was), source=past[side].source))
         results.append(new.result(case, arm))
-        if case.name in earlier and results[-2].status == results[-1].status == "ok":
+        is_timed_twice = case.name in earlier and not case.figure
+        if is_timed_twice and results[-2].status == results[-1].status == "ok":
             both = old.histories[case.name, was], new.histories[case.name, arm]
             found = statistics.estimate_apart(both[0].medians, both[1].medians, confidence)
             mismatch = case.differs_from(earlier[case.name]) or contrasts.mismatch(*both)

@@ -64,6 +64,10 @@ class Result(Struct, frozen=True, kw_only=True):
     compile_cache: str | None = None
     notes: list[str] = []
     log: str | None = None
+    file: str | None = None
+    group: str | None = None
+    figure: str | None = None  # the metric that the case is about, if that is not time
+    extra_info: dict[str, Any] = {}
 
     @property
     def who(self) -> Who:

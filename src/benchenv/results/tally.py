@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
+from msgspec.structs import replace
+
 from benchenv.errors import UsageError
 from benchenv.files import shown
 from benchenv.results import contrasts, journal, records, statistics
@@ -30,7 +32,8 @@ _UNEVEN = "judged by mean time, since some calls of one arm are much slower than
 
 class Tally:
     def __init__(self, started: records.Started) -> None:
-        self.started = started
+        self.started = self.header = started
+        self.is_collected = False
         self._arrange(started.sides)
         self.notes: list[str] = []
         self.archives: dict[str, records.Archived] = {}
@@ -81,6 +84,9 @@ class Tally:
         match entry:
             case records.Noted():
                 self.notes.append(entry.text)
+            case records.Collected():
+                self.started = replace(self.header, cases=entry.cases, gone=entry.gone)
+                self.is_collected = True
             case records.Withdrawn():
                 self._arrange([side for side in self.sides if side != entry.side])
             case records.Archived():
@@ -94,10 +100,8 @@ class Tally:
                 self.stopped[entry.case, entry.arm] = entry
             case records.Timed():
                 self._add_round(entry)
-            case records.Finished():
-                self.finished = entry
-            case records.Resumed():
-                self.finished = None
+            case records.Finished() | records.Resumed():
+                self.finished = entry if isinstance(entry, records.Finished) else None
 
     def _add_round(self, timed: records.Timed) -> None:
         if timed.apart:
@@ -141,6 +145,7 @@ class Tally:
                 "compile_cache": history.first.compile_cache,
                 "notes": history.first.notes,
                 "log": history.first.log,
+                "extra_info": history.first.extra_info,
             }
         elif arm.side in self.unprovisioned:
             outcome = {"status": "pending", "reason": "its environment could not be made"}
@@ -159,11 +164,14 @@ class Tally:
             batch=case.batch,
             threads=history.first.threads if history else self.started.settings.threads,
             mode=case.mode,
+            file=case.file,
+            group=(history.first.group if history else None) or case.group,
+            figure=case.figure,
             **outcome,  # type: ignore[arg-type]
         )
 
     def comparisons(self, case: Case) -> Iterator[Comparison]:
-        for axis, reference, candidate in self.pairs:
+        for axis, reference, candidate in () if case.figure else self.pairs:
             works = all((case.name, arm) not in self.stopped for arm in (reference, candidate))
             if works and (case.name, reference, candidate) in self._evidence:
                 yield self._compare(case, axis, reference, candidate)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import faulthandler
+import functools
 import importlib.util
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 from . import command, placement, provenance, tree
@@ -17,42 +19,64 @@ from .spec import Spec
 
 
 def main(descriptor: str) -> NoReturn:
-    runner = Channel.inherited(int(descriptor))
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # how the runner asks where a hung arm is
-    pid = os.getpid()
+    arm = Arm(Channel.inherited(int(descriptor)))
+    arm.conclude(arm.run)
 
-    def answer(message: Message) -> None:
-        if os.getpid() != pid:
+
+class Arm:
+    def __init__(self, runner: Channel) -> None:
+        self.runner = runner
+        self.pid = os.getpid()
+        self.everywhere = placement.allowed()
+
+    def _answer(self, message: Message) -> None:
+        if os.getpid() != self.pid:
             os._exit(0)  # a fork of the scenario's has wandered back here
-        runner.send(message)
+        self.runner.send(message)
 
-    try:
-        spec = Spec(**(runner.receive() or {}))
-        everywhere = placement.allowed()
-        job = _make_job(spec)
-        if spec.staged and isinstance(job, CallJob):
-            answer({})
-            placement.confine(everywhere)  # or else all that compile at once would share its CPUs
-            answer({**job.compile(), "children": tree.has_children()})
-            runner.receive()
-            placement.confine(spec.cpus)
+    def conclude(self, work: Callable[[], Message]) -> NoReturn:
+        try:
+            self._answer(work())
+            self.runner.receive()  # stay, so that the parent finds the whole tree in place
+        except BaseException as error:
+            stop = as_stop(error)
+            self._answer({"status": stop.status, "reason": stop.reason[:100_000]})
+        finally:
+            os._exit(0)
+
+    def run(self) -> Message:
+        self.spec = spec = Spec(**(self.runner.receive() or {}))
+        _settle_in(spec)
+        if spec.benchmark:
+            from .adapters import collecting
+
+            # The benchmark's own code is in charge, and calls back when it has something to time.
+            collecting.with_collected(
+                spec, lambda run: self.conclude(functools.partial(run, self.serve))
+            )
+        job = command.CommandJob(spec, spec.command) if spec.command else CallJob(spec)
+        self.serve(job)
+        return job.finish()
+
+    def serve(self, job: CallJob | command.CommandJob) -> None:
+        """Returns when the turns are over."""
+        if self.spec.staged and isinstance(job, CallJob):
+            self._answer({})
+            placement.confine(self.everywhere)  # or all that compile at once would share its CPUs
+            self._answer({**job.compile(), "children": tree.has_children()})
+            self.runner.receive()
+            placement.confine(self.spec.cpus)
             ready = job.warm_up()
         else:
             ready = job.get_ready()
-        answer({**ready, "children": tree.has_children()})
-        while (order := runner.receive()) and order["do"] == "block":
-            answer(job.block(order["calls"], order["lead"]))
-        answer(job.finish())
-        runner.receive()  # stay, so that the parent finds the whole tree in place
-    except BaseException as error:
-        stop = as_stop(error)
-        answer({"status": stop.status, "reason": stop.reason[:100_000]})
-    finally:
-        os._exit(0)
+        self._answer({**ready, "children": tree.has_children()})
+        while (order := self.runner.receive()) and order["do"] == "block":
+            self._answer(job.block(order["calls"], order["lead"]))
 
 
-def _make_job(spec: Spec) -> CallJob | command.CommandJob:
+def _settle_in(spec: Spec) -> None:
     placement.confine(spec.cpus)
     os.chdir(spec.folder)
     provenance.tag_compile_caches(spec.code)
@@ -62,7 +86,6 @@ def _make_job(spec: Spec) -> CallJob | command.CommandJob:
     for stage in spec.prepare:
         os.makedirs(spec.workdir, exist_ok=True)
         command.execute(stage, PREPARING)
-    return command.CommandJob(spec, spec.command) if spec.command else CallJob(spec)
 
 
 def _is_installed(module: str) -> bool:

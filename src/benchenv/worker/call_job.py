@@ -24,12 +24,12 @@ _MOST_WARM_UPS = 20
 
 
 class CallJob:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, built: Built | None = None) -> None:
         self.spec = spec
         # Looking through all of torch's would be a tenth of a trivial case's cost.
         self.inherited = 0 if spec.lists_all_modules else len(sys.modules)
         backends.require(spec)
-        self.built = Built(spec)
+        self.built = built or Built(spec)
         self.workload = self.built.workload
         self.torch = self.workload.torch
         self.gauge: cuda.Gauge | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import sys
+from collections.abc import Sequence
 from importlib import machinery
 from types import CodeType, ModuleType
 
@@ -16,12 +17,12 @@ class _FreshLoader(machinery.SourceFileLoader):
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
-def load_scenario(folder: str) -> ModuleType:
-    scenarios = os.path.dirname(folder)
+def load_afresh(folder: str, but: Sequence[str] = ()) -> None:
+    """Has all that is imported from within a folder compiled from its source."""
+    exempt = tuple(name + os.sep for name in (sys.prefix, *but))
 
     def finder(path: str) -> machinery.FileFinder:
-        inside = path == scenarios or path.startswith(scenarios + os.sep)
-        if not inside or path.startswith(sys.prefix + os.sep):
+        if not (path + os.sep).startswith(folder + os.sep) or (path + os.sep).startswith(exempt):
             raise ImportError
         return machinery.FileFinder(
             path,
@@ -30,6 +31,10 @@ def load_scenario(folder: str) -> ModuleType:
         )
 
     sys.path_hooks.insert(0, finder)
+
+
+def load_scenario(folder: str) -> ModuleType:
+    load_afresh(scenarios := os.path.dirname(folder))
     sys.path.insert(0, folder)
     # Last, so that a scenario called `json` or `transformers` hides nothing.
     sys.path.append(scenarios)

@@ -18,7 +18,7 @@ import sys
 import traceback
 from typing import NoReturn
 
-from . import arm, tree
+from . import tree
 from .channel import Channel, Message
 from .outcomes import describe
 
@@ -38,7 +38,7 @@ def main(descriptor: str) -> None:
         return
     runner.send({"event": "imported", "pid": os.getpid()})
     # These only save each arm some time. An arm that needs a broken one reports it itself.
-    for module in [f"{__package__}.backends.eager", *order["preloads"]]:
+    for module in [f"{__package__}.arm", f"{__package__}.backends.eager", *order["preloads"]]:
         with contextlib.suppress(Exception):
             importlib.import_module(module)
     # Otherwise each fork's first collection would touch, and so copy, every page of the heap.
@@ -140,8 +140,8 @@ def _become_arm(parent: Channel) -> None:
     os.dup2(log, 2)
     os.close(log)
     if order["fork"]:
-        arm.main(str(channel))
+        importlib.import_module(f"{__package__}.{order['program']}").main(str(channel))
     os.set_inheritable(channel, True)
     boot = os.path.join(os.path.dirname(__file__), "boot.py")
-    argv = [sys.executable, boot, "arm", str(channel)]
+    argv = [sys.executable, boot, order["program"], str(channel)]
     os.execve(sys.executable, argv, {**os.environ, **order["env"]})

@@ -25,6 +25,10 @@ def _threads() -> set[int]:
     return set(map(int, os.listdir(_TASKS))) if os.path.isdir(_TASKS) else set()
 
 
+def thread_count() -> int:
+    return len(_threads())
+
+
 def _place(thread: int, cpus: list[int]) -> None:
     with contextlib.suppress(ProcessLookupError):
         os.sched_setaffinity(thread, cpus)

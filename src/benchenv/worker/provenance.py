@@ -44,9 +44,10 @@ def loose_modules(spec: Spec, since: int = 0) -> list[str]:
     return sorted(file for file in loose if os.path.isfile(file) and not file.startswith(own))
 
 
-def code_key(spec: Spec) -> str:
+def code_key(spec: Spec, since: int = 0) -> str:
     """Changes with the scenario, the helpers and whatever else of the user's has been imported."""
-    contents = sorted(hashlib.sha256(Path(f).read_bytes()).hexdigest() for f in loose_modules(spec))
+    files = map(Path, loose_modules(spec, since))
+    contents = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
     return hashlib.sha256(repr([spec.code, contents]).encode()).hexdigest()[:32]
 
 

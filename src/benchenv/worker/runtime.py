@@ -13,6 +13,12 @@ from .spec import Spec
 SEED = 0
 
 
+def fix_precision(torch: Any) -> None:
+    """The defaults differ between releases, and would pass for a change in speed."""
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
+
+
 def configure(spec: Spec) -> Any:
     """Applies the settings, and returns the torch module, or None if the toolchain has none."""
     if not spec.has_torch:
@@ -24,9 +30,8 @@ def configure(spec: Spec) -> Any:
     import torch
 
     torch.set_num_threads(spec.threads)
-    # The defaults differ between releases, and would pass for a change in speed.
-    torch.set_float32_matmul_precision("highest")
-    torch.backends.cudnn.allow_tf32 = False
+    if not spec.benchmark:  # an imported one's collection began so, and may have chosen otherwise
+        fix_precision(torch)
     if spec.device != "cpu" and not getattr(torch, spec.device).is_available():
         raise Skip(f"torch {torch.__version__} finds no {spec.device} device")
     return torch

@@ -43,3 +43,5 @@ class Spec:
     # Whether to report when built and when checked, and then wait for the word to warm up.
     staged: bool = False
     code: str = ""  # a fingerprint of the scenario's code and of all shared helpers
+    order: dict[str, Any] | None = None  # how to collect an imported benchmark
+    benchmark: str | None = None  # its name there

@@ -1,0 +1,58 @@
+"""The `[import]` table: benchmarks that exist already, and run unchanged."""
+
+import dataclasses
+import os
+from pathlib import Path, PurePath
+from typing import Any
+
+from benchenv.config import values
+from benchenv.config.tables import Place, key
+
+
+def _path(value: Any) -> str:
+    path = PurePath(os.path.normpath(values.text(value)))
+    if path.is_absolute() or ".." in path.parts:
+        raise ValueError(f"expected a path inside the project's folder, not {value!r}")
+    return str(path)
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """The benchmarks that one process collects."""
+
+    kind: str
+    paths: tuple[str, ...]
+    arguments: tuple[str, ...] = ()
+    prefix: str = ""  # of its cases' names
+
+    @property
+    def name(self) -> str:
+        return self.prefix + self.kind
+
+
+@dataclasses.dataclass(frozen=True)
+class Imports:
+    pytest: tuple[str, ...] = key(values.many(_path), ())
+    pytest_args: tuple[str, ...] = key(lambda v: () if v == [] else values.command(v), ())
+    asv: tuple[str, ...] = key(values.many(_path), ())
+
+    @property
+    def origins(self) -> dict[str, Origin]:
+        # Each asv folder is a package, and two may have one name, so each gets its own process.
+        found = [Origin("pytest", self.pytest, self.pytest_args)] * bool(self.pytest)
+        found += [Origin("asv", (p,), prefix=f"{p}/" * bool(n)) for n, p in enumerate(self.asv)]
+        return {origin.name: origin for origin in found}
+
+    def requirements(self, root: Path) -> list[str]:
+        code = (root / folder for folder in self.asv if (root / folder).is_dir())
+        files = (file for folder in code for file in folder.rglob("*.py") if file.is_file())
+        has_marks = any(b"asv_runner" in file.read_bytes() for file in files)
+        return ["pytest"] * bool(self.pytest) + ["asv-runner"] * has_marks
+
+    def check(self, root: Path, place: Place) -> None:
+        for path in self.pytest:
+            if not (root / path).exists():
+                (place / "pytest").complain(f"there is no file or folder {path}")
+        for path in self.asv:
+            if path == "." or not (root / path).is_dir():
+                (place / "asv").complain(f"{path} is not a subfolder; give asv's benchmark_dir")

@@ -1,0 +1,206 @@
+"""Asks each side for the benchmarks that it imports, and completes the plan with them."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from benchenv import trees
+from benchenv.config.scenarios import MAX_CASES
+from benchenv.engine.cases import PlannedCase, all_cases, imported_case
+from benchenv.engine.ledger import Ledger
+from benchenv.engine.plan import Plan
+from benchenv.engine.resumption import refuse
+from benchenv.engine.selection import is_selected, select
+from benchenv.engine.sides import Station
+from benchenv.errors import UsageError
+from benchenv.processes import interrupts
+from benchenv.results import records
+from benchenv.results.records import Arm, Side
+from benchenv.wording import brief
+from benchenv.worker.adapters import Entry
+from benchenv.worker.outcomes import Skip, Stop
+
+
+@dataclasses.dataclass
+class _Listing:
+    """What one side has in one import."""
+
+    station: Station
+    found: dict[str, Entry] = dataclasses.field(default_factory=dict)
+    obstacles: list[Entry] = dataclasses.field(default_factory=list)  # parts that did not load
+    log: Path | None = None
+    hindrance: str | None = None
+
+    def entry(self, name: str) -> Entry | None:
+        """The benchmark of that name, or else what hides it."""
+        hiding = (each for each in self.obstacles if each.hides(name))
+        return self.found.get(name) or next(hiding, None)
+
+
+def _list(station: Station, origin: str, ledger: Ledger, number: int) -> _Listing:
+    if origin not in station.project.imports.origins:
+        return _Listing(station)
+    ledger.observer.doing(f"collecting the {origin} benchmarks of {station.side.label}")
+    station.await_parent(number)
+    listing = _Listing(station, log=station.collection_log(origin))
+    try:
+        if station.broken:
+            stop, listing.log = station.broken
+            raise stop
+        collector = station.collector(origin)
+    except Stop as stop:
+        interrupts.await_own_signal(stop)
+        listing.obstacles.append(Entry(origin, origin, stop=[stop.status, stop.reason], scope=""))
+        return listing
+    for note in collector.notes:
+        ledger.note(note)
+    listing.hindrance = collector.hindrance
+    content = Path(station.order_for(origin).listing).read_bytes()
+    for entry in msgspec.convert(msgspec.json.decode(content), list[Entry]):
+        if entry.scope is None:
+            listing.found[entry.name] = entry
+        else:
+            listing.obstacles.append(entry)
+    if not (listing.found or listing.obstacles or station.side.is_past):
+        paths = ", ".join(station.project.imports.origins[origin].paths)
+        reason = f"no benchmark was found in {paths}; correct the paths under [import]"
+        listing.obstacles.append(Entry(origin, origin, stop=["failed", reason], scope=""))
+    return listing
+
+
+def _wanted(listings: list[_Listing]) -> Iterator[Entry]:
+    """Today's benchmarks, the past's that an obstacle hides today, and obstacles that hide none."""
+    today = [listing for listing in listings if not listing.station.side.is_past]
+    found: dict[str, Entry] = {}
+    for listing in sorted(listings, key=lambda listing: listing.station.side.is_past):
+        for name, entry in listing.found.items():
+            if any(each.entry(name) for each in today):
+                found.setdefault(name, entry)
+    yield from found.values()
+    obstacles = {each.name: each for listing in today for each in listing.obstacles}
+    yield from (each for each in obstacles.values() if not any(map(each.hides, found)))
+
+
+def _against_the_past(planned: PlannedCase, past: _Listing, plan: Plan) -> PlannedCase:
+    case, then = planned.case, past.entry(str(planned.benchmark))
+    if not then:
+        return dataclasses.replace(planned, case=replace(case, change="new"))
+    if then.scope is not None or not (then.file and case.file):
+        return planned
+    files = (plan.project.root / case.file, past.station.project.root / then.file)
+    origin = plan.project.imports.origins[str(case.origin)]
+    other = imported_case(then, origin, (plan.project, plan.suite, plan.request)).case
+    case = replace(
+        case,
+        change="differs" if len(set(map(trees.content_of, files))) > 1 else None,
+        mismatch=case.differs_from(other),
+    )
+    return dataclasses.replace(planned, case=case)
+
+
+@dataclasses.dataclass
+class _Collection:
+    plan: Plan
+    listings: Mapping[str, list[_Listing]]  # by origin
+    ledger: Ledger
+
+    def _planned(self, entry: Entry, origin: str) -> PlannedCase:
+        plan = self.plan
+        levels = (plan.project, plan.suite, plan.request)
+        return imported_case(entry, plan.project.imports.origins[origin], levels)
+
+    def _imported(self, origin: str) -> Iterator[PlannedCase]:
+        listings = self.listings[origin]
+        # On every side alike, since a fork and a fresh interpreter need not be equally fast.
+        if hindrance := next((each.hindrance for each in listings if each.hindrance), None):
+            self.ledger.note(
+                f"collecting the {origin} benchmarks {hindrance}, which a fork would lose, so "
+                "each starts an interpreter of its own; that is slower, and measures the same"
+            )
+        for entry in _wanted(listings):
+            planned = self._planned(entry, origin)
+            scenario = dataclasses.replace(planned.scenario, fork=not hindrance)
+            planned = dataclasses.replace(planned, scenario=scenario)
+            for past in (each for each in listings if each.station.side.is_past):
+                planned = _against_the_past(planned, past, self.plan)
+            yield planned
+
+    def _stops(self, planned: PlannedCase) -> Iterator[tuple[Side, Stop, Path | None]]:
+        for listing in self.listings.get(str(planned.case.origin), ()):
+            side = listing.station.side
+            if not (entry := listing.entry(str(planned.benchmark))):
+                yield side, Skip(f"{side.label} has no such benchmark"), None
+            elif entry.stop:
+                yield side, Stop(*entry.stop), None if entry.stop[0] == "skipped" else listing.log
+
+    def _failed_to_load(self, planned: PlannedCase) -> bool:
+        """It may hide cases that were asked for, so no selection leaves it out."""
+        return any(
+            each.name == planned.benchmark and each.stop and each.stop[0] != "skipped"
+            for listing in self.listings[str(planned.case.origin)]
+            if not listing.station.side.is_past
+            for each in listing.obstacles
+        )
+
+    def cases(self) -> list[PlannedCase]:
+        plan = self.plan
+        imported = [planned for origin in self.listings for planned in self._imported(origin)]
+        if len(imported) > MAX_CASES:
+            raise UsageError(f"[import] has {len(imported):,} cases; the limit is {MAX_CASES:,}")
+        own = list(all_cases(plan.project, plan.suite, plan.request))
+        broken = list(filter(self._failed_to_load, imported))
+        try:
+            chosen = select([*own, *imported], plan.project, plan.suite, plan.request)
+        except UsageError:
+            if not broken:
+                raise
+            chosen = [p for p in (*own, *imported) if is_selected(p, plan.suite, plan.request)]
+        ahead = {planned.case.name: planned for planned in plan.cases if not planned.case.origin}
+        return list({p.case.name: ahead.get(p.case.name, p) for p in (*chosen, *broken)}.values())
+
+    def gone(self) -> Iterator[str]:
+        for origin, listings in self.listings.items():
+            today = [each for each in listings if not each.station.side.is_past]
+            for past in (each for each in listings if each.station.side.is_past):
+                lost = (
+                    e for name, e in past.found.items() if not any(t.entry(name) for t in today)
+                )
+                for planned in (self._planned(entry, origin) for entry in lost):
+                    if is_selected(planned, self.plan.suite, self.plan.request):
+                        yield planned.case.name
+
+    def complete(self) -> Plan:
+        ledger, cases = self.ledger, self.cases()
+        plan = dataclasses.replace(self.plan, cases=cases, gone=[*self.plan.gone, *self.gone()])
+        if not ledger.tally.is_collected:
+            ledger.record(records.Collected([planned.case for planned in cases], list(plan.gone)))
+        then = {case.name for case in ledger.tally.started.cases}
+        if changed := sorted(then ^ {planned.case.name for planned in cases}):
+            refuse(ledger.folder, [f"its imported cases changed ({brief(changed)})"])
+        for planned in cases:
+            for side, stop, log in self._stops(planned):
+                ledger.stop(planned.case, Arm(side, "eager"), stop, log)
+        return plan
+
+
+def complete(plan: Plan, stations: Mapping[Side, Station], ledger: Ledger) -> Plan:
+    """The interpreters that it starts go on to serve the first round."""
+    if not plan.origins:
+        return plan
+    if all(side.is_past for side in stations):
+        return dataclasses.replace(plan, cases=[p for p in plan.cases if not p.case.origin])
+    for station in stations.values():
+        station.open(1)
+    listings = {
+        origin: [_list(station, origin, ledger, 1) for station in stations.values()]
+        for origin in plan.origins
+    }
+    plan = _Collection(plan, listings, ledger).complete()
+    for station in stations.values():
+        station.plan = plan
+        if ledger.tally.histories:  # a resumed run may go on with another round's hash seed
+            station.close()
+    return plan

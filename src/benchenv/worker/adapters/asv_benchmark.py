@@ -1,0 +1,144 @@
+"""Runs one asv benchmark, with its setup, its teardown and its cache."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+import inspect
+import json
+import math
+import os
+import pickle
+import shutil
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from .. import memory, runtime
+from ..channel import Message
+from ..outcomes import Skip, Stop
+from . import Order
+from .jobs import ImportedJob, OneCallJob, Stage
+
+FIGURES = {"peakmem": "peak_memory", "track": "value"}
+
+
+@dataclasses.dataclass
+class Benchmark:
+    name: str
+    kind: str
+    module: ModuleType
+    owner: type | None
+    attribute: str
+
+    def sources(self) -> list[Any]:
+        """Where its attributes are looked for: the function, a new instance, the module."""
+        if not self.owner:
+            return [getattr(self.module, self.attribute), self.module]
+        instance = self.owner()
+        return [getattr(instance, self.attribute), instance, self.module]
+
+
+def first(sources: list[Any], name: str, default: Any = None) -> Any:
+    given = (getattr(source, name, None) for source in sources)
+    return next((value for value in given if value is not None), default)
+
+
+def _every(sources: list[Any], name: str) -> list[Callable[..., Any]]:
+    """In any case of letters, so that `setUp` counts."""
+    found = (getattr(each, key) for each in sources for key in dir(each) if key.lower() == name)
+    return list(filter(callable, found))
+
+
+def _cached(benchmark: Benchmark, stage: Stage, scratch: Path) -> tuple[Any, ...]:
+    """Enters the folder of its `setup_cache`, which runs once for a side, and gives its value."""
+    sources = benchmark.sources()
+    make = first(sources, "setup_cache")
+    # Not by function alone, since one that is inherited may depend on its class.
+    key = [benchmark.module.__name__, type(getattr(make, "__self__", None)), make]
+    key = [getattr(part, "__qualname__", str(part)) for part in key]
+    folder = scratch / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
+    file = folder / "cache.pickle"
+    if not file.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+    os.chdir(folder)
+    if not make:
+        return ()
+    if not file.exists():
+        for setup in filter(_takes_nothing, _every(sources, "setup")[::-1]):
+            setup()
+        file.with_suffix(".draft").write_bytes(pickle.dumps(make()))
+        file.with_suffix(".draft").replace(file)
+        memory.forget_peak()
+        runtime.seed(stage.torch, stage.spec.device)
+    value = pickle.loads(file.read_bytes())
+    return () if value is None else (value,)
+
+
+def _takes_nothing(setup: Callable[..., Any]) -> bool:
+    with contextlib.suppress(TypeError):
+        inspect.signature(setup).bind()
+        return not inspect.ismethod(setup)
+    return False
+
+
+def run(benchmark: Benchmark, values: tuple[Any, ...], order: Order, stage: Stage) -> Message:
+    sources = benchmark.sources()
+    setups, teardowns = _every(sources, "setup")[::-1], _every(sources, "teardown")
+    is_fresh = True
+
+    def call(steps: list[Callable[..., Any]]) -> None:
+        for step in steps:
+            step(*arguments)
+
+    def renew() -> None:
+        nonlocal is_fresh
+        call([] if is_fresh else [*teardowns, *setups])
+        is_fresh = False
+
+    try:
+        arguments = (*_cached(benchmark, stage, Path(order.scratch)), *values)
+        call(setups)
+    except NotImplementedError as error:
+        raise Skip(
+            f"its setup raised NotImplementedError{f': {error}' * bool(str(error))}"
+        ) from None
+    renews = setups or (teardowns and first(sources, "number"))
+    kind = OneCallJob if benchmark.kind in FIGURES else ImportedJob
+    job = kind(stage, sources[0], arguments, reset=renew if renews else None, without_gc=True)
+    if first(sources, "timer") and benchmark.kind == "time":
+        job.workload.notes.append("its own timer is not used: this is wall time")
+    try:
+        stage.serve(job)
+    except NotImplementedError as error:
+        # Torch raises the plain kind for an operator that it lacks, which is a break.
+        if type(error).__name__ == "SkipNotImplemented" or _is_raised_by(error, sources[0]):
+            raise Skip(f"it raised NotImplementedError{f': {error}' * bool(str(error))}") from None
+        raise
+    finally:
+        call(teardowns)
+    if benchmark.kind == "track":
+        job.figures = {"value": (_number(job.first_output), str(first(sources, "unit", "unit")))}
+    return job.finish()
+
+
+def _is_raised_by(error: BaseException, function: Callable[..., Any]) -> bool:
+    """Whether by a `raise` in the benchmark's own body."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    is_own = code and (last.filename, last.name) == (code.co_filename, code.co_name)
+    return bool(is_own) and "raise " in (last.line or "")
+
+
+def _number(value: Any) -> float:
+    try:
+        number = value if type(value) is int and abs(value) < 2**63 else float(value)
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        raise Stop("failed", f"it must return a number, not {type(value).__name__}") from None
+    if math.isnan(number):
+        raise Skip("it returned NaN")
+    return number

@@ -1,0 +1,170 @@
+"""Collects a suite that was written for airspeed velocity (asv)."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import inspect
+import itertools
+import math
+import os
+import pkgutil
+import re
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Iterator
+from importlib import machinery
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+from . import PROGRESS, Entry, Order
+from .asv_benchmark import FIGURES, Benchmark, first, run
+from .collecting import Collected, Then, plain, why_not_loaded
+
+_KINDS = {kind.lower(): kind for kind in ("Time", "PeakMem", "Track", "Mem", "Timeraw")}
+_UNSUPPORTED = {
+    "mem": "mem_ benchmarks are not supported; use peakmem_, or return a size from track_",
+    "timeraw": "timeraw_ benchmarks are not supported; make it a command scenario",
+}
+_MOST_COMBINATIONS = 100_000
+
+
+def _kind_of(name: str) -> str | None:
+    kinds = (k for k, camel in _KINDS.items() if re.match(f"{k}_.|{camel}[A-Z_].", name))
+    return next(kinds, None)
+
+
+def _benchmarks_in(module: ModuleType, path: str) -> Iterator[Benchmark]:
+    for name, value in list(vars(module).items()):
+        if name.startswith("_"):
+            continue
+        owner = value if inspect.isclass(value) and not inspect.isabstract(value) else None
+        members = [(n, getattr(owner, n, None)) for n in dir(owner)] if owner else [(name, value)]
+        for attribute, member in members:
+            if not (inspect.isfunction(member) or (owner and inspect.ismethod(member))):
+                continue
+            own = f"{owner.__name__}.{attribute}" if owner else attribute
+            full = getattr(member, "benchmark_name", None) or path + own
+            if kind := _kind_of(full.rpartition(".")[2]):
+                yield Benchmark(full, kind, module, owner, attribute)
+
+
+def _labelled(values: list[Any]) -> list[tuple[Any, Any]]:
+    """Each value with a label that no other has."""
+    labels, seen = list(map(plain, values)), Counter[str]()
+    counts = Counter(map(_spell, labels))
+    for place, label in enumerate(map(_spell, list(labels))):
+        if counts[label] > 1:
+            labels[place] = f"{label} ({seen[label]})"
+            seen[label] += 1
+    return list(zip(labels, values, strict=True))
+
+
+def _spell(label: Any) -> str:
+    return label if isinstance(label, str) else repr(label)
+
+
+def _combinations(sources: list[Any]) -> Iterator[tuple[dict[str, Any], tuple[Any, ...]]]:
+    given = list(first(sources, "params", []))
+    axes = [given] if given and not isinstance(given[0], list | tuple) else list(map(list, given))
+    if not 0 < (count := math.prod(map(len, axes))) <= _MOST_COMBINATIONS:
+        raise ValueError(f"its params give {count:,} cases; keep to 1 to {_MOST_COMBINATIONS:,}")
+    names = [str(name) for name in first(sources, "param_names", [])][: len(axes)]
+    names += [f"param{place + 1}" for place in range(len(names), len(axes))]
+    names = [str(label) for label, _ in _labelled(names)]
+    for chosen in itertools.product(*map(_labelled, axes)):
+        labels = {name: label for name, (label, _) in zip(names, chosen, strict=True)}
+        yield dict(sorted(labels.items())), tuple(value for _, value in chosen)
+
+
+def _reason_to_skip(benchmark: Benchmark, sources: list[Any], values: Any) -> str | None:
+    if getattr(sources[0], "skip_benchmark", False):
+        return "it is marked with skip_benchmark"
+    if any(values == skipped for skipped in first(sources, "skip_params", ())):
+        return "these parameters are marked to be skipped"
+    return _UNSUPPORTED.get(benchmark.kind)
+
+
+class _Suite:
+    def __init__(self, order: Order) -> None:
+        self.order = order
+        self.folder = Path(order.root, order.paths[0])
+        self.found = Collected([], {})
+
+    def load(self) -> None:
+        """The folder becomes a package by its own name, without its siblings on the path."""
+        package, file = self.folder.name.replace(".", "_"), self.folder / "__init__.py"
+        spec = (
+            importlib.util.spec_from_file_location(package, file)
+            if file.exists()
+            else machinery.ModuleSpec(package, None, is_package=True)
+        )
+        assert spec
+        spec.submodule_search_locations = [str(self.folder)]
+        module = sys.modules[package] = importlib.util.module_from_spec(spec)
+        if file.exists():
+            exec(compile(file.read_bytes(), file, "exec"), vars(module))
+        self._add_module(module, "")
+
+    def _add_module(self, module: ModuleType, path: str) -> None:
+        for benchmark in _benchmarks_in(module, path):
+            with self._guarding(benchmark.name, benchmark.name + "[", self._file_of(module)):
+                self._add(benchmark)
+        for inner in pkgutil.iter_modules(getattr(module, "__path__", ())):
+            if inner.name != "__main__":
+                print(f"{PROGRESS}{path}{inner.name}", flush=True)
+                with self._guarding(path + inner.name, f"{path}{inner.name}.", None):
+                    loaded = importlib.import_module(f"{module.__name__}.{inner.name}")
+                    self._add_module(loaded, f"{path}{inner.name}.")
+
+    def _file_of(self, module: ModuleType) -> str | None:
+        file = getattr(module, "__file__", None)
+        return os.path.relpath(file, self.order.root) if file else None
+
+    @contextlib.contextmanager
+    def _guarding(self, name: str, scope: str, file: str | None) -> Iterator[None]:
+        """A part that does not load costs only its own benchmarks."""
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            traceback.print_exc()
+            status = "skipped" if isinstance(error, NotImplementedError) else "failed"
+            stop = [status, f"cannot be collected: {why_not_loaded(error)}"]
+            name, scope = self.order.prefix + name, self.order.prefix + scope
+            self.found.entries.append(Entry(name, name, file, stop=stop, scope=scope))
+
+    def _add(self, benchmark: Benchmark) -> None:
+        sources, family = benchmark.sources(), self.order.prefix + benchmark.name
+        timeout = first(sources, "timeout")
+        timeout = float(timeout) if isinstance(timeout, int | float) and timeout > 0 else None
+        if timeout and (make := first(sources, "setup_cache")):
+            timeout += getattr(make, "timeout", None) or timeout  # an arm may have to make it
+        parts = benchmark.name.split(".")
+        for labels, values in _combinations(sources):
+            label = ",".join(f"{name}={_spell(value)}" for name, value in labels.items())
+            label = f"[{label}]" * bool(labels)
+            if family + label in self.found.runners:
+                continue  # one class under two names
+            reason = _reason_to_skip(benchmark, sources, values)
+            entry = Entry(
+                name=family + label,
+                family=family,
+                file=self._file_of(benchmark.module),
+                aliases=[*parts, parts[-1] + label, ".".join(parts[-2:])],
+                params=labels,
+                timeout=timeout and min(timeout, 365 * 86400),
+                figure=FIGURES.get(benchmark.kind),
+                stop=["skipped", reason] if reason else None,
+            )
+            self.found.entries.append(entry)
+            self.found.runners[entry.name] = functools.partial(run, benchmark, values, self.order)
+
+
+def collect(order: Order, _only: str | None, then: Then) -> NoReturn:
+    if (suite := _Suite(order)).folder.is_dir():  # the past may lack it
+        suite.load()
+    then(suite.found)
