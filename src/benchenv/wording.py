@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Sequence
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=\[)")
 
 
@@ -12,6 +12,13 @@ def printable(text: str) -> str:
     """One line that can steer neither a terminal nor a CI runner that reads the output."""
     spelled = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
     return _WORKFLOW_COMMAND.sub(lambda match: f"{match[0]} ", spelled)
+
+
+def printable_lines(text: str) -> str:
+    """The same for a log, whose lines and tabs are kept."""
+    return "".join(
+        part if part in "\t\n" else printable(part) for part in re.split("([\t\n])", text)
+    )
 
 
 def plural(count: int, noun: str) -> str:

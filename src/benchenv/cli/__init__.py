@@ -70,6 +70,10 @@ def invoke(arguments: Sequence[str]) -> Outcome:
 def _complain(code: Exit, message: str) -> Outcome:
     message = "\n".join(map(printable, redact(message).split("\n")))
     print(f"benchenv: error: {message}", file=sys.stderr)
+    if os.environ.get("GITHUB_ACTIONS"):
+        from benchenv.reports import github  # which is slow to import
+
+        print(github.error_annotation(f"benchenv: {message}"), file=sys.stderr)
     return Outcome(code, message.splitlines()[0].rstrip(":"))
 
 

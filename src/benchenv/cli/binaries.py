@@ -22,7 +22,8 @@ def build(options: Namespace) -> Outcome:
     try:
         _build(options)
     except (BenchenvError, OSError) as error:
-        print(github.error_annotation(redact(str(error))), flush=True)
+        if not github.is_running():  # where every command's errors are annotated
+            print(github.error_annotation(redact(str(error))), flush=True)
         raise
     return Outcome(Exit.OK)
 

@@ -27,8 +27,9 @@ from benchenv.environments.workshop import learn_secrets
 from benchenv.errors import UsageError
 from benchenv.files import shown, write_atomically
 from benchenv.processes import interrupts
-from benchenv.reports import csv_table, json_results, terminal, units
+from benchenv.reports import csv_table, github, html_page, json_results, terminal, units
 from benchenv.reports.progress import progress_on
+from benchenv.reports.report import Report
 from benchenv.results.records import Side
 from benchenv.results.summary import Summary
 from benchenv.results.tally import Tally
@@ -133,8 +134,12 @@ def _measure(
             summary = tally.summary()
             write_atomically(folder / "results.json", json_results.render(summary))
             write_atomically(folder / summary.settings.table_file, csv_table.render(summary))
+            page = html_page.save(report := Report(summary, folder))
     terminal.render(summary, folder, console)
     terminal.line(console, f"results: {shown(folder)} ({units.clock(summary.seconds or 0)})")
+    terminal.line(console, f"report: {shown(page)}")
+    if github.is_running():
+        github.publish(report, page, plan.project.host.root)
     if not summary.complete:
         terminal.line(console, _how_to_resume(claim))
     return tally, summary, stations

@@ -10,7 +10,10 @@ from benchenv.config import suites, values
 from benchenv.errors import UsageError
 from benchenv.wording import suggest
 
-FORMATS = ("table", "csv", "json")
+FORMATS = (
+    *("table", "markdown", "csv", "json", "junit", "html"),
+    *("pyperf", "pytest-benchmark", "github-action-benchmark", "bencher"),
+)
 
 
 class _Parser(argparse.ArgumentParser):

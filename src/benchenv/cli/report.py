@@ -11,9 +11,10 @@ from benchenv.cli import Outcome
 from benchenv.config.project import find_configuration
 from benchenv.errors import Exit, UsageError
 from benchenv.files import write_atomically
-from benchenv.reports import csv_table, json_results, terminal
+from benchenv.reports import json_results, terminal
+from benchenv.reports.formats import RENDERERS
+from benchenv.reports.report import Report
 from benchenv.results import journal, stored
-from benchenv.results.summary import Summary
 from benchenv.results.tally import Tally
 from benchenv.wording import suggest
 
@@ -35,9 +36,9 @@ def report(options: Namespace) -> Outcome:
     given = Path(options.run)
     file = given if given.suffix == ".json" and given.is_file() else folder / "results.json"
     if file.is_file() and not (folder / journal.NAME).exists():
-        _show(json_results.read(file), folder, options)
+        _show(Report(json_results.read(file), folder), options)
     else:
-        _show(Tally.load(folder).summary(), folder, options)
+        _show(Report(Tally.load(folder).summary(), folder), options)
     return Outcome(Exit.OK)
 
 
@@ -50,19 +51,19 @@ def compare(options: Namespace) -> Outcome:
         replace(r, log=str(first / r.log)) if r.log and r.who.side.is_past else r
         for r in summary.results
     ]
-    _show(replace(summary, results=results), second, options)
+    _show(Report(replace(summary, results=results), second, first), options)
     return Outcome(summary.exit, summary.outcome)
 
 
-def _show(summary: Summary, folder: Path, options: Namespace) -> None:
+def _show(report: Report, options: Namespace) -> None:
     if options.output and options.output.is_dir():
         raise UsageError(f"--output {options.output} is a folder; give a file's name")
     stream = io.StringIO() if options.output else sys.stdout
     if options.format == "table":
         console = terminal.open_console(stream)
-        terminal.render(summary, folder, console)
-        terminal.line(console, summary.outcome)
+        terminal.render(report.summary, report.folder, console)
+        terminal.line(console, report.summary.outcome)
     else:
-        stream.write({"csv": csv_table, "json": json_results}[options.format].render(summary))
+        stream.write(RENDERERS[options.format](report))
     if isinstance(stream, io.StringIO) and options.output:
         write_atomically(options.output, stream.getvalue())

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from benchenv.config.placeholders import spell
 from benchenv.results.records import Side
 from benchenv.results.summary import Result, Summary
+from benchenv.wording import printable_lines
 
 _FIELDS = (
     "scenario",
@@ -35,6 +36,8 @@ def _cell(value: object) -> str:
     text = spell(value)
     # A spreadsheet would run these as formulas.
     is_formula = isinstance(value, str) and text.lstrip().startswith(("=", "+", "-", "@"))
+    # Python does not always quote a lone CR, where a spreadsheet starts a row.
+    text = printable_lines(text)
     return f"'{text}" if is_formula else text
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from benchenv.reports import units
 from benchenv.results import outcome
@@ -26,33 +27,55 @@ def side_name(summary: Summary, side: Side) -> str:
     return side.label
 
 
-def _name(summary: Summary, found: Result | Comparison) -> str:
+def name_of(summary: Summary, found: Result | Comparison) -> str:
     if isinstance(found, Result):
         return arm_name(len(summary.sides), found.case, found.who)
     return arm_name(sum(not side.is_past for side in summary.sides), found.case, found.candidate)
 
 
-def breaks(summary: Summary) -> Iterator[tuple[str, str | None]]:
-    """Each arm that works on the reference side only, with its log."""
+class Failure(NamedTuple):
+    words: str
+    log: str | None
+    case: str | None = None
+    gates: bool = True  # an arm that fails in the past is only reported
+
+
+def breaks(summary: Summary) -> Iterator[Failure]:
+    """Each arm that works on the reference side only."""
     for result in outcome.broken(summary.results, summary.sides):
         reference = side_name(summary, reference_of(result.who.side, summary.sides))
-        what = f"{_name(summary, result)}, which works on {reference}"
-        yield f"broken: {what}: {result.status}: {result.reason}", result.log
+        what = f"{name_of(summary, result)}, which works on {reference}"
+        yield Failure(f"broken: {what}: {result.status}: {result.reason}", result.log, result.case)
 
 
-def problems(summary: Summary) -> Iterator[tuple[str, str | None]]:
-    """Each other failure's cause and log."""
+def problems(summary: Summary) -> Iterator[Failure]:
+    """Each other failure."""
     for failure in summary.environment_failures:
-        yield f"{Side(failure.toolchain, failure.source).label}: {failure.reason}", failure.log
+        side = Side(failure.toolchain, failure.source)
+        yield Failure(f"{side.label}: {failure.reason}", failure.log)
     shown_first = {(r.case, r.who) for r in outcome.broken(summary.results, summary.sides)}
     for result in summary.results:
         if result.status in FAILURES and (result.case, result.who) not in shown_first:
-            yield f"{result.status}: {_name(summary, result)}: {result.reason}", result.log
+            words = f"{result.status}: {name_of(summary, result)}: {result.reason}"
+            yield Failure(words, result.log, result.case, not result.who.side.is_past)
 
 
-def remarks(summary: Summary) -> Iterator[str]:
+def failures(summary: Summary) -> list[Failure]:
+    return [*breaks(summary), *problems(summary)]
+
+
+def effort(summary: Summary) -> str:
+    rounds = sorted({result.rounds for result in summary.results if result.rounds}) or [0]
+    counted = f"{rounds[0]}" if len(rounds) == 1 else f"{rounds[0]} to {rounds[-1]}"
+    facts = f"rounds: {counted}, threads: {summary.settings.threads}"
+    if summary.settings.jobs > 1 and any("compile_time" in r.metrics for r in summary.results):
+        facts += f", jobs: {summary.settings.jobs}"
+    return facts
+
+
+def remarks(summary: Summary, packages: bool = True) -> Iterator[str]:
     yield from _means(summary)
-    yield from _differences(summary)
+    yield from _differences(summary) if packages else ()
     yield from _changed_scenarios(summary)
     yield from _outputs(summary)
     yield from _grouped(_reasons(summary))
@@ -90,15 +113,17 @@ def _grouped(pairs: Iterable[tuple[str, str]]) -> Iterator[str]:
 def _reasons(summary: Summary) -> Iterator[tuple[str, str]]:
     for result in summary.results:
         if result.status == "skipped":
-            yield f"skipped: {result.reason}", _name(summary, result)
-        yield from ((f"note: {note}", _name(summary, result)) for note in result.notes)
+            yield f"skipped: {result.reason}", name_of(summary, result)
+        yield from ((f"note: {note}", name_of(summary, result)) for note in result.notes)
+        if result.figure and result.status == "ok" and result.who.side != summary.sides[0]:
+            yield "note: a figure that is not a time is shown, and gets no verdict", result.case
     for found in summary.comparisons:
         if found.reason:
             kind = "incomparable" if found.verdict == "incomparable" else "note"
-            yield f"{kind}: {found.reason}", _name(summary, found)
+            yield f"{kind}: {found.reason}", name_of(summary, found)
         if found.advice:
             rounds = plural(found.rounds, "round")
-            yield f"inconclusive after {rounds}: {found.advice}", _name(summary, found)
+            yield f"inconclusive after {rounds}: {found.advice}", name_of(summary, found)
 
 
 def _means(summary: Summary) -> Iterator[str]:
@@ -124,7 +149,7 @@ def _differences(summary: Summary) -> Iterator[str]:
 def _changed_scenarios(summary: Summary) -> Iterator[str]:
     for change, words in (
         ("differs", "the scenario differs, and each side ran its own copy"),
-        ("new", "new, so both sides ran today's copy"),
+        ("new", "new since the reference side"),
     ):
         if cases := [case for case, found in summary.scenario_changes.items() if found == change]:
             yield f"{words}: {brief(cases, 10)}"
@@ -136,7 +161,7 @@ def _outputs(summary: Summary) -> Iterator[str]:
     found: dict[str, list[tuple[str, Outputs]]] = defaultdict(list)
     for comparison in summary.comparisons:
         if outputs := comparison.outputs:
-            found[outputs.state].append((_name(summary, comparison), outputs))
+            found[outputs.state].append((name_of(summary, comparison), outputs))
     for name, outputs in found["changed"]:
         yield f"outputs changed: {name}: {outputs.where}"
     if drifted := sorted(found["drifted"], key=lambda pair: -(pair[1].drift or 0)):

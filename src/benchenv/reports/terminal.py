@@ -11,8 +11,9 @@ from rich.text import Text
 
 from benchenv.files import shown
 from benchenv.reports import findings, units
+from benchenv.reports.rows import rows_of
 from benchenv.results.records import FAILURES, Metric
-from benchenv.results.summary import Comparison, Result, Summary
+from benchenv.results.summary import Result, Summary
 from benchenv.wording import printable
 
 WIDTH = 100
@@ -48,8 +49,8 @@ def line(console: Console, text: str, style: str = "") -> None:
 
 
 def render(summary: Summary, folder: Path, console: Console) -> None:
-    def complain(problems: Iterable[tuple[str, str | None]], style: str) -> None:
-        for problem, log in problems:
+    def complain(problems: Iterable[findings.Failure], style: str) -> None:
+        for problem, log, *_ in problems:
             line(console, problem, style)
             if log:
                 line(console, f"  log: {shown(folder / log)}")
@@ -86,32 +87,16 @@ def _table(summary: Summary) -> Table:
     for title in ("time/call", "speed-up", "compile", "memory", "status"):
         right = title in ("time/call", "compile", "memory")
         table.add_column(title, justify="right" if right else "left", no_wrap=True)
-    # A row has room for one comparison, and the one that gates matters more.
-    ranked = sorted(summary.comparisons, key=lambda comparison: comparison.gates)
-    comparisons = {(found.case, found.candidate): found for found in ranked}
-    order = {
-        name: place for place, name in enumerate(dict.fromkeys(r.case for r in summary.results))
-    }
-    # Where two sides found the cache in different states, their first rounds are no pair.
-    compiled = {
-        (found.case, who): units.seconds_compiling(seconds, pair.cache)
-        for found in summary.comparisons
-        if (pair := found.compile_time)
-        for who, seconds in ((found.reference, pair.reference), (found.candidate, pair.candidate))
-    }
     previous = None
-    for result in sorted(
-        summary.results, key=lambda r: (order[r.case], summary.backends.index(r.backend))
-    ):
-        comparison = comparisons.get((result.case, result.who))
-        if comparison and not comparison.gates and result.who.side != summary.sides[0]:
-            comparison = None  # it would be read as against the reference side
-        change = summary.scenario_changes.get(result.case)
-        case = (result.case + f" ({change})" * bool(change)) * (result.case != previous)
-        arm = _arm(summary, result)
-        figures = _figures(result, comparison, compiled.get((result.case, result.who)))
-        table.add_row(Text(printable(case)), Text(printable(arm)), *figures)
-        previous = result.case
+    for row in rows_of(summary):
+        # A row has room for one comparison. On another side, one with eager would be read as
+        # against the reference side.
+        found = row.gate or (row.over_eager if row.result.who.side == summary.sides[0] else None)
+        cells = [row.case * (row.case != previous), row.arm, row.time]
+        cells += [units.speed_up(found) if found else "", row.compiled, row.memory]
+        status = Text(row.status, _STYLES.get(row.status, ""))
+        table.add_row(*(Text(printable(cell)) for cell in cells), status)
+        previous = row.case
     return table
 
 
@@ -146,19 +131,7 @@ def _figure(name: str, metric: Metric | None) -> str:
         return ""
     if name in _ON_GPU and metric.unit in ("second", "byte"):
         return (units.duration if metric.unit == "second" else units.size)(metric.value)
-    return f"{metric.value:.4g}" if abs(metric.value) < 1e4 else f"{metric.value:,.0f}"
-
-
-def _figures(result: Result, comparison: Comparison | None, compiled: str | None) -> list[Text]:
-    status = (comparison and comparison.gates and comparison.verdict) or result.status
-    memory = result.metrics.get("peak_memory")
-    cells = [
-        "" if result.seconds is None else units.duration(result.seconds),
-        units.speed_up(comparison) if comparison else "",
-        compiled or units.compile_time(result),
-        units.size(memory.value) if memory else "",
-    ]
-    return [*map(Text, cells), Text(status, _STYLES.get(status, ""))]
+    return units.number(metric.value)
 
 
 def _legend(summary: Summary) -> str:
@@ -168,9 +141,5 @@ def _legend(summary: Summary) -> str:
         if found := next((c for c in summary.comparisons if c.gates == gates), None):
             interval = f" [{found.confidence * 100:.4g}% interval]" if found.low else ""
             parts.append(f"over {against}{interval}")
-    rounds = sorted({result.rounds for result in summary.results if result.rounds}) or [0]
-    counted = f"{rounds[0]}" if len(rounds) == 1 else f"{rounds[0]} to {rounds[-1]}"
-    facts = f"rounds: {counted}, threads: {summary.settings.threads}"
-    if summary.settings.jobs > 1 and any("compile_time" in r.metrics for r in summary.results):
-        facts += f", jobs: {summary.settings.jobs}"
+    facts = findings.effort(summary)
     return f"speed-up {', and '.join(parts)}; {facts}" if parts else facts

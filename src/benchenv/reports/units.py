@@ -1,5 +1,6 @@
 """Numbers and users' text, as they are shown."""
 
+from benchenv.results.records import Metric
 from benchenv.results.summary import Comparison, Result
 
 
@@ -25,6 +26,24 @@ def clock(seconds: float) -> str:
 
 def size(amount: float) -> str:
     return f"{amount / 1e9:.2f} GB" if amount >= 999.5e6 else f"{amount / 1e6:.0f} MB"
+
+
+def number(value: float) -> str:
+    return f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
+
+
+def metric(found: Metric) -> str:
+    if found.unit == "second":
+        return duration(found.value)
+    if found.unit == "byte" and found.value >= 1e7:
+        return size(found.value)
+    return f"{number(found.value)} {found.unit}".strip()
+
+
+def ratio(comparison: Comparison) -> str:
+    if comparison.low is None or comparison.high is None:
+        return f"{comparison.ratio:.3f}"
+    return f"{comparison.ratio:.3f} [{comparison.low:.3f}, {comparison.high:.3f}]"
 
 
 def factor(value: float) -> str:

@@ -27,6 +27,22 @@ def broken(results: Sequence[Result], sides: Sequence[Side]) -> list[Result]:
     return [r for r, ran in _with_reference(results, sides) if ran and r.status in stopped]
 
 
+def _alone(results: Sequence[Result], sides: Sequence[Side]) -> list[Result]:
+    return [r for r, ran in _with_reference(results, sides) if r.status == "ok" and not ran]
+
+
+def is_doubtful(
+    results: Sequence[Result],
+    sides: Sequence[Side],
+    comparisons: Sequence[Comparison],
+    new: Collection[str],
+) -> bool:
+    # What is new may well need today's code, and has nothing to be slower than.
+    return any(result.case not in new for result in _alone(results, sides)) or any(
+        found.gates and found.verdict in ("inconclusive", "incomparable") for found in comparisons
+    )
+
+
 def _counted(words: Sequence[str]) -> str:
     return ", ".join(f"{count} {word}" for word, count in Counter(words).most_common())
 
@@ -57,10 +73,7 @@ def decide(
         code = Exit.OK if settings.allow_skip else Exit.SKIPPED
         return code, f"nothing was measured, as everything was skipped: {own[0].reason}"
     verdicts = [found.verdict for found in comparisons if found.gates and found.verdict]
-    alone = [r for r, ran in _with_reference(results, sides) if r.status == "ok" and not ran]
-    # What is new may well need today's code, and has nothing to be slower than.
-    unjudged = any(result.case not in new for result in alone)
-    doubtful = unjudged or not {"inconclusive", "incomparable"}.isdisjoint(verdicts)
+    alone, doubtful = _alone(results, sides), is_doubtful(results, sides, comparisons, new)
     code = Exit.SLOWER if "slower" in verdicts or (settings.strict and doubtful) else Exit.OK
     words = _counted([*verdicts, *["not compared"] * len(alone)])
     if changes := _counted(["new"] * len(new) + ["gone"] * len(gone)):

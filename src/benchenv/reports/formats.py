@@ -1,0 +1,27 @@
+"""Each format that a run can be written in, beside the terminal's table."""
+
+from collections.abc import Callable
+
+from benchenv.reports import (
+    csv_table,
+    html_page,
+    json_results,
+    junit,
+    markdown,
+    pyperf_suite,
+    pytest_benchmark,
+    trackers,
+)
+from benchenv.reports.report import Report
+
+RENDERERS: dict[str, Callable[[Report], str]] = {
+    "markdown": markdown.render,
+    "csv": lambda report: csv_table.render(report.summary),
+    "json": lambda report: json_results.render(report.summary),
+    "junit": junit.render,
+    "html": html_page.render,
+    "pyperf": pyperf_suite.render,
+    "pytest-benchmark": pytest_benchmark.render,
+    "github-action-benchmark": trackers.github_action_benchmark,
+    "bencher": trackers.bencher,
+}

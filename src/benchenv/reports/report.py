@@ -1,0 +1,65 @@
+"""A run, as every format is given it."""
+
+import dataclasses
+import functools
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchenv.files import shown
+from benchenv.results import journal, samples
+from benchenv.results.samples import Round
+from benchenv.results.summary import Result, Summary, Who
+from benchenv.wording import printable_lines
+
+_TAIL_BYTES = 4000
+_TAIL_LINES = 30
+
+
+@dataclasses.dataclass
+class Report:
+    summary: Summary
+    folder: Path
+    reference: Path | None = None  # the first of two runs that are compared
+
+    @functools.cached_property
+    def _rounds(self) -> dict[tuple[str, Who], list[Round]]:
+        # That run may have had a past side of its own, which is not this comparison's.
+        found = samples.read(self.folder)
+        earlier = samples.read(self.reference) if self.reference else {}
+        for side in self.summary.sides if self.reference else ():
+            for (case, who), rounds in earlier.items() if side.is_past else ():
+                if who.toolchain == side.toolchain and not who.side.is_past:
+                    found[case, Who(who.toolchain, side.source, who.backend)] = rounds
+        return found
+
+    def rounds(self, result: Result) -> Sequence[Round]:
+        """Without its journal, a run has only each arm's median."""
+        if result.seconds is None:
+            return []
+        return self._rounds.get((result.case, result.who)) or [Round([result.seconds], 1)]
+
+    def tail(self, log: str | None) -> str:
+        """A run from elsewhere may name any file, so only its own are read."""
+        path = Path(os.path.realpath(self.folder / (log or "")))
+        homes = [home.resolve() for home in (self.folder, self.reference) if home]
+        if not (any(map(path.is_relative_to, homes)) and os.path.isfile(path)):
+            return ""
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+            lines = file.read(_TAIL_BYTES).decode(errors="replace").splitlines()
+        return printable_lines("\n".join(lines[-_TAIL_LINES:])).strip("\n")
+
+    @property
+    def command(self) -> str:
+        """As it was given."""
+        if self.reference:
+            return shlex.join(["benchenv", "compare", shown(self.reference), shown(self.folder)])
+        return shlex.join(["benchenv", *self.summary.arguments])
+
+    @property
+    def reproduction(self) -> str | None:
+        if self.reference or not (self.folder / journal.NAME).exists():
+            return None
+        return shlex.join(["benchenv", "reproduce", shown(self.folder)])

@@ -1,0 +1,22 @@
+"""Every timed block of a run, for the reports that show or export them."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from benchenv.results import journal, records
+from benchenv.results.summary import Who
+
+
+class Round(NamedTuple):
+    blocks: list[float]  # seconds for one call
+    calls: int  # in each block
+
+
+def read(folder: Path) -> dict[tuple[str, Who], list[Round]]:
+    found: dict[tuple[str, Who], list[Round]] = {}
+    for entry in journal.read(folder) if (folder / journal.NAME).exists() else ():
+        if isinstance(entry, records.Timed):
+            for timing in entry.timings:
+                key = (entry.case, Who.of(timing.arm))
+                found.setdefault(key, []).append(Round(timing.blocks, timing.calls))
+    return found
