@@ -16,7 +16,7 @@ SOURCE = REPOSITORY / "src/benchenv"
 LAYERS = [
     ["__main__", "sessions"],
     ["cli"],
-    ["reports"],
+    ["reports", "starter"],
     ["engine"],
     ["environments"],
     ["processes", "results", "config"],

@@ -1,8 +1,10 @@
 """Nox sessions. `register()` is all that a noxfile needs to call."""
 
+import ast
+import linecache
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import nox
@@ -21,7 +23,7 @@ _Arguments = Callable[[Sequence[str]], list[str]]
 def register(prefix: str = "") -> None:
     """Adds a session for each suite, `baseline`, and those that look after environments.
 
-    Call it after your own sessions: a name that is taken stays yours. None runs by default.
+    A name that one of your sessions has stays yours. None runs by default.
     """
     try:
         # Only names are read here, so that a mistake elsewhere leaves other sessions usable.
@@ -36,13 +38,15 @@ def register(prefix: str = "") -> None:
         for section in ("suites", "toolchains", "hardware")
     )
 
+    yours = set(_session_names(sys._getframe(1).f_code.co_filename))
+
     def add(name: str, purpose: str, arguments: _Arguments) -> None:
         def session(session: nox.Session) -> None:
             call(session, arguments)
 
         session.__doc__ = purpose
         for spelling in dict.fromkeys([prefix + name, prefix + name.replace("_", "-")]):
-            if spelling not in nox.registry.get() and (
+            if spelling not in {*yours, *nox.registry.get()} and (
                 spelling == prefix + name or spelling not in suites
             ):
                 # benchenv owns the environments: Nox would reuse one whose pins have changed.
@@ -79,6 +83,15 @@ def register(prefix: str = "") -> None:
         )
     add("doctor", "Say what can run here, and what adds noise.", lambda _: ["doctor"])
     add("clean", "Remove environments and caches; keep runs and baselines.", lambda _: ["clean"])
+
+
+def _session_names(noxfile: str) -> Iterator[str]:
+    """Read from its text, since Nox knows nothing yet of those that come after the call."""
+    for node in ast.walk(ast.parse("".join(linecache.getlines(noxfile)))):
+        for mark in node.decorator_list if isinstance(node, ast.FunctionDef) else ():
+            if ast.unparse(getattr(mark, "func", mark)).endswith("session"):
+                given = (word.value for word in getattr(mark, "keywords", ()) if word.arg == "name")
+                yield str(getattr(next(given, node), "value", getattr(node, "name", "")))
 
 
 def _passing(*words: str) -> _Arguments:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from benchenv import __version__
-from benchenv.config import suites, values
+from benchenv.config import suites, toolchains, values
 from benchenv.errors import UsageError
 from benchenv.wording import suggest
 
@@ -14,6 +14,16 @@ FORMATS = (
     *("table", "markdown", "csv", "json", "junit", "html"),
     *("pyperf", "pytest-benchmark", "github-action-benchmark", "bencher"),
 )
+_EXAMPLES = """\
+examples:
+  benchenv init                        find this project's benchmarks, and pin torch
+  benchenv run                         measure them
+  benchenv run --against git:main      is my change slower?
+  benchenv run -t pinned -t nightly    is the next torch?
+  benchenv COMMAND --help              a command's flags
+
+exit codes: 0 passed, 1 a benchmark failed, 2 bad input, 3 slower, 4 no environment,
+  77 all skipped, 130 interrupted"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -134,8 +144,36 @@ def _add_baseline_flags(parser: _Parser) -> None:
     )
 
 
+def _add_init_flags(parser: _Parser) -> None:
+    flag = parser.add_argument
+    flag(
+        "--torch",
+        metavar="VERSION",
+        type=_checked(toolchains.exact_build),
+        help="as in 2.13.0 or 2.13.0+cu130 (default: the project's, else the newest in your "
+        "wheel folders, else the newest release)",
+    )
+    flag(
+        "--torch-index",
+        metavar="URL",
+        type=_checked(toolchains.index_url),
+        help="where torch comes from, or pypi (default: PyTorch's index)",
+    )
+    flag("--github", action="store_true", help="write workflows for pull requests and nightlies")
+    flag(
+        "--source",
+        metavar="URL",
+        help="where Nox and CI get benchenv (default: where this one was installed from)",
+    )
+
+
 def _build() -> tuple[_Parser, dict[str, _Parser]]:
-    main = _Parser(prog="benchenv", description="Benchmarks PyTorch code in locked environments.")
+    main = _Parser(
+        prog="benchenv",
+        description="Does the next torch, or my change, slow or break my models?",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     main.add_argument("--version", action="version", version=f"benchenv {__version__}")
     group = main.add_subparsers(metavar="COMMAND", required=True)
     commands: dict[str, _Parser] = {}
@@ -147,6 +185,7 @@ def _build() -> tuple[_Parser, dict[str, _Parser]]:
         commands[name].set_defaults(handler=handler, command=name)
         return commands[name]
 
+    _add_init_flags(command("init", "init:init", "set up this folder; overwrites nothing"))
     run = command("run", "measure:run", "measure scenarios")
     run.add_argument("suite", nargs="?", help="default: every scenario, the first toolchain, eager")
     _add_run_flags(run)

@@ -52,6 +52,14 @@ def torch_version(value: Any) -> str:
     return str(version)
 
 
+def exact_build(value: str) -> Version:
+    """A version that may name its variant, as in 2.13.0+cu130."""
+    public, plus, variant = value.partition("+")
+    if not re.match(r"(==)?\d", public):
+        raise ValueError(f"expected a version, as in 2.13.0 or 2.13.0+cu130, not {value!r}")
+    return Version(torch_version(public) + (plus and f"+{variant_name(variant)}"))
+
+
 def variant_name(value: Any) -> str:
     if not re.fullmatch(r"cpu|cu\d{3}|rocm[\d.]+|xpu", word := values.text(value).lower()):
         raise ValueError(
@@ -60,7 +68,7 @@ def variant_name(value: Any) -> str:
     return word
 
 
-def _index(value: Any) -> str:
+def index_url(value: Any) -> str:
     url = values.text(value)
     if url.lower() == "pypi":
         return "pypi"
@@ -93,7 +101,7 @@ class Toolchain:
     python: str | None = key(_python)
     torch: str | None = key(torch_version)
     accelerator: str | None = key(variant_name)
-    torch_index: str | None = key(_index)
+    torch_index: str | None = key(index_url)
     requires: tuple[str, ...] = key(values.many(_requirement), ())
     find_links: tuple[str, ...] = key(values.many(values.text), ())
     env: Mapping[str, str] = key(values.variables, {})

@@ -1,0 +1,128 @@
+"""`benchenv init`: writes what a project lacks, and changes no file that it has."""
+
+import contextlib
+import os
+import tomllib
+from argparse import Namespace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from benchenv.cli import Outcome
+from benchenv.cli.environments import workshop
+from benchenv.config.project import Project, configuration_in, read_settings
+from benchenv.config.tables import Place, raise_mistakes
+from benchenv.config.toolchains import Toolchain
+from benchenv.environments.targets import this_platform
+from benchenv.errors import Exit
+from benchenv.files import shown
+from benchenv.processes.secrets import without_logins
+from benchenv.starter import drafts, existing, origin, pin
+from benchenv.starter.survey import Survey, text_of
+from benchenv.wording import brief, printable
+
+_RUNNERS = "linux-x86_64"  # GitHub's
+_ASIDE = "benchmarks/"  # which setuptools never takes for a package
+
+
+def _say(text: str) -> None:
+    print(printable(text))
+
+
+def _has_scenarios(folder: Path) -> bool:
+    return any(folder.glob("*/scenario.py")) or any(folder.glob("*/scenario.toml"))
+
+
+def _folder(name: str, survey: Survey) -> str:
+    """Beside the project's files, unless the name has another use there or would break a build."""
+    path = survey.root / name
+    if _has_scenarios(path) or any(path.glob("*.py3*.txt")):
+        return name
+    return _ASIDE * (survey.discovers_packages or os.path.lexists(path)) + name
+
+
+def _configuration(blank: Project, options: Namespace) -> str:
+    survey = Survey(blank.root)
+    found = existing.find(survey)
+    own = [] if survey.package else survey.required
+    lines = [str(r) for r in own if not r.url and canonicalize_name(r.name) != "torch"]
+    toolchain = Toolchain(
+        "pinned",
+        python=survey.python,
+        torch_index=options.torch_index and without_logins(options.torch_index),
+        requires=tuple(dict.fromkeys([*lines, *found.requires])),
+    ).requiring(["numpy"])  # torch warns without it
+    with workshop(blank, Namespace(locked=False, offline=False)) as shop:
+        chosen = pin.choose(shop, survey, toolchain, options.torch)
+    _say(f"pinned {chosen.toolchain.describe_torch()}, {chosen.why}, on Python {survey.python}")
+    if survey.package:
+        _say(f"found the package {survey.package}, which each run builds from source")
+    for kind, paths in (("pytest-benchmark", found.pytest), ("asv", found.asv)):
+        if paths:
+            _say(f"found {kind} benchmarks in {brief(paths)}")
+    if found.unknown:
+        _say(f"they import {brief(found.unknown, 10)}; if a run lacks one, add it to requires")
+    return drafts.render(
+        "benchenv.toml",
+        platforms=list(dict.fromkeys([this_platform(), *[_RUNNERS] * options.github])),
+        scenarios=_folder("scenarios", survey),
+        constraints=_folder("constraints", survey),
+        toolchain=chosen.toolchain,
+        package=survey.package,
+        existing=found,
+    )
+
+
+def _create(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError), path.open("x", encoding="utf-8") as file:
+        file.write(text)
+        return _say(f"wrote {shown(path)}")
+    return _say(f"kept {shown(path)}")
+
+
+def _noxfile(path: Path, source: str | None) -> None:
+    text = drafts.render("noxfile.py", source=source)
+    if not os.path.lexists(path) or "benchenv" in text_of(path):
+        _create(path, text)
+    else:
+        _say(f"kept {shown(path)}; for benchenv's sessions, add these lines to it:")
+        print("".join(f"\n    {line}".rstrip(" ") for line in text.splitlines()), end="\n\n")
+    if not source:
+        _say("note: only a Nox that has benchenv can run the noxfile, as no --source is known")
+    elif origin.local_path(source):
+        _say("note: the noxfile takes benchenv from this machine; others need a URL in its header")
+
+
+def _workflows(project: Project, source: str | None) -> None:
+    workflows = drafts.Workflows(project, source)
+    for path, text in workflows.texts().items():
+        _create(path, text)
+    if not workflows.reachable_source:
+        _say(
+            "note: set BENCHENV_SOURCE in the workflows to a URL that GitHub can fetch benchenv from"
+        )
+    if _RUNNERS not in (project.platforms or [this_platform()]):
+        _say(f'note: add "{_RUNNERS}" to platforms, for GitHub\'s runners')
+    _say(f"the workflows need locks: run `benchenv lock`, and commit {project.constraints_dir}/")
+
+
+def init(options: Namespace) -> Outcome:
+    root = Path.cwd()
+    source = origin.as_url(options.source) if options.source else origin.installed_from()
+    place, table = (found := configuration_in(root)) or (Place(root / "benchenv.toml", []), {})
+    text = "" if found else _configuration(read_settings(place, {}, root), options)
+    project = read_settings(place, table or tomllib.loads(text), root)
+    raise_mistakes(place.mistakes)
+    if found:
+        _say(f"kept {shown(place.file)}" + ", with the torch that it pins" * bool(options.torch))
+    else:
+        _create(place.file, text)
+    folder = root / project.scenarios_dir
+    if not _has_scenarios(folder) and not (found and project.imports.origins):
+        _create(folder / "example/scenario.py", drafts.render("scenario.py"))
+    _noxfile(root / "noxfile.py", source)
+    if options.github:
+        _workflows(project, source)
+    _say("next: benchenv run")
+    return Outcome(Exit.OK)
