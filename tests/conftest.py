@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from support.mixed_run import mixed_run
 from support.packages import Index, make_package
 from support.projects import (
     REPOSITORY,
@@ -41,6 +42,17 @@ def git_dep(tmp_path, project):
     project.scenario("s", reporting("lib.VALUE", "import lib"))
     project.benchenv("clone-deps")
     return made
+
+
+@pytest.fixture(scope="session")
+def mixed(tmp_path_factory):
+    """A project, and its run under GitHub Actions. Tests only read them."""
+    folder = tmp_path_factory.mktemp("mixed")
+    made = Project(folder / "project", sealed_variables(folder / "uv-cache"))
+    files = {f"GITHUB_{name}": str(folder / name) for name in ("OUTPUT", "STEP_SUMMARY")}
+    return made, mixed_run(
+        made, env={"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(folder), **files}
+    )
 
 
 @pytest.fixture(scope="session")

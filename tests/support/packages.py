@@ -7,6 +7,8 @@ import threading
 import zipfile
 from urllib.parse import quote, unquote
 
+from packaging.requirements import Requirement
+
 
 def make_wheel(folder, name, version, requires=(), code="", tag="py3-none-any"):
     """A wheel with one module, which knows its version."""
@@ -135,3 +137,24 @@ def relabel(dist_info, version, folder):
             elif name == f"{info}/WHEEL" or not name.startswith(("..", info, "torch/include")):
                 archive.write(file.locate(), name)
         archive.writestr(f"{info}/RECORD", "".join(f"{name},,\n" for name in archive.namelist()))
+
+
+def repack(name, folder):
+    """Makes wheels of an installed package and of all that it requires here."""
+    found = importlib.metadata.distribution(name)
+    tag = re.findall(r"Tag: (\S+)", found.read_text("WHEEL"))[-1]
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{re.sub(r'[-.]', '_', found.name.lower())}-{found.version}-{tag}.whl"
+    if path.exists():
+        return
+    with zipfile.ZipFile(path, "w") as archive:
+        info = next(file.parent for file in found.files if file.name == "METADATA")
+        for file in found.files:
+            if file.parts[0] != ".." and file.suffix != ".pyc" and file != info / "RECORD":
+                archive.write(file.locate(), str(file))
+            elif file.parent.name == "bin" and not found.entry_points:
+                archive.write(file.locate(), f"{info.stem}.data/scripts/{file.name}")
+        archive.writestr(f"{info}/RECORD", "".join(f"{name},,\n" for name in archive.namelist()))
+    for required in map(Requirement, found.requires or ()):
+        if not required.marker or required.marker.evaluate({"extra": ""}):
+            repack(required.name, folder)

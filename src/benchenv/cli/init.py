@@ -99,9 +99,7 @@ def _workflows(project: Project, source: str | None) -> None:
     for path, text in workflows.texts().items():
         _create(path, text)
     if not workflows.reachable_source:
-        _say(
-            "note: set BENCHENV_SOURCE in the workflows to a URL that GitHub can fetch benchenv from"
-        )
+        _say("note: set BENCHENV_SOURCE in the workflows to a URL that GitHub can reach")
     if _RUNNERS not in (project.platforms or [this_platform()]):
         _say(f'note: add "{_RUNNERS}" to platforms, for GitHub\'s runners')
     _say(f"the workflows need locks: run `benchenv lock`, and commit {project.constraints_dir}/")

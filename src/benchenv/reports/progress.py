@@ -140,7 +140,7 @@ class Progress:
         figures = [
             timing.arm.backend
             + f" on {timing.arm.side.label}" * (self._sides > 1)
-            + f" {units.duration(tally.result(self._cases[timed.case], timing.arm).seconds or 0)}"
+            + f" {units.main_figure(tally.result(self._cases[timed.case], timing.arm))}"
             for timing in timed.timings
         ]
         progress = "" if self._live else f"  [{self._position}/{self._count}{self._time_left()}]"

@@ -37,11 +37,7 @@ class Row:
 
     @property
     def time(self) -> str:
-        """Or the figure that the case is about."""
-        result = self.result
-        if metric := result.metrics.get(result.figure or ""):
-            return units.metric(metric)
-        return "" if result.seconds is None else units.duration(result.seconds)
+        return units.main_figure(self.result)
 
     @property
     def memory(self) -> str:

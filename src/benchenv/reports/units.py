@@ -40,6 +40,13 @@ def metric(found: Metric) -> str:
     return f"{number(found.value)} {found.unit}".strip()
 
 
+def main_figure(result: Result) -> str:
+    """Its time, unless the case is about another figure."""
+    if found := result.metrics.get(result.figure or ""):
+        return metric(found)
+    return "" if result.seconds is None else duration(result.seconds)
+
+
 def ratio(comparison: Comparison) -> str:
     if comparison.low is None or comparison.high is None:
         return f"{comparison.ratio:.3f}"

@@ -221,7 +221,7 @@ def collect(order: Order, only: str | None, then: Then) -> NoReturn:
     # Its bytecode cache would write among the sources, and miss an edit made within the second.
     with contextlib.suppress(ImportError):
         rewriting = vars(importlib.import_module("_pytest.assertion.rewrite"))
-        rewriting.update(_read_pyc=lambda *_, **__: None, _write_pyc=lambda *_, **__: False)
+        rewriting.update(_read_pyc=lambda *_, **__: None, try_makedirs=lambda *_: False)
     arguments = [
         *paths,
         *(f"-pno:{name}" for name in (*_BLOCKED, *_BLOCKED_TOO)),

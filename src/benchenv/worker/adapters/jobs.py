@@ -59,6 +59,7 @@ class ImportedJob(CallJob):
         self.inherited = min(self.inherited, stage.since)
         self.without_gc = without_gc
         self.samples: list[float] = []
+        self.figures = {}
 
     def compile(self) -> Message:
         """Makes the first call. Judging its output is for the benchmark's own assertions."""

@@ -1,0 +1,10 @@
+import torch
+from torch.nn import functional
+
+
+def attend(tokens):
+    return functional.scaled_dot_product_attention(tokens, tokens, tokens)
+
+
+def normalize(tokens):
+    return tokens * torch.rsqrt(tokens.square().mean(-1, keepdim=True) + 1e-6)
