@@ -339,3 +339,17 @@ def test_no_value_can_forge_an_output_or_a_workflow_command(tmp_path, monkeypatc
     delimiter = text.partition("\n")[0].removeprefix("path<<")
     assert text == f"path<<{delimiter}\n{value}\n{delimiter}\nnext=b\n"
     assert github.error_annotation("5%0A\n::stop") == "::error::5%250A%0A::stop"
+
+
+def test_a_package_that_pins_torch_is_still_tried_on_the_next(project, index):
+    for version in ("2.13.0", "2.14.0"):
+        index.publish("torch", f"{version}+cpu", "whl/cpu")
+    make_package(project, "lib", "lib", requires=["torch==2.13.0"])
+    project.configure(
+        f'toolchains.t = {{torch = "2.13.0", torch-index = "{index.url("whl/cpu")}"}}\n'
+        'deps.lib.path = "lib"'
+    )
+    project.scenario("s")
+    ran = project.run("-t", "t", "-t", "latest")
+    assert ran.json["differences"][0]["packages"]["torch"] == ["2.13.0+cpu", "2.14.0+cpu"]
+    assert "lib requires torch==2.13.0, but the toolchain has 2.14.0+cpu" in ran.json["notes"][0]

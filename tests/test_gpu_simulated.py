@@ -248,3 +248,11 @@ def test_every_gpu_session_checks_the_card_and_the_driver_before_any_download(
     stand_in(project, CARDS.format("550.54.15"))
     assert "needs NVIDIA driver 580" in project.run(suite, expect=4).stdout
     assert index.requests == []
+
+
+def test_an_imported_benchmark_that_uses_cuda_by_itself_is_waited_for(project):
+    project.write("asv/gpu.py", "import torch\ndef time_launch(): torch.cuda.launch(0.05)")
+    project.configure('import.asv = "asv"\n' + (project.root / "benchenv.toml").read_text())
+    result = project.run("--only", "time_launch").result("gpu.time_launch")
+    assert result["seconds"] >= 0.05
+    assert result["notes"] == ["it uses cuda, and its time includes the wait for that"]

@@ -88,11 +88,7 @@ def test_the_tutorials_commands_do_what_it_says(user):
         r"benchenv @ git\+file://.*@[0-9a-f]{40}", (user.root / "noxfile.py").read_text()
     )
     assert "5 ok" in said
-    (run,) = [
-        json.loads(file.read_text())
-        for file in user.root.glob(".benchenv/runs/*/results.json")
-        if '"axis": "git"' in file.read_text()
-    ]
+    run = json.loads((user.root.parent / "change/results.json").read_text())
     verdicts = {found["case"]: found["verdict"] for found in run["comparisons"]}
     assert verdicts["norms.Norm.time_normalize[width=1024]"] == "slower"
 

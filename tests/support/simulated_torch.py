@@ -99,10 +99,11 @@ ones = Tensor
 float32, uint8 = "float32", "uint8"
 set_num_threads = set_float32_matmul_precision = set_grad_enabled = manual_seed = _nothing
 version = SimpleNamespace(cuda="13.0")
-backends = SimpleNamespace(cudnn=SimpleNamespace())
+backends = SimpleNamespace(cudnn=SimpleNamespace(), mps=SimpleNamespace(is_available=_nothing))
 nn = SimpleNamespace(Module=type("Module", (), {}))
 cuda = SimpleNamespace(
     is_available=lambda: not _initialise(),
+    is_initialized=lambda: _owner == os.getpid(),
     get_device_name=lambda: "Simulated",
     max_memory_allocated=lambda: 0,
     max_memory_reserved=lambda: _peak,

@@ -9,11 +9,11 @@ from pathlib import Path
 from benchenv.config.project import Project
 from benchenv.config.toolchains import Toolchain
 from benchenv.environments import locks, verification
-from benchenv.environments.dep_sources import DepSource, name_of
+from benchenv.environments.dep_sources import DepSource, name_of, without_bounds
 from benchenv.environments.locks import Lock, Pin
 from benchenv.environments.resolver import Resolver
 from benchenv.environments.targets import Target
-from benchenv.environments.torch_builds import FAMILY
+from benchenv.environments.torch_builds import FAMILY, unbound
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError
 from benchenv.files import ignored_folder, shown, write_atomically
@@ -113,7 +113,10 @@ def ensure_lock(
         source.package for source in sources if source.is_package or source.package == "torch"
     }
     wanted = [
-        line for source in sources for line in source.requirements if name_of(line) not in supplied
+        without_bounds(line, unbound(toolchain))
+        for source in sources
+        for line in source.requirements
+        if name_of(line) not in supplied
     ]
     preferred = {} if upgrade else _preferred(shop, toolchain, target, old)
     new = Lock(recipe, Resolver(shop, toolchain, target, log, supplied).resolve(wanted, preferred))

@@ -25,6 +25,7 @@ from benchenv.environments.locking import ensure_lock, lock_path, remember_requi
 from benchenv.environments.locks import Lock
 from benchenv.environments.overlays import Overlay
 from benchenv.environments.targets import Target
+from benchenv.environments.torch_builds import unbound
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError
 from benchenv.files import digest, ignored_folder, remove, slug, write_atomically
@@ -95,7 +96,11 @@ class _Provisioning:
         return self._verified(environment)
 
     def _verified(self, environment: Environment) -> Environment:
-        verification.check_requirements(environment.inventory, environment.deps)
+        free = unbound(self.toolchain)
+        for broken in verification.check_requirements(
+            environment.inventory, environment.deps, free
+        ):
+            self.shop.note(f"{self.toolchain.name}: {broken}, and is tried all the same")
         return environment
 
     def _existing(self, interpreter: str) -> Environment:

@@ -24,6 +24,11 @@ def index_for(toolchain: Toolchain, sources: Sources) -> str:
     return toolchain.torch_index or f"{PYTORCH_INDEXES}/{channel}{toolchain.variant}"
 
 
+def unbound(toolchain: Toolchain) -> tuple[str, ...]:
+    """The packages that a dep may not hold back, or the next torch would be its pinned one."""
+    return FAMILY if toolchain.moves else ()
+
+
 def local_tag(toolchain: Toolchain, target: Target) -> str | None:
     """The end of the version, such as `cpu`. Builds for PyPI and for macOS have none."""
     untagged = toolchain.torch_index == "pypi" or target.platform.startswith("macos")
