@@ -121,6 +121,7 @@ def benchmarks(session: nox.Session) -> None:
 def lock_tools(session: nox.Session) -> None:
     """Lock the launcher and the development tools. Add -- --upgrade for newer versions."""
     common = ["pip", "compile", "pyproject.toml", "--universal", "--python-version=3.11"]
+    common += ["--extra=slurm"]
     common += ["--generate-hashes", "--no-header", "--no-annotate", *sources(), *session.posargs]
     run_uv(session, *common, "-o", "constraints/launcher.txt")
     groups = ["--group=lint", "--group=test", "-c", "constraints/launcher.txt"]

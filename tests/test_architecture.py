@@ -22,7 +22,7 @@ LAYERS = [
     ["processes", "results", "config"],
     ["trees", "checkouts"],
     ["git", "gpu", "machine"],
-    ["errors", "files", "wording", "__init__"],
+    ["command_lines", "errors", "files", "wording", "__init__"],
     ["worker"],
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}

@@ -55,7 +55,7 @@ def column(page, kind):
 def test_the_page_leads_with_the_verdict_and_keeps_text_as_text(mixed, visit):
     page = visit(mixed[1].folder / "report.html")
     ids = page.eval_on_selector_all("header, section", "all => all.map(each => each.id)")
-    assert " ".join(ids) == "verdict ratios distributions results packages failures reproduce"
+    assert " ".join(ids) == "verdict ratios cause distributions results packages failures reproduce"
     assert page.inner_text("h1") == "Failed"
     assert "slows eager on new is slower: 2.000" in page.inner_text("#verdict")
     assert page.locator("#ratios .scatterlayer .point").count() == 2

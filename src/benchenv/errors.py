@@ -25,6 +25,12 @@ class UsageError(BenchenvError):
     """A bad flag, configuration or selection."""
 
 
+class NoVerdict(BenchenvError):
+    """An arm that a bisection or a profile stands on did not work."""
+
+    exit = Exit.FAILED
+
+
 class ProvisionError(BenchenvError):
     """An environment could not be made."""
 

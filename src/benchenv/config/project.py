@@ -1,5 +1,6 @@
 """Finds and reads a project's configuration."""
 
+import contextlib
 import dataclasses
 import os
 import re
@@ -7,14 +8,17 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
 from benchenv.config import placeholders, values
 from benchenv.config.backends import read_backends, unknown
 from benchenv.config.deps import Dep, Hardware, read_dep
 from benchenv.config.imports import Imports
 from benchenv.config.scenarios import Scenario, find_scenarios
+from benchenv.config.slurm import Slurm
 from benchenv.config.suites import Limits, Suite, read_suite
 from benchenv.config.tables import Place, key, load, raise_mistakes, read_keys
-from benchenv.config.toolchains import Toolchain, read_toolchain
+from benchenv.config.toolchains import FAMILY, Toolchain, read_toolchain
 from benchenv.errors import UsageError
 from benchenv.files import digest, shown, slug
 from benchenv.wording import suggest
@@ -43,7 +47,9 @@ class Project(Limits):
     backends: Mapping[str, Backend]
     scenarios: Mapping[str, list[Scenario]]  # by device
     imports: Imports = dataclasses.field(default_factory=Imports)
+    slurm: Slurm = dataclasses.field(default_factory=Slurm)
     hosting: Hosting | None = None
+    passing_home: Path | None = None  # for environments that are not to outlast a command
     platforms: tuple[str, ...] = key(values.many(values.platform), ())
     scenarios_dir: str = key(values.text, "scenarios")
     constraints_dir: str = key(values.text, "constraints")
@@ -68,6 +74,8 @@ class Project(Limits):
     @property
     def home(self) -> Path:
         """Holds environments and caches, which can always be rebuilt."""
+        if self.host.passing_home:
+            return self.host.passing_home
         if not (shared := os.environ.get("BENCHENV_HOME")):
             return self.data
         own = f"{slug(self.host.root.name)}-{digest(self.host.root, length=6)}"
@@ -76,7 +84,29 @@ class Project(Limits):
     def toolchain(self, name: str) -> Toolchain:
         if found := self.toolchains.get(name) or self.implied.get(name):
             return found
+        if parts := re.fullmatch(r"([^=]+)\+([a-z0-9-]+)=(.+)", name):
+            with contextlib.suppress(ValueError):
+                return self.varying(self.toolchain(parts[1]), parts[2], Version(parts[3]))
         raise UsageError(self._unknown("toolchain", name, self.toolchains))
+
+    def varying(self, base: Toolchain, package: str, version: Version) -> Toolchain:
+        """A bisection's toolchain. Its name says what it is, so its runs can be reproduced."""
+        varied = base.at(package, version)
+        if package in FAMILY and base.torch and version.is_devrelease != base.is_nightly:
+            varied = dataclasses.replace(varied, torch_index=self._other_channel(base))
+            if package != "torch":
+                varied = dataclasses.replace(
+                    varied, torch="nightly" if version.is_devrelease else "latest"
+                )
+        return varied
+
+    def _other_channel(self, base: Toolchain) -> str | None:
+        """The index of releases if the toolchain's is that of nightlies, and the reverse."""
+        for other in self.toolchains.values():
+            is_alike = other.torch and (other.variant or "cpu") == (base.variant or "cpu")
+            if is_alike and other.is_nightly != base.is_nightly:
+                return other.torch_index
+        return None if base.torch_index == "pypi" else base.torch_index
 
     @property
     def implied(self) -> dict[str, Toolchain]:
@@ -182,7 +212,7 @@ def load_project(start: Path) -> Project:
 
 def read_settings(place: Place, table: Mapping[str, Any], root: Path) -> Project:
     """A project without its scenarios. Any mistakes are left in the place's list."""
-    sections = ["toolchains", "suites", "deps", "hardware", "backends", "import"]
+    sections = ["toolchains", "suites", "deps", "hardware", "backends", "import", "slurm"]
     found = read_keys(Project, table, place, nested=sections)
     toolchains = {
         name: read_toolchain(name, section, at, root)
@@ -202,7 +232,9 @@ def read_settings(place: Place, table: Mapping[str, Any], root: Path) -> Project
         for name, section, at in _sections(found.pop("suites", {}), place / "suites")
     }
     imports = (place / "import").parse(values.table, found.pop("import", {})) or {}
+    slurm = (place / "slurm").parse(values.table, found.pop("slurm", {})) or {}
     project = Project(
+        slurm=Slurm(**read_keys(Slurm, slurm, place / "slurm")),
         imports=Imports(**read_keys(Imports, imports, place / "import")),
         deps=deps,
         hardware=hardware,

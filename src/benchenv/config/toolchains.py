@@ -10,12 +10,17 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from benchenv.config import values
 from benchenv.config.tables import Place, key, read_keys
 
+# Built against one torch, so they come from where it does. Nothing else may: PyTorch's indexes
+# also hold stale copies of ordinary packages.
+WITH_VARIANTS = ("torch", "torchvision", "torchaudio")
+FAMILY = (*WITH_VARIANTS, "triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm")
 _MOVING = ("latest", "nightly")
 _RECIPE_KEYS = ("python", "torch", "accelerator", "torch_index", "requires", "find_links")
 
@@ -108,6 +113,7 @@ class Toolchain:
     interpreter: str | None = key(values.text)
     deps: tuple[str, ...] | None = key(values.many(values.text))
     build_env: Mapping[str, str] = dataclasses.field(default_factory=dict)  # a hardware category's
+    varied: str | None = None  # the package that a bisection has put at another version
 
     @property
     def variant(self) -> str | None:
@@ -129,6 +135,22 @@ class Toolchain:
         nightly = dataclasses.replace(self, name="nightly", torch="nightly", torch_index=None)
         return {twin.name: twin for twin in (latest, nightly)} if self.torch else {}
 
+    def at(self, package: str, version: Version) -> "Toolchain":
+        """With one package at this version. Other exact pins are left to the lock to keep."""
+        lines, own = [], Requirement(package)
+        for requirement in map(Requirement, self.requires):
+            if canonicalize_name(requirement.name) == package:
+                own.extras |= requirement.extras
+            else:
+                lines.append(str(without_pin(requirement)))
+        return dataclasses.replace(
+            self,
+            name=f"{self.name}+{package}={version}",
+            varied=package,
+            torch=str(version) if package == "torch" else self.torch,
+            requires=(*lines, *[f"{own}=={version}"] * (package != "torch")),
+        )
+
     @property
     def moves(self) -> bool:
         return self.torch in _MOVING
@@ -136,6 +158,14 @@ class Toolchain:
     @property
     def is_nightly(self) -> bool:
         return self.torch is not None and ("nightly" in self.torch or ".dev" in self.torch)
+
+
+def without_pin(requirement: Requirement) -> Requirement:
+    """An exact version says where a package is; a range says where it may be."""
+    ranges = (str(each) for each in requirement.specifier if not each.operator.startswith("=="))
+    loose = Requirement(str(requirement))
+    loose.specifier = SpecifierSet(",".join(ranges))
+    return loose
 
 
 def read_toolchain(name: str, table: Mapping[str, Any], place: Place, root: Path) -> Toolchain:

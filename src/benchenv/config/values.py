@@ -87,6 +87,14 @@ def up_to(most: int) -> Parser[int]:
 count = up_to(10**9)
 rounds = up_to(10_000)
 jobs = up_to(256)
+shards = up_to(1000)
+
+
+def shard(value: Any) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,9})\s*/\s*(\d{1,9})", text(value))
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise ValueError(f"expected I/N with I from 1 to N, as in 1/4, not {value!r}")
+    return int(match[1]), shards(match[2])
 
 
 def tolerance(value: Any) -> float:

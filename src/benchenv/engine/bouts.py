@@ -162,6 +162,8 @@ class Bout:
     def _take_turns(self, players: list[Player]) -> list[Player]:
         if self.case.figure:  # its one call was made as it got ready
             return [dataclasses.replace(p, blocks=[p.ready["estimate"]]) for p in players]
+        if self.plan.in_place_of_turns:
+            return self.plan.in_place_of_turns(players, self._drop)
         observer = self.ledger.observer
         observer.doing("timing")
         if watch := self.within.watch:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from benchenv import trees
 from benchenv.config.scenarios import MAX_CASES
+from benchenv.engine import shards
 from benchenv.engine.cases import PlannedCase, all_cases, imported_case
 from benchenv.engine.ledger import Ledger
 from benchenv.engine.plan import Plan
@@ -173,10 +174,11 @@ class _Collection:
                         yield planned.case.name
 
     def complete(self) -> Plan:
-        ledger, cases = self.ledger, self.cases()
-        plan = dataclasses.replace(self.plan, cases=cases, gone=[*self.plan.gone, *self.gone()])
+        ledger, gone = self.ledger, [*self.plan.gone, *self.gone()]
+        plan = shards.narrowed(dataclasses.replace(self.plan, cases=self.cases(), gone=gone))
+        cases = plan.cases
         if not ledger.tally.is_collected:
-            ledger.record(records.Collected([planned.case for planned in cases], list(plan.gone)))
+            ledger.record(records.Collected([planned.case for planned in cases], gone, plan.shard))
         then = {case.name for case in ledger.tally.started.cases}
         if changed := sorted(then ^ {planned.case.name for planned in cases}):
             refuse(ledger.folder, [f"its imported cases changed ({brief(changed)})"])

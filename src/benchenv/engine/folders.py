@@ -24,16 +24,18 @@ class Claim:
     folder: Path
     ticket: Ticket
     earlier: Tally | None = None  # what a run that is resumed had recorded
+    is_under_way: bool = False  # elsewhere, so that its empty journal says nothing
+
+
+def new_folder(project: Project, kind: str = "runs") -> Path:
+    name = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    return ignored_folder(project.data) / kind / name
 
 
 @contextlib.contextmanager
 def claimed(plan: Plan, ticket: Ticket, resumed: bool) -> Iterator[Claim]:
     """From here on the run can be resumed. Nothing of the user's will be overwritten."""
-    folder = plan.request.out
-    if folder is None:
-        name = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-        folder = ignored_folder(plan.project.data) / "runs" / name
-    folder = folder.absolute()
+    folder = (plan.request.out or new_folder(plan.project)).absolute()
     was_there = folder.exists()
     if not resumed:
         _begin(plan, folder, ticket)
@@ -45,21 +47,25 @@ def claimed(plan: Plan, ticket: Ticket, resumed: bool) -> Iterator[Claim]:
         try:
             yield claim
         except BenchenvError:
-            if not resumed and not (folder / journal.NAME).stat().st_size:
+            if not (resumed or claim.is_under_way or (folder / journal.NAME).stat().st_size):
                 _give_up(folder, was_there)
             raise
 
 
-def _begin(plan: Plan, folder: Path, ticket: Ticket) -> None:
-    for name in (journal.NAME, tickets.NAME, "results.json", plan.settings.table_file):
+def require_room(project: Project, folder: Path, *outputs: str) -> None:
+    for name in (journal.NAME, tickets.NAME, "results.json", *outputs):
         if (folder / name).exists():
             remedy = ", or give it to --resume" * (folder / tickets.NAME).exists()
             raise UsageError(
                 f"--out {shown(folder)} already holds {name}; choose another folder{remedy}"
             )
-    for cache in cleaning.rebuildable(plan.project):
+    for cache in cleaning.rebuildable(project):
         if folder.resolve().is_relative_to(cache.resolve()):
             raise UsageError(f"--out is in {shown(cache)}, which clean deletes; choose another")
+
+
+def _begin(plan: Plan, folder: Path, ticket: Ticket) -> None:
+    require_room(plan.project, folder, plan.settings.table_file)
     try:
         tickets.write(folder, ticket)
     except OSError as error:

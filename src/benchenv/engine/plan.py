@@ -17,8 +17,9 @@ from benchenv.engine.cases import PlannedCase
 from benchenv.engine.request import Request, setting
 from benchenv.engine.selection import select_ahead
 from benchenv.engine.snapshots import Snapshot
+from benchenv.engine.turns import Turns
 from benchenv.errors import UsageError
-from benchenv.results.records import Settings, Side
+from benchenv.results.records import Settings, Shard, Side
 from benchenv.results.tally import Tally
 from benchenv.wording import brief, plural
 
@@ -55,6 +56,8 @@ class Plan:
     gone: Sequence[str] = ()
     reproduces: Tally | None = None
     is_saved: bool = False  # as a baseline
+    shard: Shard | None = None  # once its cases are only that share
+    in_place_of_turns: Turns | None = None
 
     @functools.cached_property
     def sources(self) -> Snapshot:

@@ -42,17 +42,22 @@ def _replicator(plan: Plan, side: Side, slot: str, scratch: Path) -> Replicator:
     return Replicator(plan.project, slot, folder, side.short_source, plan.notes, side.toolchain)
 
 
+def commit_named(root: Path, name: str, flag: str, prefix: str = "") -> str:
+    if commit := git.commit_of(root, name):
+        return commit
+    remedy = "check the name, or fetch it"
+    if git.commit_of(root, f"origin/{name}"):
+        remedy = f"did you mean {prefix}origin/{name}?"
+    elif git.ask(root, "rev-parse", "--is-shallow-repository") == "true":
+        remedy = "this clone is shallow, so fetch it first"
+    raise UsageError(f"{flag}: git knows no commit {name!r}; {remedy}")
+
+
 def _commit(plan: Plan, name: str, scratch: Path) -> Reference:
     root = plan.project.root
     if not git.is_versioned(root):
         raise UsageError(f"--against git:{name} needs git, and a project that is in a repository")
-    if not (commit := git.commit_of(root, name)):
-        remedy = "check the name, or fetch it"
-        if git.commit_of(root, f"origin/{name}"):
-            remedy = f"did you mean git:origin/{name}?"
-        elif git.ask(root, "rev-parse", "--is-shallow-repository") == "true":
-            remedy = "this clone is shallow, so fetch it first"
-        raise UsageError(f"--against: git knows no commit {name!r}; {remedy}")
+    commit = commit_named(root, name, "--against", "git:")
     side = Side(plan.sides[0].toolchain, f"git:{commit}")
     return Reference(side, _replicator(plan, side, "git", scratch).from_commit(commit))
 

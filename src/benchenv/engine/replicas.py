@@ -63,6 +63,8 @@ class Replicator:
         settings = self._settings(root, self.today if is_commit else None)
         replica = self._assemble(settings, root, self._within(Path(layout.scenarios)), deps)
         used = {name: twin for name, twin in replica.implied.items() if locks_in(kept, name)}
+        varied = (file.name.rsplit(".", 3)[0] for file in kept.glob("*=*.py3*.txt"))
+        used |= {name: replica.toolchain(name) for name in varied}
         toolchains = {**replica.toolchains, **used, **replica.toolchains}
         for name, toolchain in toolchains.items():
             for file in locks_in(kept, name):
@@ -172,6 +174,8 @@ def _held_to(file: Path, toolchain: Toolchain, replica: Project) -> Toolchain:
     shutil.copyfile(file, folder / file.name)
     lock = locks.read_lock(file)
     python = toolchain.python or (lock and str(lock.recipe.get("python", ""))) or None
+    if lock and toolchain.varied:  # torch may have had to move with that package
+        toolchain = dataclasses.replace(toolchain, torch=lock.recipe.get("torch"))
     wheels = [str(path) for path in file.parent.glob("wheels")]
     return dataclasses.replace(
         toolchain, python=python, find_links=(*wheels, *toolchain.find_links)

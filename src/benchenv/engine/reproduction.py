@@ -32,7 +32,7 @@ def plan_again(host: Project, folder: Path, run: Tally, request: Request, scratc
     plan = dataclasses.replace(plan, notes=[*notes, *plan.notes], reproduces=run)
     if (threads := run.started.settings.threads) != plan.settings.threads:
         plan = _on_threads(plan, threads)
-    if not (side := run.sides[0]).is_past:
+    if not (side := run.sides[0]).is_past or request.against == "none":
         return plan
     replicator = Replicator(
         plan.project, "run-reference", scratch / "past", side.short_source, [], side.toolchain

@@ -34,6 +34,7 @@ class Request:
     jobs: int | None = None
     cold: bool = False
     flush_l2: bool | None = None
+    shard: tuple[int, int] | None = None
 
 
 def setting(name: str, *levels: object) -> Any:

@@ -2,10 +2,11 @@
 
 import contextlib
 import itertools
+import os
 import time
 
 from benchenv import __version__, git, gpu, machine
-from benchenv.engine import collection, inputs, resumption, tickets
+from benchenv.engine import collection, inputs, resumption, shards, tickets
 from benchenv.engine.folders import Claim, Scratch
 from benchenv.engine.ledger import Ledger, Observer, now
 from benchenv.engine.plan import Plan
@@ -26,6 +27,7 @@ def execute(
     plan: Plan, claim: Claim, observer: Observer, scratch: Scratch
 ) -> tuple[Tally, dict[Side, Station]]:
     """Measures what the plan lists and the run lacks. An interruption loses nothing."""
+    plan = shards.ahead(plan)
     gpus = gpu.detect() if plan.suite.device == "cuda" else None
     ledger = _open(plan, claim, observer, gpus)
     started, interrupted = time.monotonic() - ledger.tally.done.seconds, False
@@ -51,6 +53,14 @@ def execute(
             seconds = round(time.monotonic() - started, 3)
             journal.append(claim.folder, records.Finished(interrupted, seconds))
         return Tally.load(claim.folder), stations
+
+
+def provision(plan: Plan, claim: Claim, observer: Observer, scratch: Scratch) -> Tally:
+    """Only makes the environments, for machines with no network. This one needs no GPU."""
+    ledger = Ledger(claim.folder, Tally(_header(plan, claim, None)), observer, resumed=False)
+    with contextlib.ExitStack() as resources:
+        Setup(plan, None, ledger, resources, scratch.folder).provision()
+    return ledger.tally
 
 
 def _open(plan: Plan, claim: Claim, observer: Observer, gpus: gpu.Gpus | None) -> Ledger:
@@ -86,7 +96,8 @@ def _measure(
     if plan.suite.prepare and not ticket.is_prepared:
         ticket.files, ticket.is_prepared = inputs.files_of(plan, Snapshot.of(plan.project)), True
         tickets.write(claim.folder, ticket)
-    if not scratch.alone:
+    # Under a scheduler, the project's other runs are on other nodes.
+    if not scratch.alone and not (plan.shard and "SLURM_JOB_ID" in os.environ):
         ledger.note("another run of this project was going at the start, which adds noise")
     run_rounds(
         plan, stations, ledger, scratch.folder, gpus.visible[0] if gpus and gpus.visible else None
@@ -117,4 +128,5 @@ def _header(plan: Plan, claim: Claim, gpus: gpu.Gpus | None) -> records.Started:
         cases=[planned.case for planned in plan.cases],
         gone=list(plan.gone),
         reproduces=plan.reproduces.started.id if plan.reproduces else None,
+        shard=plan.shard,
     )

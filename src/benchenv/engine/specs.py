@@ -89,4 +89,5 @@ def spec_for(
         code=station.shelf.cache_key(scenario.name),
         order=vars(station.order_for(case.origin)) if case.origin else None,
         benchmark=own.benchmark,
+        is_profiled=plan.in_place_of_turns is not None,
     )

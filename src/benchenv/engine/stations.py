@@ -41,16 +41,20 @@ class Setup:
         self._stations: dict[Side, Station] = {}
 
     def stations(self) -> dict[Side, Station]:
-        """Provisions and prepares each side. One that cannot be made does not cost the others."""
+        """Provisions and prepares each side."""
+        self.provision()
+        for station in self._stations.values() if not self.ledger.tally.is_complete else ():
+            self._prepare(station)
+        return self._stations
+
+    def provision(self) -> None:
+        """A side that cannot be made does not cost the others."""
         plan, tally = self.plan, self.ledger.tally
         self._archive(Side("", WORKING), plan.sources)
         for side in (side for side in plan.sides if not side.is_past):
             self._provision(side)
         if plan.reference and plan.reference.side in tally.sides:
             self._add_reference(plan.reference, plan.sources)
-        for station in self._stations.values() if not tally.is_complete else ():
-            self._prepare(station)
-        return self._stations
 
     def _prepare(self, station: Station) -> None:
         side, ledger = station.side, self.ledger

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from benchenv.errors import UsageError, require_format
+from benchenv.errors import UsageError
 from benchenv.files import shown, write_atomically
 from benchenv.results import journal
-from benchenv.results.records import FORMAT
 
 NAME = "resume.json"
 
@@ -27,15 +26,8 @@ def write(folder: Path, ticket: Ticket) -> None:
 
 
 def read(folder: Path) -> Ticket:
-    path = folder / NAME
-    try:
-        content = path.read_bytes()
-        found = msgspec.json.decode(content, type=journal.Versioned).format
-        require_format(found, FORMAT, shown(path))
-        return msgspec.json.decode(content, type=Ticket)
-    except (FileNotFoundError, NotADirectoryError):
+    if not (folder / NAME).is_file():
         raise UsageError(
             f"{shown(folder)} has no {NAME}, so there is nothing to resume; start the run again"
-        ) from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise UsageError(f"{shown(path)} is damaged ({error}); start the run again") from None
+        )
+    return journal.read_versioned(folder / NAME, Ticket, "start the run again")

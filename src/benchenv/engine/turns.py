@@ -29,6 +29,9 @@ class Player:
     pinned: bool = True
 
 
+Turns = Callable[[list[Player], Callable[[Player, Stop], None]], list[Player]]
+
+
 def balanced_orders(items: Sequence[T], rng: random.Random) -> Iterator[list[T]]:
     """Random orders in which, over each len(items) turns, every item takes every place once."""
     while True:

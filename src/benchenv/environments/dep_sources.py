@@ -3,12 +3,11 @@
 import dataclasses
 import graphlib
 import tomllib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from benchenv.config.deps import Dep
@@ -44,14 +43,6 @@ class DepSource:
 
 def name_of(requirement: str) -> str:
     return canonicalize_name(Requirement(requirement).name)
-
-
-def without_bounds(requirement: str, unbound: Collection[str]) -> str:
-    """The same at any version, if it is of one of these packages."""
-    parsed = Requirement(requirement)
-    if name_of(requirement) in unbound:
-        parsed.specifier = SpecifierSet()
-    return str(parsed)
 
 
 def locate(shop: Workshop, project: Project, toolchain: Toolchain, log: Path) -> list[DepSource]:

@@ -20,6 +20,7 @@ from benchenv.errors import ProvisionError
 from benchenv.processes.secrets import redact
 
 _TIMEOUT = 15
+TROUBLES = (OSError, http.client.HTTPException)
 
 
 class _Links(html.parser.HTMLParser):
@@ -48,31 +49,37 @@ def _open(shop: Workshop, url: str) -> IO[bytes]:
     return response
 
 
-def _trouble(index: str, error: Exception) -> ProvisionError:
+def problem(index: str, error: Exception) -> str:
     if isinstance(error, urllib.error.HTTPError):
-        problem = f"answers {error.code} {error.reason}"
-    else:
-        problem = f"cannot be reached ({getattr(error, 'reason', error)})"
+        return f"{redact(index)} answers {error.code} {error.reason}"
+    return f"{redact(index)} cannot be reached ({getattr(error, 'reason', error)})"
+
+
+def _trouble(index: str, error: Exception) -> ProvisionError:
     return ProvisionError(
-        f"the torch index {redact(index)} {problem}; correct torch-index, or put the wheel in a "
+        f"the torch index {problem(index, error)}; correct torch-index, or put the wheel in a "
         "folder that find-links names"
     )
+
+
+def files_on(shop: Workshop, page: str) -> list[tuple[str, str]]:
+    """Each file's name and URL."""
+    links = _Links()
+    with _open(shop, page) as response:
+        links.feed(response.read().decode(errors="replace"))
+    urls = (urljoin(page, link) for link in links.found)
+    return [(unquote(urlsplit(url).path).rpartition("/")[2], url) for url in urls]
 
 
 def listing(shop: Workshop, index: str, name: str, target: Target) -> list[Wheel]:
     """The files of a package that suit the target."""
     if shop.sources.offline:
         raise ProvisionError(f"{name} is in no wheel folder, and --offline forbids {redact(index)}")
-    page, links = f"{index.rstrip('/')}/{name}/", _Links()
     try:
-        with _open(shop, page) as response:
-            links.feed(response.read().decode(errors="replace"))
-    except (OSError, http.client.HTTPException) as error:
+        files = files_on(shop, f"{index.rstrip('/')}/{name}/")
+    except TROUBLES as error:
         raise _trouble(index, error) from None
-    urls = (urljoin(page, link) for link in links.found)
-    found = (
-        wheels.recognise(unquote(urlsplit(u).path).rpartition("/")[2], u, target) for u in urls
-    )
+    found = (wheels.recognise(filename, url, target) for filename, url in files)
     return [wheel for wheel in found if wheel and wheel.name == name]
 
 

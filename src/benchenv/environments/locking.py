@@ -9,11 +9,11 @@ from pathlib import Path
 from benchenv.config.project import Project
 from benchenv.config.toolchains import Toolchain
 from benchenv.environments import locks, verification
-from benchenv.environments.dep_sources import DepSource, name_of, without_bounds
+from benchenv.environments.dep_sources import DepSource, name_of
 from benchenv.environments.locks import Lock, Pin
 from benchenv.environments.resolver import Resolver
 from benchenv.environments.targets import Target
-from benchenv.environments.torch_builds import FAMILY, unbound
+from benchenv.environments.torch_builds import FAMILY, loosened
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError
 from benchenv.files import ignored_folder, shown, write_atomically
@@ -21,7 +21,8 @@ from benchenv.wording import brief
 
 
 def _moves(project: Project, toolchain: Toolchain) -> bool:
-    return toolchain.moves and not project.hosting  # a replica stays as it was
+    # A replica stays as it was, and a bisection decides for itself what moves.
+    return toolchain.moves and not (project.hosting or toolchain.varied)
 
 
 def lock_path(project: Project, toolchain: Toolchain, target: Target) -> Path:
@@ -113,7 +114,7 @@ def ensure_lock(
         source.package for source in sources if source.is_package or source.package == "torch"
     }
     wanted = [
-        without_bounds(line, unbound(toolchain))
+        loosened(line, toolchain)
         for source in sources
         for line in source.requirements
         if name_of(line) not in supplied

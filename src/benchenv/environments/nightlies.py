@@ -82,7 +82,7 @@ def tell_age(shop: Workshop, toolchain: Toolchain, lock: Lock) -> None:
         return
     age = max(0, (datetime.datetime.now(datetime.UTC).date() - day).days)
     text = f"{toolchain.name}: the nightly of {day} is {plural(age, 'day')} old"
-    if toolchain.moves and age > _OLD_AFTER and not shop.project.hosting:
+    if toolchain.moves and age > _OLD_AFTER and not (shop.project.hosting or toolchain.varied):
         shop.note(f"warning: {text}; its index may have stopped building this variant or Python")
     else:
         shop.say(text)

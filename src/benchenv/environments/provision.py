@@ -25,7 +25,6 @@ from benchenv.environments.locking import ensure_lock, lock_path, remember_requi
 from benchenv.environments.locks import Lock
 from benchenv.environments.overlays import Overlay
 from benchenv.environments.targets import Target
-from benchenv.environments.torch_builds import unbound
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError
 from benchenv.files import digest, ignored_folder, remove, slug, write_atomically
@@ -96,11 +95,9 @@ class _Provisioning:
         return self._verified(environment)
 
     def _verified(self, environment: Environment) -> Environment:
-        free = unbound(self.toolchain)
-        for broken in verification.check_requirements(
-            environment.inventory, environment.deps, free
-        ):
-            self.shop.note(f"{self.toolchain.name}: {broken}, and is tried all the same")
+        inventory, toolchain = environment.inventory, self.toolchain
+        for broken in verification.check_requirements(inventory, environment.deps, toolchain):
+            self.shop.note(f"{toolchain.name}: {broken}, and is tried all the same")
         return environment
 
     def _existing(self, interpreter: str) -> Environment:

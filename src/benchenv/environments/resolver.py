@@ -34,9 +34,11 @@ class Resolver:
         self.target = target
         self.log = log
         self.supplied = supplied  # by deps
+        self.from_source: list[str] = []  # in a bisection, which builds nothing else
         self.links = nightlies.links_for(shop, toolchain)
         # Whatever lies in a folder cannot tell us what is newest.
-        ask_index = toolchain.moves and not (shop.sources.no_index or shop.sources.offline)
+        wants_newest = toolchain.moves and not toolchain.varied
+        ask_index = wants_newest and not (shop.sources.no_index or shop.sources.offline)
         self.local = [
             wheel
             for wheel in wheels.scan(self.links, target)
@@ -89,12 +91,23 @@ class Resolver:
             try:
                 pins = self._compile(requirements, preferred, indexes)
             except ProvisionError as error:
+                if self._exempt(error, preferred):
+                    continue
                 if not (indexes and (needed := [n for n in unnamed if _mentions(error.cause, n)])):
                     raise self._explained(error, indexes) from None
             else:
                 if not (needed := [name for name in unnamed if name in pins]):
                     return pins
             requirements = [*requirements, *needed]
+
+    def _exempt(self, error: ProvisionError, preferred: Mapping[str, Pin]) -> bool:
+        """Whether it failed on a source archive that the toolchain has always been built with."""
+        found = re.search(r"([\w.-]+)\S* ha(?:s|ve) no usable wheels", error.cause)
+        name = found[1] if found else ""
+        if name not in preferred or name in (self.toolchain.varied, *self.from_source):
+            return False
+        self.from_source.append(name)
+        return True
 
     def _explained(self, error: ProvisionError, indexes: bool) -> ProvisionError:
         if not (self.toolchain.torch and any(_mentions(error.cause, name) for name in FAMILY)):
@@ -134,6 +147,8 @@ class Resolver:
                 *("--python", sys.executable, "--python-version", self.target.python),
                 *("--python-platform", self.target.uv_platform),
                 *(f"--prerelease-package={n}=allow" for n in FAMILY if self.toolchain.is_nightly),
+                *["--only-binary=:all:"] * bool(self.toolchain.varied),
+                *(f"--no-binary={name}" for name in self.from_source),
                 *(f"--find-links={link}" for link in (folder, *pages)),
                 *(self.shop.sources.index_arguments() if indexes else ["--no-index"]),
             ]

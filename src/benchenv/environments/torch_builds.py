@@ -3,18 +3,18 @@
 import datetime
 import re
 
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from benchenv.config.toolchains import Toolchain
+from benchenv.config.toolchains import FAMILY as FAMILY
+from benchenv.config.toolchains import WITH_VARIANTS as WITH_VARIANTS
+from benchenv.config.toolchains import Toolchain, without_pin
 from benchenv.environments.settings import Sources
 from benchenv.environments.targets import Target
 
 PYTORCH_INDEXES = "https://download.pytorch.org/whl"
-
-# Built against one torch, so they come from where it does. Nothing else may: PyTorch's indexes
-# also hold stale copies of ordinary packages.
-WITH_VARIANTS = ("torch", "torchvision", "torchaudio")
-FAMILY = (*WITH_VARIANTS, "triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm")
 
 
 def index_for(toolchain: Toolchain, sources: Sources) -> str:
@@ -24,9 +24,14 @@ def index_for(toolchain: Toolchain, sources: Sources) -> str:
     return toolchain.torch_index or f"{PYTORCH_INDEXES}/{channel}{toolchain.variant}"
 
 
-def unbound(toolchain: Toolchain) -> tuple[str, ...]:
-    """The packages that a dep may not hold back, or the next torch would be its pinned one."""
-    return FAMILY if toolchain.moves else ()
+def loosened(requirement: str, toolchain: Toolchain) -> str:
+    """A dep's requirement, less the bounds that would keep the version under test out."""
+    parsed = Requirement(requirement)
+    if (name := canonicalize_name(parsed.name)) == toolchain.varied or (
+        name in FAMILY and (toolchain.moves or toolchain.varied in FAMILY)
+    ):
+        parsed.specifier = SpecifierSet()
+    return str(without_pin(parsed) if toolchain.varied else parsed)
 
 
 def local_tag(toolchain: Toolchain, target: Target) -> str | None:

@@ -1,6 +1,6 @@
 """Checks that what can really be imported is what the toolchain promised."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -96,16 +96,17 @@ def check_overlay(
 
 
 def check_requirements(
-    found: Inventory, built: Mapping[str, BuiltDep], unbound: Collection[str]
+    found: Inventory, built: Mapping[str, BuiltDep], toolchain: Toolchain
 ) -> list[str]:
     """Returns the bounds that are broken, and may be."""
     broken = []
     for name, dep in built.items():
         for requirement in map(Requirement, dep.requires):
-            version = found.packages.get(package := canonicalize_name(requirement.name))
+            version = found.packages.get(canonicalize_name(requirement.name))
             if not version or not requirement.specifier.contains(version, prereleases=True):
                 cause = f"the dep {name} requires {requirement}, but the toolchain has"
-                if not (version and package in unbound):
+                loose = Requirement(torch_builds.loosened(str(requirement), toolchain))
+                if not (version and loose.specifier.contains(version, prereleases=True)):
                     raise ProvisionError(
                         f"{cause} {version or 'none'}; install it there, or change the requirement"
                     )

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchenv.files import write_atomically
-from benchenv.reports import findings, plots, rows, units, verdict
+from benchenv.reports import explanations, findings, next_steps, plots, rows, units, verdict
 from benchenv.reports.report import Report
+from benchenv.results.explanation import stored_in
 from benchenv.results.summary import Summary
 from benchenv.wording import printable_lines
 
@@ -66,6 +67,12 @@ def render(report: Report) -> str:
             for place, (problem, log, *_) in enumerate(failures)
         ],
         remarks=list(findings.remarks(summary, packages=False)),
+        leads=list(next_steps.commands(summary, report.folder)),
+        explained=[
+            (found, folder.relative_to(report.folder))
+            for found, folder in ([] if report.reference else stored_in(report.folder))
+        ],
+        explanations=explanations,
         rows=table,
         columns=rows.columns_of(table),
         legend=rows.legend(summary),

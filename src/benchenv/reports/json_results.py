@@ -1,14 +1,10 @@
 """`results.json`."""
 
-import codecs
 from pathlib import Path
 
 import msgspec
 
-from benchenv.errors import UsageError, require_format
-from benchenv.files import shown
-from benchenv.results.journal import Versioned
-from benchenv.results.records import FORMAT
+from benchenv.results.journal import read_versioned
 from benchenv.results.summary import Summary
 
 
@@ -18,9 +14,4 @@ def render(summary: Summary) -> str:
 
 def read(path: Path) -> Summary:
     """For one that was passed on without its journal."""
-    content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-    try:
-        require_format(msgspec.json.decode(content, type=Versioned).format, FORMAT, shown(path))
-        return msgspec.json.decode(content, type=Summary)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise UsageError(f"{shown(path)} is damaged ({error}); give the run's folder") from None
+    return read_versioned(path, Summary, "give the run's folder")

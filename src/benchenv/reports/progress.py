@@ -27,17 +27,19 @@ _WARM_SHARE = 0.15  # about what is left of a cold compile once its cache is war
 
 
 @contextlib.contextmanager
-def progress_on(console: Console) -> Iterator["Progress"]:
+def progress_on(console: Console, quiet: bool = False) -> Iterator["Progress"]:
+    """A quiet one is for runs that are only steps of something else."""
     if not console.is_terminal or console.is_dumb_terminal:
-        yield Progress(console, None)
+        yield Progress(console, None, quiet)
         return
     # No refreshing thread: it would draw while a block is being timed.
     with Live(console=console, auto_refresh=False, transient=True) as live:
-        yield Progress(console, live)
+        yield Progress(console, live, quiet)
 
 
 class Progress:
-    def __init__(self, console: Console, live: Live | None) -> None:
+    def __init__(self, console: Console, live: Live | None, quiet: bool = False) -> None:
+        self._quiet = quiet
         self._console = console
         self._live = live
         self._forecast = Forecast()
@@ -49,6 +51,10 @@ class Progress:
         self._previewed: set[str] = set()
 
     def say(self, text: str, style: str = "") -> None:
+        if not self._quiet:
+            self.tell(text, style)
+
+    def tell(self, text: str, style: str = "") -> None:
         self._spoke = time.monotonic()
         line(self._console, text, style)
 
@@ -78,7 +84,7 @@ class Progress:
         if self._live:
             self._live.update(Text(status, "cyan", no_wrap=True, overflow="ellipsis"), refresh=True)
         elif now - self._spoke > _HEARTBEAT:
-            self.say(status)
+            self.tell(status)
 
     def round_started(self, number: int, cases: list[str], planned_rounds: int) -> None:
         self._forecast.start_round(cases, max(0, planned_rounds - number))
@@ -103,7 +109,7 @@ class Progress:
     def recorded(self, entry: records.Entry, tally: Tally, folder: Path) -> None:
         match entry:
             case records.Started():
-                self._sides = len(tally.sides)
+                self._sides, self._round, self._forecast = len(tally.sides), 0, Forecast()
                 self._cases = {case.name: case for case in entry.cases}
                 if tally.is_collected or not any(case.origin for case in entry.cases):
                     self._announce(tally.started)
@@ -127,7 +133,10 @@ class Progress:
 
     def _announce(self, run: records.Started) -> None:
         self._cases = {case.name: case for case in run.cases}
-        self.say(f"{plural(len(run.cases), 'case')}; {', '.join(run.backends)}")
+        cases = plural(len(run.cases), "case")
+        if shard := run.shard:
+            cases = f"shard {shard.number} of {shard.count}, with {cases} of {len(shard.cases)}"
+        self.say(f"{cases}; {', '.join(run.backends)}")
 
     def _show_round(self, timed: records.Timed, tally: Tally) -> None:
         self._early = []

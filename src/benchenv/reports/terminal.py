@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from benchenv.files import shown
-from benchenv.reports import findings, units
+from benchenv.reports import findings, next_steps, units
 from benchenv.reports.rows import rows_of
 from benchenv.results.records import FAILURES, Metric
 from benchenv.results.summary import Result, Summary
@@ -68,10 +68,30 @@ def render(summary: Summary, folder: Path, console: Console) -> None:
     for remark in findings.remarks(summary):
         line(console, remark)
     complain(findings.problems(summary), "red")
+    for number, command in enumerate(next_steps.commands(summary, folder)):
+        if not number:
+            line(console, "to find the cause:")
+        line(console, f"  {command}")
+
+
+def listing(console: Console, headings: list[str], rows: list[list[str]]) -> None:
+    """A column of names, and then figures."""
+    table = _bare_table()
+    table.add_column(headings[0], overflow="fold")
+    for heading in headings[1:]:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console.print()
+    console.print(table)
+
+
+def _bare_table() -> Table:
+    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
 def _plain_table(summary: Summary) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = _bare_table()
     table.add_column("case", overflow="fold")
     table.add_column("backend" + ", side" * (len(summary.sides) > 1), overflow="fold")
     return table

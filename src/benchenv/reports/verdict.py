@@ -15,7 +15,8 @@ _FAILED = {
 
 
 def title(summary: Summary) -> str:
-    return f"benchenv {summary.suite or 'run'}"
+    share = ", shard {} of {}".format(*summary.shard) if summary.shard else ""
+    return f"benchenv {summary.suite or 'run'}{share}"
 
 
 def headline(summary: Summary) -> str:

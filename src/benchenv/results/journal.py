@@ -1,7 +1,9 @@
 """The append-only file from which every other output of a run is derived."""
 
+import codecs
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -11,12 +13,23 @@ from benchenv.results.records import FORMAT, Entry
 from benchenv.trees import RUN_MARK
 
 NAME = RUN_MARK
+T = TypeVar("T")
 
 
 class Versioned(msgspec.Struct):
     """All that can be read of a stored file before its format is known."""
 
     format: int
+
+
+def read_versioned(path: Path, kind: type[T], remedy: str = "start again") -> T:
+    """A stored file of JSON, unless a later release wrote it."""
+    content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    try:
+        require_format(msgspec.json.decode(content, type=Versioned).format, FORMAT, shown(path))
+        return msgspec.json.decode(content, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise UsageError(f"{shown(path)} is damaged ({error}); {remedy}") from None
 
 
 def append(folder: Path, entry: Entry) -> None:

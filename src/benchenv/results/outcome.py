@@ -64,6 +64,8 @@ def decide(
     if failures:
         names = ", ".join(Side(failure.toolchain, failure.source).label for failure in failures)
         return Exit.ENVIRONMENT, f"the environment of {names} could not be made ({statuses})"
+    if not own:
+        return Exit.OK, "this shard has no cases, as there are more shards than cases"
     if failed := [result for result in own if result.status in FAILURES]:
         return Exit.FAILED, f"{plural(len(failed), 'arm')} did not work ({statuses})"
     if skipped := broken(results, sides):

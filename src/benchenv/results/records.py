@@ -100,6 +100,12 @@ class Metric(Struct, frozen=True):
     unit: str
 
 
+class Shard(Struct, frozen=True):
+    number: int  # from 1
+    count: int
+    cases: list[str]  # of all shards
+
+
 class Record(Struct, frozen=True, tag_field="record", tag=str.lower):
     pass
 
@@ -119,6 +125,7 @@ class Started(Record, frozen=True):
     cases: list[Case]
     gone: list[str] = []  # cases that only the reference side has
     reproduces: str | None = None  # another run's id
+    shard: Shard | None = None
 
 
 class Noted(Record, frozen=True):
@@ -130,6 +137,7 @@ class Collected(Record, frozen=True):
 
     cases: list[Case]
     gone: list[str]
+    shard: Shard | None = None
 
 
 class Withdrawn(Record, frozen=True):

@@ -153,3 +153,4 @@ class Summary(Struct, frozen=True):
     gone: list[str] = []
     reproduces: str | None = None
     gpu: GpuUse | None = None
+    shard: tuple[int, int] | None = None  # its number, and how many there are

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from benchenv.errors import UsageError
 from benchenv.files import shown
@@ -85,7 +85,7 @@ class Tally:
             case records.Noted():
                 self.notes.append(entry.text)
             case records.Collected():
-                self.started = replace(self.header, cases=entry.cases, gone=entry.gone)
+                self.started = replace(self.header, **asdict(entry))
                 self.is_collected = True
             case records.Withdrawn():
                 self._arrange([side for side in self.sides if side != entry.side])
@@ -181,7 +181,9 @@ class Tally:
         gates = axis != "backend"
         confidence = level = statistics.CONFIDENCE
         if gates:
-            count = len(self.started.cases) * len(self.started.backends) * (len(self.sides) - 1)
+            # A shard takes the risk of the whole run, so that merging changes no verdict.
+            cases = (self.started.shard or self.started).cases
+            count = len(cases) * len(self.started.backends) * (len(self.sides) - 1)
             confidence = statistics.confidence_among(count)
             level = statistics.confidence_each_look(
                 confidence, settings.min_rounds, settings.max_rounds
@@ -285,4 +287,5 @@ class Tally:
             gone=gone,
             reproduces=started.reproduces,
             gpu=self._gpu,
+            shard=(started.shard.number, started.shard.count) if started.shard else None,
         )

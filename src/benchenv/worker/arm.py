@@ -72,14 +72,21 @@ class Arm:
         else:
             ready = job.get_ready()
         self._answer({**ready, "children": tree.has_children()})
-        while (order := self.runner.receive()) and order["do"] == "block":
-            self._answer(job.block(order["calls"], order["lead"]))
+        while (order := self.runner.receive()) and order["do"] in ("block", "profile"):
+            if order["do"] == "profile" and isinstance(job, CallJob):
+                self._answer(job.profile(order["calls"], order["trace"]))
+            else:
+                self._answer(job.block(order["calls"], order["lead"]))
 
 
 def _settle_in(spec: Spec) -> None:
     placement.confine(spec.cpus)
     os.chdir(spec.folder)
     provenance.tag_compile_caches(spec.code)
+    if spec.is_profiled:
+        from . import profiling
+
+        profiling.name_kernels()
     for module in spec.needs:
         if not _is_installed(module):
             raise Skip(f"needs {module}, which this toolchain lacks")

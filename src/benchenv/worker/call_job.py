@@ -184,6 +184,11 @@ class CallJob:
             return self.block(calls, lead)
         return {"seconds": seconds, "spent": spent, "pinned": bool(self.pinning.pinned)}
 
+    def profile(self, calls: int, trace: str | None) -> Message:
+        from . import profiling
+
+        return profiling.profile(self.spec, self.torch, self.timer, calls, trace)
+
     def finish(self) -> Message:
         self.compiled.verify()
         peak = memory.peak()

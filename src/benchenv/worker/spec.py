@@ -45,3 +45,4 @@ class Spec:
     code: str = ""  # a fingerprint of the scenario's code and of all shared helpers
     order: dict[str, Any] | None = None  # how to collect an imported benchmark
     benchmark: str | None = None  # its name there
+    is_profiled: bool = False

@@ -1,0 +1,79 @@
+"""`benchenv merge`, and `run --slurm`."""
+
+import dataclasses
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+
+from benchenv.cli import Outcome, outputs, planning
+from benchenv.cli.report import find_run
+from benchenv.command_lines import split_off
+from benchenv.config.project import Project
+from benchenv.engine import folders, merging
+from benchenv.engine.fleet import Fleet
+from benchenv.engine.folders import Claim
+from benchenv.engine.ledger import Observer
+from benchenv.engine.plan import Plan
+from benchenv.engine.references import with_reference
+from benchenv.engine.run import provision
+from benchenv.engine.slurm import Queue
+from benchenv.errors import Exit, ProvisionError
+from benchenv.files import remove
+from benchenv.reports import terminal
+from benchenv.reports.progress import progress_on
+
+
+def merge(options: Namespace) -> Outcome:
+    host, parts = planning.host(), merging.check(list(map(find_run, options.runs)))
+    folder = (options.out or folders.new_folder(host)).absolute()
+    folders.require_room(host, folder, parts[0].tally.started.settings.table_file)
+    return _join(parts, folder, host, terminal.open_console())
+
+
+def _join(parts: Sequence[merging.Part], folder: Path, host: Project, console: Console) -> Outcome:
+    report, page = outputs.save(merging.merge(parts, folder), folder)
+    outputs.show(report, page, host.root, console)
+    return outputs.conclude(report.summary, console)
+
+
+def on_slurm(plan: Plan, claim: Claim, count: int, console: Console) -> Outcome:
+    claim.is_under_way = True
+    queue = Queue(plan.project.slurm, plan.suite.device, claim.folder / "slurm")
+    try:
+        with progress_on(console) as progress:
+            fleet = Fleet(claim.folder, count, queue, progress)
+            if not fleet.orders():
+                fleet.give_orders(_provisioned(plan, claim, progress))
+            faults = fleet.run()
+    except KeyboardInterrupt:
+        terminal.line(console, outputs.how_to_resume(claim.folder))
+        return Outcome(Exit.INTERRUPTED, "interrupted; what the shards finished is saved")
+    if faults:
+        remedy = f"mend that, then {outputs.how_to_resume(claim.folder)}"
+        raise ProvisionError("\n  ".join(["not every shard finished:", *faults, remedy]))
+    return _join(merging.check(fleet.folders), claim.folder, plan.project, console)
+
+
+def _provisioned(plan: Plan, claim: Claim, observer: Observer) -> list[str]:
+    """Makes the environments. Returns the shards' command line, with its moving parts fixed."""
+    folder = claim.folder / "slurm/provision"
+    remove(folder)
+    folder.mkdir(parents=True)
+    with folders.scratch_for(plan.project) as scratch:
+        plan = with_reference(plan, scratch.folder, by_default=True)
+        tally = provision(plan, dataclasses.replace(claim, folder=folder), observer, scratch)
+    remove(folder / "sources")  # each shard keeps those that it measures
+    for side, failure in tally.unprovisioned.items():
+        raise ProvisionError(
+            f"nothing was submitted, as {side.label} could not be made: {failure.reason}",
+            folder / failure.log if failure.log else None,
+        )
+    replaced = ("--slurm", "--out", "--resume", "--against", "--interpreter")
+    reference = tally.sides[0].source if tally.sides[0].is_past else "none"
+    arguments = [*split_off(plan.request.arguments, *replaced)[1], "--against", reference]
+    if plan.request.interpreter:
+        python = plan.project.toolchain(plan.sides[-1].toolchain).interpreter
+        arguments += ["--interpreter", str(python)]
+    return arguments

@@ -1,0 +1,160 @@
+"""`benchenv explain`."""
+
+import dataclasses
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import msgspec
+from rich.console import Console
+
+from benchenv import machine
+from benchenv.cli import Outcome, planning
+from benchenv.cli.report import find_run
+from benchenv.config.project import Project, load_project
+from benchenv.config.scenarios import matches
+from benchenv.engine import folders, profiles
+from benchenv.engine.folders import Scratch
+from benchenv.engine.plan import Plan, make_plan
+from benchenv.engine.references import with_reference
+from benchenv.engine.reproduction import plan_again
+from benchenv.engine.request import Request
+from benchenv.engine.run import execute
+from benchenv.engine.tickets import Ticket
+from benchenv.environments.workshop import learn_secrets
+from benchenv.errors import Exit, NoVerdict, ProvisionError, UsageError
+from benchenv.files import remove, shown, write_atomically
+from benchenv.processes.secrets import scrub
+from benchenv.reports import explanations, html_page, terminal
+from benchenv.reports.progress import progress_on
+from benchenv.reports.report import Report
+from benchenv.results import explanation
+from benchenv.results.explanation import Explanation
+from benchenv.results.records import FORMAT
+from benchenv.results.summary import Comparison, Summary, Who
+from benchenv.results.tally import Tally
+from benchenv.wording import suggest
+
+
+def explain(options: Namespace) -> Outcome:
+    console = terminal.open_console(sys.stderr if options.json else None)
+    run, host = find_run(options.run), planning.host()
+    learn_secrets(host)
+    stored = Tally.load(run)
+    chosen = _choose(summary := stored.summary(), options)
+    folder = explanation.folder_for(run, chosen.case, chosen.reference, chosen.candidate)
+    with folders.scratch_for(host) as scratch:
+        request = _request(planning.request_again(stored, options), chosen, folder)
+        plan = _plan(host, run, stored, request, scratch)
+        found = _profile(plan, stored, chosen, folder, scratch, console)
+    content = msgspec.json.format(msgspec.json.encode(found)) + b"\n"
+    write_atomically(folder / explanation.NAME, content)
+    page = html_page.save(Report(summary, run))
+    if options.json:
+        print(content.decode(), end="")
+    terminal.line(console, explanations.title(summary, found), "bold")
+    for listing in explanations.listings(found):
+        terminal.listing(console, *listing)
+    for remark in explanations.remarks(found):
+        terminal.line(console, remark)
+    for name in explanation.TRACES:
+        terminal.line(console, f"trace, for Perfetto: {shown(folder / name)}")
+    terminal.line(console, f"report: {shown(page)}")
+    return Outcome(Exit.OK)
+
+
+def _choose(summary: Summary, options: Namespace) -> Comparison:
+    """Against another side if there is one, and else against eager."""
+    results = [r for r in summary.results if r.case == options.case] or [
+        r for r in summary.results if any(matches(options.case, n) for n in (r.case, r.scenario))
+    ]
+    if not results:
+        names = (result.case for result in summary.results)
+        raise UsageError(f"this run has no case {options.case!r}; {suggest(options.case, names)}")
+    for flag, key in (("-b", "backend"), ("-t", "toolchain")):
+        known, wanted = {getattr(result, key) for result in results}, getattr(options, key)
+        if wanted and wanted not in known:
+            raise UsageError(f"{flag}: this run has no {key} {wanted!r}; {suggest(wanted, known)}")
+        results = [result for result in results if wanted in (None, getattr(result, key))]
+    arms = {(result.case, result.who) for result in results}
+    own = (c for c in summary.comparisons if not c.candidate.side.is_past)
+    if found := [c for c in own if (c.case, c.candidate) in arms]:
+        return max(found, key=lambda c: (c.gates, c.verdict == "slower", c.ratio))
+    for result in (result for result in results if result.status != "ok"):
+        raise UsageError(
+            f"explain needs two arms that work, and {result.case} {result.backend} on "
+            f"{result.who.side.label} is {result.status}: {result.reason}"
+        )
+    raise UsageError(
+        f"this run compares {results[0].case} with nothing; run it with --against, a second -t or "
+        "a backend, and explain that run"
+    )
+
+
+def _request(then: Request, chosen: Comparison, folder: Path) -> Request:
+    pair = (chosen.reference, chosen.candidate)
+    return dataclasses.replace(
+        then,
+        toolchains=list(dict.fromkeys(who.toolchain for who in pair)),
+        backends=[chosen.candidate.backend],
+        only=[chosen.case],
+        against=chosen.reference.source if chosen.reference.side.is_past else "none",
+        rounds=profiles.ROUNDS,
+        quick=False,
+        cold=False,
+        shard=None,
+        out=folder / "run",
+    )
+
+
+def _plan(host: Project, run: Path, stored: Tally, request: Request, scratch: Scratch) -> Plan:
+    if all(side.source in stored.archives for side in stored.sides):
+        return plan_again(host, run, stored, request, scratch.folder)
+    plan = make_plan(load_project(Path.cwd()), request)
+    plan.notes.append("the run did not keep its sources, so today's were profiled")
+    return with_reference(plan, scratch.folder, by_default=False)
+
+
+def _profile(
+    plan: Plan, stored: Tally, chosen: Comparison, folder: Path, scratch: Scratch, console: Console
+) -> Explanation:
+    pair = (chosen.reference, chosen.candidate)
+    cases = [p for p in plan.cases if p.case.name == chosen.case or p.case.origin]
+    if any(planned.on(who.side).scenario.command for planned in cases for who in pair):
+        raise UsageError(f"{chosen.case} is a command, which cannot be profiled; try bisect")
+    profiler, out = profiles.Profiler(pair, scratch.folder), folder / "run"
+    plan = dataclasses.replace(plan, cases=cases, in_place_of_turns=profiler.take_turns)
+    remove(out)
+    with (
+        progress_on(console, quiet=True) as progress,
+        folders.claimed(plan, Ticket(FORMAT, [], "."), resumed=False) as claim,
+    ):
+        tally, _ = execute(plan, claim, progress, scratch)
+    _require_profiles(tally, out, profiler)
+    remove(out)  # its times were taken beside a profiler
+    for name in explanation.TRACES:
+        write_atomically(folder / name, scrub((scratch.folder / name).read_bytes(), False))
+    notes = [note for note in tally.notes if "as it was" in note or "profiled" in note]
+    if differences := machine.differences(stored.started.machine, tally.started.machine):
+        notes.append(f"the run was on another kind of machine: {'; '.join(differences)}")
+    operators, functions = map(profiler.changes, ("operators", "functions"))
+    return Explanation(
+        FORMAT, chosen.case, *pair, operators, functions, profiler.graph_breaks(), notes
+    )
+
+
+def _require_profiles(tally: Tally, out: Path, profiler: profiles.Profiler) -> None:
+    if not tally.is_complete:
+        remove(out)
+        raise KeyboardInterrupt
+    for side, failure in tally.unprovisioned.items():
+        log = out / failure.log if failure.log else None
+        raise ProvisionError(f"{side.label} cannot be rebuilt: {failure.reason}", log)
+    is_lacking = not all(profiler.seen[who] for who in profiler.pair)
+    for (case, arm), stop in tally.stopped.items():
+        if is_lacking or Who.of(arm) in profiler.pair:
+            where = f" (log: {shown(out / stop.log)})" if stop.log else ""
+            raise NoVerdict(
+                f"{case} {arm.backend} on {arm.side.label} could not be profiled: "
+                f"{stop.status}: {stop.reason}{where}"
+            )

@@ -1,0 +1,20 @@
+"""Takes apart a command line that has been parsed before."""
+
+from collections.abc import Sequence
+
+# The flags that say what is measured and how it is judged, wherever it is run.
+MEASURING = (
+    *("--timeout", "--threshold", "--rounds", "--time", "--batch", "--compile-batch"),
+    *("--flush-l2", "--interpreter"),
+)
+_SWITCHES = ("--flush-l2",)
+
+
+def split_off(arguments: Sequence[str], *flags: str) -> tuple[list[str], list[str]]:
+    """These flags with their values, and the rest."""
+    taken: list[str] = []
+    rest: list[str] = []
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        is_value = before in flags and before not in _SWITCHES
+        (taken if is_value or word.partition("=")[0] in flags else rest).append(word)
+    return taken, rest

@@ -1,0 +1,1 @@
+"""Finds the first bad version, by live comparisons."""

@@ -1,0 +1,190 @@
+"""What a bisection moves along, and how two points of it become the sides of a run."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+from typing import Protocol
+
+from packaging.version import Version
+
+from benchenv import git
+from benchenv.config.project import Project
+from benchenv.config.scenarios import find_scenarios
+from benchenv.config.suites import Limits
+from benchenv.config.toolchains import FAMILY, Toolchain
+from benchenv.engine import counterparts, replicas
+from benchenv.engine.plan import Plan, Reference, make_plan
+from benchenv.engine.references import commit_named
+from benchenv.engine.replicas import Replicator
+from benchenv.engine.request import Request
+from benchenv.engine.shelves import Shelf
+from benchenv.environments import clones, locks
+from benchenv.environments.dep_sources import locate
+from benchenv.environments.locking import ensure_lock, lock_path, locks_in, remember_requirements
+from benchenv.environments.locks import Lock
+from benchenv.environments.targets import Target
+from benchenv.environments.workshop import Workshop
+from benchenv.errors import ProvisionError, UsageError
+from benchenv.files import remove, slug, write_atomically
+from benchenv.results.records import Side
+
+
+class Axis(Protocol):
+    def plan(self, reference: str, candidate: str, request: Request, scratch: Path) -> Plan:
+        """Raises ProvisionError if a side cannot be made."""
+
+    def discard(self, version: str) -> None:
+        """Frees what was built for it."""
+
+
+def _as_run(request: Request, *sides: str) -> Request:
+    """Recorded as the run that it is, which `reproduce` and `explain` can then take."""
+    chosen = [f"--only={pattern}" for pattern in request.only]
+    chosen += [f"--backend={backend}" for backend in request.backends]
+    suite = [request.suite] if request.suite else []
+    return dataclasses.replace(
+        request, arguments=["run", *suite, *sides, *chosen, *request.arguments]
+    )
+
+
+@dataclasses.dataclass
+class Versions:
+    """Of one package. Its project's locks and environments are the bisection's own."""
+
+    shop: Workshop
+    base: Toolchain
+    package: str
+    good: str
+    log: Path
+
+    def __post_init__(self) -> None:
+        self._target = Target.of(self.base)
+        self._made: dict[str, tuple[Toolchain, Lock]] = {}
+
+    @staticmethod
+    def keep_locks(project: Project, base: Toolchain, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        own = locks_in(project.root / project.constraints_dir, base.name)
+        for file in filter(Path.exists, [*own, clones.lock_path(project)]):
+            shutil.copyfile(file, folder / file.name)
+
+    def _lock(self, toolchain: Toolchain, start: Lock | None) -> Lock:
+        project, target = self.shop.project, self._target
+        path = lock_path(project, toolchain, target)
+        if start and not path.exists():
+            write_atomically(path, str(start))  # a relock keeps the versions that still fit
+        found = locate(self.shop, project, toolchain, self.log)
+        sources = remember_requirements(project, toolchain, target, found)
+        return ensure_lock(self.shop, project.recipe_for(toolchain), target, self.log, sources)
+
+    def _start(self, version: str) -> Lock | None:
+        if version != self.good:
+            return self._toolchain(self.good)[1]
+        project = self.shop.project
+        if found := locks.read_lock(lock_path(project, self.base, self._target)):
+            return found
+        try:
+            return self._lock(self.base, None)
+        except ProvisionError:
+            return None  # the good end may work all the same
+
+    def _toolchain(self, version: str) -> tuple[Toolchain, Lock]:
+        if version in self._made:
+            return self._made[version]
+        start = self._start(version)
+        toolchain = self.shop.project.varying(self.base, self.package, Version(version))
+        try:
+            lock = self._lock(toolchain, start)
+        except ProvisionError as error:
+            if self.package == "torch" or not toolchain.torch or "torch" not in error.cause:
+                raise
+            # This version may pin another torch, and then the two move together.
+            torch = "nightly" if toolchain.is_nightly else "latest"
+            lock = self._lock(toolchain := dataclasses.replace(toolchain, torch=torch), start)
+        if start and Version(version) > Version(self.good):
+            _refuse_throwbacks(start, lock)
+        return self._made.setdefault(version, (toolchain, lock))
+
+    def plan(self, reference: str, candidate: str, request: Request, scratch: Path) -> Plan:
+        sides = {t.name: t for t, _ in map(self._toolchain, (reference, candidate))}
+        project = self.shop.project
+        project = dataclasses.replace(project, toolchains={**project.toolchains, **sides})
+        request = _as_run(request, *(f"--toolchain={name}" for name in sides), "--against=none")
+        return make_plan(project, dataclasses.replace(request, toolchains=list(sides)))
+
+    def discard(self, version: str) -> None:
+        if version in self._made:
+            for kind in ("envs", "builds", "cache", "wheels"):
+                remove(self.shop.project.home / kind / slug(self._made[version][0].name))
+
+
+def _refuse_throwbacks(good: Lock, lock: Lock) -> None:
+    """Where no torchvision pins a torch, uv settles for one so old that it pins none."""
+    for name in (name for name in FAMILY if name in good.pins and name in lock.pins):
+        if lock.pins[name].version < good.pins[name].version:
+            raise ProvisionError(f"no {name} from {good.pins[name].version} on goes with it")
+
+
+@dataclasses.dataclass
+class Commits:
+    """Of the project. Each is built from its own lock, as an `--against` side is."""
+
+    today: Project
+    toolchain: str
+
+    def _replica(self, commit: str, slot: str, scratch: Path, notes: list[str]) -> Project:
+        today, label = self.today, Side(self.toolchain, f"git:{commit}").short_source
+        replica = Replicator(today, slot, scratch / slot, label, notes, self.toolchain).from_commit(
+            commit
+        )
+        toolchain = today.toolchain(self.toolchain)
+        own = [
+            *locks_in(today.root / today.constraints_dir, toolchain.name),
+            clones.lock_path(today),
+        ]
+        texts = {file.name: file.read_text() for file in own if file.exists()}
+        for name in replicas.lend_locks(replica, toolchain.name, texts):
+            notes.append(f"{label} has no lock {name}, so it has today's")
+        return replica
+
+    def _with_todays_choices(self, replica: Project, request: Request) -> Project:
+        """The benchmark may be younger than the fault."""
+        today = self.today
+        device = today.suite(request.suite).device
+        missing = {s.name for s in today.scenarios[device]} - {
+            s.name for s in replica.scenarios[device]
+        }
+        then, now = Shelf(replica), Shelf(today)
+        for name in missing - then.entries.keys():
+            then.borrow(name, now)
+        limits = {field.name: getattr(today, field.name) for field in dataclasses.fields(Limits)}
+        scenarios = find_scenarios(then.folder, replica.artifacts, [], replica.backends)
+        return dataclasses.replace(replica, scenarios=scenarios, suites=today.suites, **limits)
+
+    def plan(self, reference: str, candidate: str, request: Request, scratch: Path) -> Plan:
+        notes = [f"the working side is the commit {candidate[:10]}"]
+        project = self._with_todays_choices(
+            self._replica(candidate, "probe", scratch, notes), request
+        )
+        side = Side(self.toolchain, f"git:{reference}")
+        past = Reference(side, self._replica(reference, "git", scratch, notes))
+        request = _as_run(request, f"--toolchain={self.toolchain}", f"--against={side.source}")
+        plan = make_plan(project, dataclasses.replace(request, toolchains=[self.toolchain]))
+        return counterparts.attach(dataclasses.replace(plan, notes=[*notes, *plan.notes]), past)
+
+    def discard(self, version: str) -> None:
+        """Two environments serve every commit, and are rebuilt when a lock differs."""
+
+
+def commits_between(root: Path, good: str, bad: str) -> list[str]:
+    """Along first parents, so that each follows from the one before."""
+    if not git.is_versioned(root):
+        raise UsageError("--git needs git, and a project that is in a repository")
+    first, last = commit_named(root, good, "--good"), commit_named(root, bad, "--bad")
+    path = ["rev-list", "--reverse", "--first-parent", "--ancestry-path", f"{first}..{last}"]
+    if first == last or git.ask(root, "merge-base", "--is-ancestor", first, last) is None:
+        base = git.ask(root, "merge-base", first, last)
+        remedy = f"they part at {base[:10]}, so try that" if base else "fetch the history between"
+        remedy = {first: "commit your change first", last: "swap them"}.get(str(base), remedy)
+        raise UsageError(f"--good {good} must be an ancestor of --bad {bad}; {remedy}")
+    return [first, *((git.ask(root, *path) or last).split())]

@@ -1,0 +1,80 @@
+"""Reads a step's run: is its second side bad, in the way that the bad end is?"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from benchenv.results.bisection import Bisection, Finding, Symptom
+from benchenv.results.records import FAILURES
+from benchenv.results.summary import Comparison, Result, Summary
+
+_LEAST_DRIFT = 1e-3  # well above what another order of float32 operations gives
+
+
+class Duel(NamedTuple):
+    """One backend of one case, on both sides."""
+
+    reference: Result
+    candidate: Result
+    comparison: Comparison | None
+
+    @property
+    def drift(self) -> float:
+        outputs = self.comparison.outputs if self.comparison else None
+        return 0.0 if not outputs else 1.0 if outputs.state == "changed" else outputs.drift or 0.0
+
+    @property
+    def symptom(self) -> Symptom | None:
+        if self.reference.status == "ok" and self.candidate.status in (*FAILURES, "skipped"):
+            return "broken"
+        if self.comparison and self.comparison.verdict == "slower":
+            return "slower"
+        return "outputs" if self.drift > _LEAST_DRIFT else None
+
+    def words(self, symptom: Symptom | None) -> str:
+        if not (found := self.comparison):
+            has_failed = self.candidate.status != "ok"
+            return f"{self.candidate.status}: {self.candidate.reason}" if has_failed else "works"
+        if symptom == "broken":
+            return "works"
+        if symptom == "outputs" and (outputs := found.outputs):
+            how = f" by {outputs.drift:.1e}" if outputs.drift else ""
+            return f"outputs {outputs.state}{how}" + f" ({outputs.where})" * bool(outputs.where)
+        interval = f" [{found.low:.3f}, {found.high:.3f}]" if found.low and found.high else ""
+        why = f"; {found.reason}" * bool(found.reason)
+        return f"{found.verdict}, {found.ratio:.3f}{interval} times as long{why}"
+
+
+def duels(summary: Summary) -> Iterator[Duel]:
+    first = {(r.case, r.backend): r for r in summary.results if r.who.side == summary.sides[0]}
+    gates = {(c.case, c.candidate): c for c in summary.comparisons if c.gates}
+    for result in (r for r in summary.results if r.who.side != summary.sides[0]):
+        yield Duel(first[result.case, result.backend], result, gates.get((result.case, result.who)))
+
+
+def worst(summary: Summary) -> Duel:
+    def rank(duel: Duel) -> tuple[int, bool, float]:
+        ratio = duel.comparison.ratio if duel.comparison else 0
+        order = ["broken", "slower", "outputs", None].index(duel.symptom)
+        return order, duel.reference.status != "ok", -ratio
+
+    return min(duels(summary), key=rank)
+
+
+def judge(duel: Duel, state: Bisection) -> Finding:
+    """A fault of another kind hides the one that is sought, so such a version is stepped round."""
+    ends, found = state.steps[0], duel.comparison
+    if state.symptom == "broken":
+        is_other = duel.candidate.status == "skipped" and not ends.words.startswith("skipped")
+        return "good" if duel.candidate.status == "ok" else "untestable" if is_other else "bad"
+    if not found or found.verdict == "incomparable":
+        return "untestable"
+    if state.symptom == "outputs":
+        if not found.outputs or found.outputs.state == "other inputs":
+            return "untestable"
+        return "bad" if duel.drift > _LEAST_DRIFT else "good"
+    if found.verdict == "inconclusive":  # so it goes with the end that it is nearer to
+        return (
+            "bad" if found.ratio > max(math.sqrt(ends.ratio or 1), 1 + found.threshold) else "good"
+        )
+    return "bad" if found.verdict == "slower" else "good"

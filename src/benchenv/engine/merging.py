@@ -1,0 +1,201 @@
+"""Joins shards into one run, as if one machine had measured them all."""
+
+import dataclasses
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from benchenv import machine, trees
+from benchenv.command_lines import split_off
+from benchenv.engine import tickets
+from benchenv.engine.tickets import Ticket
+from benchenv.environments import locks
+from benchenv.errors import UsageError
+from benchenv.files import shown, write_atomically
+from benchenv.processes.secrets import storable
+from benchenv.results import journal, records
+from benchenv.results.records import Shard
+from benchenv.results.tally import Tally
+from benchenv.wording import brief, plural
+
+_Logged = TypeVar("_Logged", records.Stopped, records.Unprovisioned, records.Timing)
+_OF_THE_MACHINE = ("cpus", "threads", "jobs")  # all arms of a case had the same
+_OF_ONE_SHARD = ("--shard", "--out", "--resume")
+
+
+@dataclasses.dataclass
+class Part:
+    folder: Path
+    tally: Tally
+    shard: Shard
+    ticket: Ticket
+
+    @classmethod
+    def load(cls, folder: Path) -> "Part":
+        tally = Tally.load(folder)
+        if not (shard := tally.started.shard):
+            raise UsageError(f"{shown(folder)} is not a shard; merge runs that were given --shard")
+        return cls(folder, tally, shard, tickets.read(folder))
+
+    @property
+    def title(self) -> str:
+        return f"shard {self.shard.number} ({shown(self.folder)})"
+
+    @property
+    def logs(self) -> str:
+        return f"logs/shard-{self.shard.number}"
+
+    def relocated(self, entry: _Logged) -> _Logged:
+        log = entry.log and f"{self.logs}/{entry.log.removeprefix('logs/')}"
+        return replace(entry, log=log) if log else entry
+
+
+def _gaps(parts: Sequence[Part]) -> Iterator[str]:
+    if len(counts := sorted({part.shard.count for part in parts})) > 1:
+        yield f"they are shards of {' and of '.join(map(str, counts))}; merge those of one run"
+        return
+    seen = Counter(part.shard.number for part in parts)
+    if missing := [f"{n}/{counts[0]}" for n in range(1, counts[0] + 1) if n not in seen]:
+        yield f"missing: shard {brief(missing, 30)}; run what is missing, or add its folder"
+    for number in (number for number, times in seen.items() if times > 1):
+        folders = [shown(part.folder) for part in parts if part.shard.number == number]
+        yield f"repeated: shard {number}/{counts[0]}, in {' and '.join(folders)}; keep one"
+    for part in (part for part in parts if not part.tally.is_complete):
+        yield f"{part.title} is unfinished; finish it with --resume"
+
+
+def _setup(part: Part) -> dict[str, Any]:
+    started = part.tally.started
+    settings = msgspec.to_builtins(started.settings)
+    return {name: value for name, value in settings.items() if name not in _OF_THE_MACHINE} | {
+        "benchenv": started.benchenv,
+        "suite": started.suite,
+        "commit": (started.git or {}).get("commit"),
+        "sides": [side.label for side in part.tally.sides],
+        "baseline": part.ticket.baseline,
+        "backends": started.backends,
+    }
+
+
+def _locked(part: Part, side: records.Side) -> dict[str, Any]:
+    entry = part.tally.provisioned[side]
+    lock = locks.read_lock(part.folder / entry.lock) if entry.lock else None
+    if entry.lock and not lock:
+        raise UsageError(f"{part.title} lacks {entry.lock}; copy its whole folder")
+    deps = {f"dep {name}": dep["commit"] for name, dep in entry.deps.items()}
+    return {"python": entry.python.rpartition(".")[0], **entry.packages, **deps} | {
+        f"{name}'s hashes": sorted(pin.hashes) for name, pin in (lock.pins if lock else {}).items()
+    }
+
+
+def _clashes(first: Part, other: Part) -> Iterator[str]:
+    def say(what: str, changes: Sequence[str]) -> Iterator[str]:
+        if changes:
+            yield f"{first.title} and {other.title} have different {what}: {brief(changes)}"
+
+    yield from say("settings", locks.changes(_setup(first), _setup(other)))
+    for side in first.tally.provisioned.keys() & other.tally.provisioned.keys():
+        changes = locks.changes(_locked(first, side), _locked(other, side))
+        versions = [change for change in changes if "'s hashes" not in change]
+        yield from say(f"locks for {side.label}", versions or changes)
+    ours, theirs = first.ticket.files, other.ticket.files
+    edited = [name for name in ours if theirs.get(name, ours[name]) != ours[name]]
+    yield from say("sources", [name for name in edited if trees.is_code(Path(name))])
+    if first.tally.is_collected == other.tally.is_collected:
+        yield from say("cases", sorted({*first.shard.cases} ^ {*other.shard.cases}))
+
+
+def _choices(parts: Sequence[Part]) -> Iterator[str]:
+    """Flags reach the cases, of which no two shards have the same to compare."""
+    flags = ("--threshold", "--timeout", "--batch", "--compile-batch")
+    given = [
+        sorted("=".join(split_off(part.tally.started.arguments, *flags)[0]).split("--"))
+        for part in parts
+    ]
+    for part, own in zip(parts, given, strict=True):
+        if [flag.strip("=") for flag in own] != [flag.strip("=") for flag in given[0]]:
+            yield f"{parts[0].title} and {part.title} differ in one of {', '.join(flags)}"
+
+
+def _idle(parts: Sequence[Part]) -> Iterator[str]:
+    """Such as one that found no GPU. Its skips would pass unnoticed beside the others' results."""
+    made = {side for part in parts for side in part.tally.provisioned}
+    for part in parts:
+        if made - {*part.tally.provisioned, *part.tally.unprovisioned} and part.tally.stopped:
+            reason = next(iter(part.tally.stopped.values())).reason
+            yield f"{part.title} could not measure what the others did: {reason}"
+
+
+def check(folders: Sequence[Path]) -> list[Part]:
+    parts = sorted(map(Part.load, folders), key=lambda part: part.shard.number)
+    faults = list(_gaps(parts))
+    if not faults:
+        fullest = max(parts, key=lambda part: len(part.tally.provisioned))
+        faults = [fault for part in parts for fault in _clashes(fullest, part)]
+        faults += [*_choices(parts), *_idle(parts)]
+        faults += ["run them again from one checkout, with one set of locks"] * bool(faults)
+    if faults:
+        raise UsageError("\n  ".join(["these shards cannot be merged:", *faults]))
+    return parts
+
+
+def _header(parts: Sequence[Part], folder: Path) -> records.Started:
+    """A shard that got no further than an import's stand-in knows less of the cases."""
+    lead = max(parts, key=lambda part: part.tally.is_collected)
+    known = {case.name: case for part in parts for case in part.tally.started.cases}
+    order = dict.fromkeys([*lead.shard.cases, *known])
+    return replace(
+        lead.tally.started,
+        id=storable(folder.name),
+        time=min(part.tally.started.time for part in parts),
+        arguments=split_off(lead.tally.started.arguments, *_OF_ONE_SHARD)[1],
+        cases=[known[name] for name in order if name in known],
+        shard=None,
+    )
+
+
+def _notes(parts: Sequence[Part], header: records.Started) -> Iterator[str]:
+    hosts = dict.fromkeys(str(part.tally.started.machine.get("hostname")) for part in parts)
+    yield f"merged from {plural(len(parts), 'shard')}, measured on {brief(list(hosts))}"
+    for part in parts:
+        if differences := machine.differences(header.machine, part.tally.started.machine):
+            yield (
+                f"shard {part.shard.number} ran on another kind of machine "
+                f"({'; '.join(differences)}), so compare its ratios, and not its times"
+            )
+    yield from dict.fromkeys(note for part in parts for note in part.tally.notes)
+
+
+def _entries(parts: Sequence[Part], folder: Path) -> Iterator[records.Entry]:
+    yield (header := _header(parts, folder))
+    yield from map(records.Noted, _notes(parts, header))
+    yield from (records.Withdrawn(s) for s in header.sides if s not in parts[0].tally.sides)
+    yield from {n: kept for part in parts for n, kept in part.tally.archives.items()}.values()
+    yield from {s: made for part in parts for s, made in part.tally.provisioned.items()}.values()
+    for part in parts:
+        yield from map(part.relocated, part.tally.unprovisioned.values())
+        for entry in journal.read(part.folder):
+            if isinstance(entry, records.Timed):
+                yield replace(entry, timings=list(map(part.relocated, entry.timings)))
+            elif isinstance(entry, records.Stopped):
+                yield part.relocated(entry)
+    yield records.Finished(False, max(part.tally.done.seconds for part in parts))
+
+
+def merge(parts: Sequence[Part], folder: Path) -> Tally:
+    for part in parts:
+        for name, place in (("locks", "locks"), ("sources", "sources"), ("logs", part.logs)):
+            files = trees.walk(part.folder / name) if (part.folder / name).is_dir() else ()
+            for file in (file for file in files if not file.is_symlink()):
+                copy = folder / place / file.relative_to(part.folder / name)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
+    # Last, and whole: a journal is what makes the folder a run.
+    lines = (msgspec.json.encode(entry) + b"\n" for entry in _entries(parts, folder))
+    write_atomically(folder / journal.NAME, b"".join(lines))
+    return Tally.load(folder)

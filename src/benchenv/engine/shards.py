@@ -1,0 +1,25 @@
+"""`--shard`: one share of a run's cases."""
+
+import dataclasses
+
+from benchenv.engine.plan import Plan
+from benchenv.results.records import Shard
+
+
+def narrowed(plan: Plan) -> Plan:
+    """Deals the cases out by name, which spreads a scenario's sizes and depends on no machine."""
+    if not plan.request.shard:
+        return plan
+    number, count = plan.request.shard
+    names = [planned.case.name for planned in plan.cases]
+    own = set(sorted(names)[number - 1 :: count])
+    cases = [planned for planned in plan.cases if planned.case.name in own]
+    return dataclasses.replace(plan, cases=cases, shard=Shard(number, count, names))
+
+
+def ahead(plan: Plan) -> Plan:
+    """Imports hold back the dealing until they have been collected."""
+    if not (plan.request.shard and plan.origins):
+        return narrowed(plan)
+    names = [planned.case.name for planned in plan.cases]
+    return dataclasses.replace(plan, shard=Shard(*plan.request.shard, names))

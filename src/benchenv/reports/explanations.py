@@ -1,0 +1,68 @@
+"""What `explain` found, as the terminal and the page both show it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from benchenv.reports import findings, units
+from benchenv.results.explanation import Change, Explanation
+from benchenv.results.summary import Summary
+from benchenv.worker.profiling import OUTSIDE
+
+_MOST_ROWS = 10
+_MOST_RECOUNTED = 5
+_LEAST_SHARE = 0.005
+
+
+class Listing(NamedTuple):
+    headings: list[str]
+    rows: list[list[str]]
+
+
+def arm_names(summary: Summary, found: Explanation) -> tuple[str, str]:
+    if found.reference.side == found.candidate.side:
+        return found.reference.backend, found.candidate.backend
+    old, new = (findings.side_name(summary, who.side) for who in (found.reference, found.candidate))
+    return old, new
+
+
+def title(summary: Summary, found: Explanation) -> str:
+    old, new = arm_names(summary, found)
+    shared = found.reference.backend == found.candidate.backend
+    return f"{found.case}{f' {found.candidate.backend}' * shared}, from {old} to {new}"
+
+
+def _row(change: Change) -> list[str]:
+    old, new = change.seconds
+    times = [
+        units.duration(s) if n else "" for s, n in zip(change.seconds, change.calls, strict=True)
+    ]
+    calls = " -> ".join(dict.fromkeys(map(units.number, change.calls)))
+    return [change.name, *times, "+-"[new < old] + units.duration(abs(new - old)), calls]
+
+
+def _listing(kind: str, changes: list[Change]) -> Listing:
+    least = _LEAST_SHARE * sum(max(change.seconds) for change in changes)
+    large = [c for c in changes if abs(c.seconds[1] - c.seconds[0]) >= least][:_MOST_ROWS]
+    recounted = [c for c in changes if c not in large and c.calls[0] != c.calls[1]]
+    recounted.sort(key=lambda change: -abs(change.calls[1] - change.calls[0]))
+    chosen = [*large, *recounted[:_MOST_RECOUNTED]] or changes[:3]
+    return Listing([kind, "before", "after", "change", "calls"], list(map(_row, chosen)))
+
+
+def listings(found: Explanation) -> Iterator[Listing]:
+    """Functions too, where the operators do not account for the change."""
+    if found.operators:
+        yield _listing("operator", found.operators)
+    if not found.operators or found.operators[0].name == OUTSIDE:
+        yield _listing("function", found.functions)
+
+
+def remarks(found: Explanation) -> Iterator[str]:
+    yield "time of its own in one call of the workload, under a profiler, which slows short calls"
+    old, new = (sum(counts[n] for counts in found.graph_breaks.values()) for n in (0, 1))
+    changed = {why: pair for why, pair in found.graph_breaks.items() if pair[0] != pair[1]}
+    if found.graph_breaks or found.candidate.backend != "eager":
+        yield f"graph breaks: {old} -> {new}" if changed else f"graph breaks: {new} on both"
+    for reason, (before, after) in changed.items():
+        yield f"graph breaks {before} -> {after}: {reason}"
+    yield from (f"note: {note}" for note in found.notes)

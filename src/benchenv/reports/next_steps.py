@@ -1,0 +1,61 @@
+"""The commands that lead from a red verdict to its cause."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchenv.command_lines import MEASURING, split_off
+from benchenv.files import shown
+from benchenv.results import outcome
+from benchenv.results.contrasts import reference_of
+from benchenv.results.summary import Summary, Who
+
+
+def commands(summary: Summary, folder: Path) -> Iterator[str]:
+    """For the worst case of each kind. Two stored runs have no sides to rebuild together."""
+    if summary.sides[0].source.startswith("run:"):
+        return
+    slower = [found for found in summary.comparisons if found.gates and found.verdict == "slower"]
+    if worst := max(slower, key=lambda found: found.ratio, default=None):
+        explain = ["benchenv", "explain", shown(folder), worst.case]
+        yield shlex.join([*explain, *_backend(worst.candidate)])
+        yield from _bisect(summary, worst.case, worst.candidate)
+    for result in outcome.broken(summary.results, summary.sides)[:1]:
+        yield from _bisect(summary, result.case, result.who)
+
+
+def _backend(who: Who) -> list[str]:
+    return ["-b", who.backend] * (who.backend != "eager")
+
+
+def _bisect(summary: Summary, case: str, who: Who) -> Iterator[str]:
+    reference = reference_of(who.side, summary.sides)
+    if "=" in reference.toolchain:
+        return  # it is a step of a bisection
+    packages = next((d.packages for d in summary.differences if d.candidate == who.side), {})
+    moved = [name for name, pair in packages.items() if all(pair) and " " not in name]
+    moved = [name for name in moved if name != "python"]
+    remark, head = "", (summary.git or {}).get("commit")
+    kind, _, commit = reference.source.partition(":")
+    if kind == "git":
+        ends = [
+            "--git",
+            "--good",
+            commit[:10],
+            "--bad",
+            "HEAD" if head == commit else str(head)[:10],
+        ]
+        remark = "  # once the change is committed" * (head == commit)
+    elif moved:
+        good, bad = map(str, packages[moved[0]])
+        ends = ["--package", moved[0], "--good", good, "--bad", bad]
+    elif kind == "baseline" and head:
+        ends = ["--git", "--good", "COMMIT", "--bad", head[:10]]
+        remark = "  # with the commit that the baseline was saved at"
+    else:
+        return
+    where = ["--suite", summary.suite] * bool(summary.suite)
+    flags = split_off(summary.arguments, *MEASURING)[0]
+    where += ["-t", reference.toolchain] * (not split_off(flags, "--interpreter")[0])
+    words = ["benchenv", "bisect", case, *ends, *map(str, where), *_backend(who), *flags]
+    yield shlex.join(words) + remark

@@ -1,0 +1,104 @@
+import json
+import shlex
+
+import pytest
+
+from support.projects import claiming
+
+FLAGS = ("--rounds", "6", "--time", "0.01")
+
+PYTHON = """
+import time
+
+def steady(): time.sleep(0.002)
+def pad(): time.sleep(0.001)
+def reset(ctx): sorted([])
+
+def build(ctx):
+    def step():
+        steady()
+        for _ in range({pads}):
+            pad()
+    return step
+"""
+
+MODEL = """
+import torch
+
+def build(ctx):
+    def model(x):
+        y = (x @ x).relu()
+        {extra}
+        return y + 1
+    return model, (torch.randn(256, 256),)
+"""
+
+
+def explained(project, *arguments):
+    ran = project.benchenv("explain", *arguments, "--json")
+    traces = [line.partition(": ")[2] for line in ran.stderr.splitlines() if "Perfetto" in line]
+    events = [json.loads((project.root / trace).read_text())["traceEvents"] for trace in traces]
+    return json.loads(ran.stdout), ran.stderr, [{e.get("name") for e in each} for each in events]
+
+
+def test_without_torch_it_lists_functions_from_the_sources_that_the_run_kept(project):
+    project.scenario("s", PYTHON.format(pads=0))
+    project.commit()
+    project.scenario("s", "\n\n" + PYTHON.format(pads=5))
+    ran = project.run("--against", "git:HEAD", flags=FLAGS, expect=3)
+    project.scenario("s", "raise SystemExit")
+    stored = (ran.folder / "journal.jsonl").read_bytes(), ran.json
+    (command,) = [line for line in ran.stdout.splitlines() if "benchenv explain" in line]
+    found, said, traces = explained(project, *shlex.split(command)[2:])
+    calls = {change["name"]: change["calls"] for change in found["functions"]}
+    assert found["functions"][0]["name"] == "<built-in method time.sleep>"
+    assert (calls["scenario:pad"], calls["scenario:steady"]) == ([0, 5], [1, 1])
+    assert "scenario:reset" not in calls
+    assert "0 -> 5" in said
+    assert ["scenario:pad" in names for names in traces] == [False, True]
+    assert "&lt;built-in method time.sleep&gt;" in (ran.folder / "report.html").read_text()
+    assert ((ran.folder / "journal.jsonl").read_bytes(), ran.json) == stored
+
+
+def test_with_torch_it_lists_operators_and_graph_breaks(bare_torch_project, tmp_path):
+    project = bare_torch_project
+    project.scenario("s", MODEL.format(extra=""))
+    project.run("--quick", command="baseline", flags=("--name", "explained"))
+    project.scenario("s", MODEL.format(extra="print(end=''); y = y.sort().values"))
+    ran = project.run("--against", "baseline:explained", "-b", "dynamo", expect=None)
+    found, said, traces = explained(project, ran.folder, "s", "-b", "dynamo")
+    assert (found["operators"][0]["name"], found["operators"][0]["calls"]) == ("aten::sort", [0, 1])
+    assert "graph breaks: 0 -> 1" in said
+    assert ["aten::sort" in names for names in traces] == [False, True]
+
+
+def test_an_imported_benchmark_and_a_run_that_kept_no_sources(project):
+    project.configure('import.asv = "b"\nsources-limit = "1B"')
+    project.write("b/m.py", "def time_x(): pass\ndef time_y(): raise SystemExit")
+    project.commit()
+    project.write("b/m.py", "def time_x(): sum(range(9999))\ndef time_y(): raise SystemExit")
+    ran = project.run("--against", "git:HEAD", expect=1)
+    found, said, _ = explained(project, ran.folder, "m.time_x")
+    assert found["functions"][0]["name"] == "<built-in method builtins.sum>"
+    assert "today's were profiled" in said
+    assert (
+        "needs two arms that work"
+        in project.benchenv("explain", ran.folder, "m.time_y", expect=2).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "asked", "remedy"),
+    [
+        ("-t a", "s", "compares s with nothing"),
+        ("-t a -t b", "ss", "did you mean 's'?"),
+        ("-t a -t b", "s -b ts", "has no backend 'ts'"),
+        ("-t a -t b", "command", "cannot be profiled"),
+    ],
+)
+def test_what_cannot_be_explained(project, flags, asked, remedy):
+    project.configure("toolchains = {a = {}, b = {}}")
+    project.scenario("s")
+    project.scenario("command", None, claiming(1))
+    folder = project.run(*flags.split()).folder
+    assert remedy in project.benchenv("explain", folder, *asked.split(), expect=2).stderr
