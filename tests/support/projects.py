@@ -34,6 +34,7 @@ def build(ctx):
 
 def ordinary_variables():
     hidden = ("CI", "BENCHENV_", "GITHUB_", "NOX_", "FORCE_COLOR", "PYTEST_")
+    hidden += ("PYTHONDONTWRITEBYTECODE",)  # or every command would compile benchenv anew
     return {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
 
 

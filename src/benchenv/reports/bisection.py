@@ -60,7 +60,7 @@ def details(state: Bisection, folder: Path, root: Path) -> Iterator[str]:
     if not state.first_bad:
         return
     step = state.steps[-1]
-    yield f"{_subject(state)} {_SYMPTOMS[str(state.symptom)]}: {step.words}" * state.confirmed
+    yield f"{_subject(state)} {_SYMPTOMS[str(state.symptom)]} at {_short(state, state.first_bad)}"
     reasons = state.untestable | {s.candidate: s.words for s in state.steps[::-1]}
     for version in state.between[:12]:
         yield f"{_short(state, version)} could not be tested: {reasons[version]}"
