@@ -131,7 +131,7 @@ def _means(summary: Summary) -> Iterator[str]:
         if mean.ratio and mean.cases + mean.left_out > 1:
             who = f"{mean.candidate.backend} on {side_name(summary, mean.candidate.side)}"
             yield (
-                f"geometric mean, {who}: {units.factor(1 / mean.ratio)}x over "
+                f"geometric mean, {who}: {units.factor(1 / mean.ratio)}x as fast over "
                 f"{plural(mean.cases, 'case')}, {mean.left_out} left out"
             )
 
