@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from _bench import BENCHENV, TORCH, Scratch, report, scratch
-from benchenv.config.project import load_project
+from benchenv.config.loading import load_project
 from benchenv.environments.provision import provisioned
 from benchenv.environments.workshop import Workshop
 from benchenv.processes.reactor import Reactor

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from benchenv.engine.bisection.axes import commits_between
 from benchenv.engine.bisection.search import search
 from support.packages import make_package, make_wheel
 from support.projects import claiming, eventually, files_in
@@ -265,3 +266,28 @@ def test_wheel_folders_serve_when_no_index_answers(project, index):
     ran = versions(project, bad="3")
     assert answer(ran) == ("2", "3")
     assert "answers 503" in ran.stderr
+
+
+def test_a_good_end_that_came_in_through_a_merge(project):
+    first = project.commit()
+    project.git("switch", "-qc", "release")
+    project.write("release", "")
+    good, _ = project.commit(), project.commit()
+    project.git("switch", "-q", "main")
+    project.git("merge", "-q", "--no-ff", "-m", "Merge", "release")
+    line = [project.git("rev-parse", "HEAD"), project.commit(), project.commit()]
+    assert commits_between(project.root, good, "main") == [good, *line]
+    assert commits_between(project.root, first, "main") == [first, *line]
+
+
+def test_a_neighbour_that_worked_only_once_is_not_the_last_good(project, lib, tmp_path):
+    once = f"import os\nCOST = 1\nos.write(os.open('{tmp_path}/n', os.O_CREAT | os.O_WRONLY | os.O_APPEND), b'.')\n"
+    lib(1, 1, f"{once}assert os.path.getsize('{tmp_path}/n') <= 2", "1 / 0", "1 / 0")
+    project.scenario("s", "import lib\ndef build(ctx): return int")
+    (project.root / "scenarios/s/scenario.toml").unlink()
+    assert answer(versions(project, bad="5")) == ("2", "3")
+
+
+def test_the_answer_describes_its_own_two_versions(project, lib):
+    lib(1, "1 / 0", 2)
+    assert "steps/1 s" in versions(project, bad="3").stderr

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from benchenv.config import values
-from benchenv.config.project import load_project
+from benchenv.config.loading import load_project
 from benchenv.engine.plan import make_plan
 from benchenv.engine.request import Request
 from benchenv.errors import UsageError

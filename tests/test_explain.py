@@ -1,5 +1,6 @@
 import json
 import shlex
+import sys
 
 import pytest
 
@@ -102,3 +103,15 @@ def test_what_cannot_be_explained(project, flags, asked, remedy):
     project.scenario("command", None, claiming(1))
     folder = project.run(*flags.split()).folder
     assert remedy in project.benchenv("explain", folder, *asked.split(), expect=2).stderr
+
+
+def test_a_run_on_an_interpreter_and_a_step_of_its_bisection(project):
+    for pads in (0, 5):
+        project.scenario("s", PYTHON.format(pads=pads))
+        project.commit()
+    flags = (*FLAGS, "--interpreter", sys.executable)
+    said = project.run("--against", "git:HEAD~1", flags=flags, expect=3).stdout.splitlines()
+    first, bisect = (shlex.split(line)[1:] for line in said if line.startswith("  benchenv "))
+    said = project.benchenv(*bisect).stdout.partition("to see what changed: benchenv")[2]
+    for command in (first, shlex.split(said.splitlines()[0])):
+        assert "0 -> 5" in project.benchenv(*command).stdout

@@ -10,7 +10,7 @@ import pyperf
 import pytest
 from markdown_it import MarkdownIt
 
-from benchenv.cli.parser import FORMATS
+from benchenv.cli.flags import FORMATS
 from benchenv.reports import markdown
 from benchenv.wording import printable
 from support.mixed_run import HOSTILE

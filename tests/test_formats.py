@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 
 from benchenv.engine import baselines
+from benchenv.engine.tickets import Ticket
 from benchenv.environments import clones, locks
-from benchenv.results import records
+from benchenv.results import journal, records
+from benchenv.results.bisection import Bisection
+from benchenv.results.explanation import Explanation
 from support.projects import seen
 
 SAMPLES = sorted(Path(__file__).with_name("stored").glob("format-*"))
@@ -87,3 +90,11 @@ def test_a_newer_format_is_named_and_left_as_it_is(project, sample, file, argume
     ran = project.benchenv(*(word.format(file=path) for word in arguments), expect=code)
     assert "has format 99, and this benchenv reads up to" in ran.output
     assert path.read_text() == newer
+
+
+def test_a_bisection_an_explanation_and_a_ticket_are_read_whole():
+    kinds = {"bisect.json": Bisection, "explanation.json": Explanation, "resume.json": Ticket}
+    for folder in SAMPLES:
+        for name, kind in kinds.items():
+            read = journal.as_document(journal.read_versioned(folder / name, kind))
+            assert holds(json.loads(read), json.loads((folder / name).read_text()))

@@ -11,7 +11,8 @@ from packaging.version import Version
 
 from benchenv.config import placeholders, values
 from benchenv.config.deps import Dep, Hardware
-from benchenv.config.project import Project, load_project
+from benchenv.config.loading import load_project
+from benchenv.config.project import Project
 from benchenv.config.scenarios import Scenario, matches
 from benchenv.config.suites import Suite, Table
 from benchenv.config.toolchains import Toolchain

@@ -104,6 +104,8 @@ def test_ctrl_c_cancels_its_jobs_and_no_other_and_the_run_can_be_resumed(
     (tmp_path / "hold").unlink()
     assert list(project.resume(folder).statuses().values()) == ["ok"] * 4
     assert builds(tmp_path) == ["0", "1", "2", "2", "3"]
+    project.scenario("s", HELD + "# edited")
+    assert "sources or locks changed" in project.resume(folder, expect=2).stderr
 
 
 def test_the_jobs_of_a_killed_runner_are_taken_over(project, held, tmp_path):
@@ -118,9 +120,11 @@ def test_the_jobs_of_a_killed_runner_are_taken_over(project, held, tmp_path):
 
 
 def test_a_job_that_its_user_cancels_stays_cancelled(project, slurm, held):
-    slurm.ask("scancel", *slurm.queue("-t", "running"))
+    for state in ("pending", "running"):
+        slurm.ask("scancel", *slurm.queue("-t", state))
     said = project.finish(*held, expect=4).stderr
     assert "shard 1: its job was cancelled" in said
+    assert "shard 2: its job was cancelled" in said
     assert "finish it with: benchenv run --resume" in said
 
 
@@ -131,7 +135,9 @@ def test_the_gpu_is_looked_for_on_the_node(project):
     script.chmod(0o755)
     project.variables["PATH"] = f"{script.parent}:{project.variables['PATH']}"
     project.variables.pop("CUDA_VISIBLE_DEVICES", None)
-    assert project.run("gpu", "--slurm", "1", expect=77).statuses() == {"s": "skipped"}
+    ran = project.run("gpu", "--slurm", "1", expect=77)
+    assert ran.statuses() == {"s": "skipped"}
+    assert "submitted 1 shard" in project.resume(ran.folder, expect=77).stdout
     assert all(map(str.isdecimal, script.with_suffix(".log").read_text().splitlines()))
 
 

@@ -10,7 +10,7 @@ import venv
 
 import pytest
 
-from benchenv.config.project import load_project
+from benchenv.config.loading import load_project
 from benchenv.environments import locks
 from benchenv.environments.locking import lock_path, recipe_of
 from benchenv.environments.settings import read_sources

@@ -3,6 +3,8 @@
 import enum
 from pathlib import Path
 
+PREFIX = "benchenv: error: "
+
 
 class Exit(enum.IntEnum):
     OK = 0

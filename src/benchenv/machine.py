@@ -45,6 +45,11 @@ def processor() -> tuple[str, str]:
     return f"{model} ({detail})" if detail else model, facts.get("flags", facts.get("Features", ""))
 
 
+def cache_key() -> tuple[object, ...]:
+    """Slurm's nodes share a disk, and none can tell another's live compiler from a dead one."""
+    return processor(), *filter(None, [os.environ.get("SLURMD_NODENAME")])
+
+
 def one_for_each_core(cpus: list[int]) -> list[int]:
     """Leaves out further hardware threads of a core, which would share its arithmetic units."""
     cores: dict[str, int] = {}
@@ -78,9 +83,9 @@ def _installed_memory() -> int:
 
 
 @functools.cache
-def usable_memory(root: Path = Path("/")) -> int:
+def usable_memory() -> int:
     """What is installed, or less if a cgroup says so."""
-    limits = _limits(root, "memory", ["memory.limit_in_bytes"], ["memory.max"])
+    limits = _limits(Path("/"), "memory", ["memory.limit_in_bytes"], ["memory.max"])
     return min([_installed_memory(), *(numbers[0] for numbers in limits)])
 
 

@@ -4,7 +4,7 @@ import ast
 import linecache
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import nox
@@ -12,8 +12,8 @@ import nox.registry
 
 from benchenv import cli
 from benchenv.cli.parser import split_run_flags
-from benchenv.config.project import find_configuration
-from benchenv.errors import BenchenvError, Exit
+from benchenv.config.loading import find_configuration
+from benchenv.errors import PREFIX, BenchenvError, Exit
 
 __all__ = ["register"]
 
@@ -29,11 +29,11 @@ def register(prefix: str = "") -> None:
         # Only names are read here, so that a mistake elsewhere leaves other sessions usable.
         _, table = find_configuration(Path.cwd())
     except BenchenvError as error:
-        print(f"benchenv: error: {error}", file=sys.stderr)
+        print(f"{PREFIX}{error}", file=sys.stderr)
         raise SystemExit(error.exit) from None
     suites, toolchains, hardware = (
-        {name: part for name, part in found.items() if isinstance(part, dict)}
-        if isinstance(found := table.get(section), dict)
+        {name: _folded(part) for name, part in found.items() if isinstance(part, dict)}
+        if isinstance(found := _folded(table).get(section), dict)
         else {}
         for section in ("suites", "toolchains", "hardware")
     )
@@ -58,7 +58,7 @@ def register(prefix: str = "") -> None:
     own = ["baseline"] * ("baseline" in suites)
     add("baseline", "Measure, and save the run as the baseline.", _passing("baseline", *own))
     for name, suite in suites.items():
-        saves = any(key.lower() == "save" and value is True for key, value in suite.items())
+        saves = suite.get("save") is True
         purpose = str(suite.get("description", f"Run the suite {name}."))
         add(name, purpose, _passing("baseline" if saves else "run", name))
     add(
@@ -83,6 +83,10 @@ def register(prefix: str = "") -> None:
         )
     add("doctor", "Say what can run here, and what adds noise.", lambda _: ["doctor"])
     add("clean", "Remove environments and caches; keep runs and baselines.", lambda _: ["clean"])
+
+
+def _folded(table: Mapping[str, object]) -> dict[str, object]:
+    return {key.lower(): value for key, value in table.items()}
 
 
 def _session_names(noxfile: str) -> Iterator[str]:

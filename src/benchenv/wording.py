@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=\[)")
@@ -36,3 +37,18 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word.lower(), names, n=1):
         return f"did you mean {names[close[0]]!r}?"
     return f"choose from {brief(sorted(names.values()), 30)}" if names else "there are none"
+
+
+def differing(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """What differs between two recipes, settings or sets of versions."""
+    found = []
+    for name in sorted(before.keys() | after.keys()):
+        old, new = before.get(name), after.get(name)
+        if isinstance(old, list) and isinstance(new, list):
+            found += [f"{name} lost {item}" for item in old if item not in new]
+            found += [f"{name} gained {item}" for item in new if item not in old]
+        elif (old is None) != (new is None):
+            found.append(f"{name} {new} added" if old is None else f"{name} {old} removed")
+        elif old != new:
+            found.append(f"{name} {old} -> {new}")
+    return found

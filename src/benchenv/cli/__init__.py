@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from benchenv.cli.parser import parse
-from benchenv.errors import BenchenvError, Exit
+from benchenv.errors import PREFIX, BenchenvError, Exit
 from benchenv.processes.interrupts import interruptible
 from benchenv.processes.secrets import redact
 from benchenv.wording import printable
@@ -69,8 +69,8 @@ def invoke(arguments: Sequence[str]) -> Outcome:
 
 def _complain(code: Exit, message: str) -> Outcome:
     message = "\n".join(map(printable, redact(message).split("\n")))
-    print(f"benchenv: error: {message}", file=sys.stderr)
-    if os.environ.get("GITHUB_ACTIONS"):
+    print(PREFIX + message, file=sys.stderr)
+    if os.environ.get("GITHUB_ACTIONS") == "true":
         from benchenv.reports import github  # which is slow to import
 
         print(github.error_annotation(f"benchenv: {message}"), file=sys.stderr)

@@ -8,7 +8,8 @@ from pathlib import Path
 from benchenv.cli import Outcome
 from benchenv.cli.environments import workshop
 from benchenv.config.deps import DEVICE_FLAG, Hardware
-from benchenv.config.project import Project, load_project
+from benchenv.config.loading import load_project
+from benchenv.config.project import Project
 from benchenv.environments.provision import provisioned
 from benchenv.environments.targets import this_platform
 from benchenv.errors import BenchenvError, Exit, ProvisionError, UsageError

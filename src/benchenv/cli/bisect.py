@@ -15,7 +15,8 @@ from rich.console import Console
 from benchenv.cli import Outcome, outputs, planning
 from benchenv.cli.parser import parse
 from benchenv.command_lines import MEASURING, split_off
-from benchenv.config.project import Project, load_project
+from benchenv.config.loading import load_project
+from benchenv.config.project import Project
 from benchenv.engine import folders, inputs
 from benchenv.engine.bisection import axes, course
 from benchenv.engine.folders import Scratch

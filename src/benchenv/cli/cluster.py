@@ -8,10 +8,10 @@ from pathlib import Path
 from rich.console import Console
 
 from benchenv.cli import Outcome, outputs, planning
-from benchenv.cli.report import find_run
+from benchenv.cli.stored import find_run
 from benchenv.command_lines import split_off
 from benchenv.config.project import Project
-from benchenv.engine import folders, merging
+from benchenv.engine import folders, merging, resumption
 from benchenv.engine.fleet import Fleet
 from benchenv.engine.folders import Claim
 from benchenv.engine.ledger import Observer
@@ -44,8 +44,12 @@ def on_slurm(plan: Plan, claim: Claim, count: int, console: Console) -> Outcome:
     try:
         with progress_on(console) as progress:
             fleet = Fleet(claim.folder, count, queue, progress)
-            if not fleet.orders():
-                fleet.give_orders(_provisioned(plan, claim, progress))
+            if fleet.orders():
+                resumption.check_sources(plan, claim)
+            else:
+                arguments = _provisioned(plan, claim, progress)
+                resumption.record_sources(plan, claim)
+                fleet.give_orders(arguments)
             faults = fleet.run()
     except KeyboardInterrupt:
         terminal.line(console, outputs.how_to_resume(claim.folder))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchenv import gpu
 from benchenv.cli import Outcome
-from benchenv.config.project import load_project
+from benchenv.config.loading import load_project
 from benchenv.environments import diagnosis
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import Exit

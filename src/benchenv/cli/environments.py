@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from benchenv.cli import Outcome
-from benchenv.config.project import Project, load_project
+from benchenv.config.loading import load_project
+from benchenv.config.project import Project
 from benchenv.environments import cleaning, guards
 from benchenv.environments import provision as provisioning
 from benchenv.environments.clones import Clone
@@ -71,7 +72,7 @@ def _lock(shop: Workshop, name: str, log: Path, upgrade: bool = False) -> None:
     if toolchain.interpreter:
         shop.say(f"{name}: an interpreter is used as it is, and has no lock")
         return
-    sources = locate(shop, project, toolchain, log)
+    sources = locate(shop, toolchain, log)
     if any(source.computes_requirements for source in sources):
         _provision(shop, name, log)  # only a build reveals them
     sources = remember_requirements(project, toolchain, Target.of(toolchain), sources)
@@ -107,7 +108,7 @@ def clone_deps(options: Namespace) -> Outcome:
 def _clone(shop: Workshop, name: str, log: Path, pull: bool) -> None:
     project, clone = shop.project, Clone.of(shop, shop.project.deps[name], log)
     with guards.exclusive(shop, f"dep {name}", "clone"):
-        commit = clone.ensure(project, pull)
+        commit = clone.ensure(pull)
     shop.say(f"{name}: at {commit[:12]} in {shown(clone.folder)}")
     for toolchain in project.toolchains.values() if pull else ():
         # Its requirements may have moved with it. A lock that does not exist yet can wait.

@@ -5,13 +5,13 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-import msgspec
 from rich.console import Console
 
 from benchenv import machine
 from benchenv.cli import Outcome, planning
-from benchenv.cli.report import find_run
-from benchenv.config.project import Project, load_project
+from benchenv.cli.stored import find_run
+from benchenv.config.loading import load_project
+from benchenv.config.project import Project
 from benchenv.config.scenarios import matches
 from benchenv.engine import folders, profiles
 from benchenv.engine.folders import Scratch
@@ -28,7 +28,7 @@ from benchenv.processes.secrets import scrub
 from benchenv.reports import explanations, html_page, terminal
 from benchenv.reports.progress import progress_on
 from benchenv.reports.report import Report
-from benchenv.results import explanation
+from benchenv.results import explanation, journal
 from benchenv.results.explanation import Explanation
 from benchenv.results.records import FORMAT
 from benchenv.results.summary import Comparison, Summary, Who
@@ -47,11 +47,11 @@ def explain(options: Namespace) -> Outcome:
         request = _request(planning.request_again(stored, options), chosen, folder)
         plan = _plan(host, run, stored, request, scratch)
         found = _profile(plan, stored, chosen, folder, scratch, console)
-    content = msgspec.json.format(msgspec.json.encode(found)) + b"\n"
+    content = journal.as_document(found)
     write_atomically(folder / explanation.NAME, content)
     page = html_page.save(Report(summary, run))
     if options.json:
-        print(content.decode(), end="")
+        print(content, end="")
     terminal.line(console, explanations.title(summary, found), "bold")
     for listing in explanations.listings(found):
         terminal.listing(console, *listing)
@@ -92,10 +92,10 @@ def _choose(summary: Summary, options: Namespace) -> Comparison:
 
 
 def _request(then: Request, chosen: Comparison, folder: Path) -> Request:
-    pair = (chosen.reference, chosen.candidate)
+    names = dict.fromkeys(who.toolchain for who in (chosen.reference, chosen.candidate))
     return dataclasses.replace(
         then,
-        toolchains=list(dict.fromkeys(who.toolchain for who in pair)),
+        toolchains=then.toolchains if then.interpreter else list(names),
         backends=[chosen.candidate.backend],
         only=[chosen.case],
         against=chosen.reference.source if chosen.reference.side.is_past else "none",

@@ -10,9 +10,11 @@ from packaging.utils import canonicalize_name
 
 from benchenv.cli import Outcome
 from benchenv.cli.environments import workshop
-from benchenv.config.project import Project, configuration_in, read_settings
+from benchenv.config.loading import configuration_in, read_settings
+from benchenv.config.project import Project
 from benchenv.config.tables import Place, raise_mistakes
 from benchenv.config.toolchains import Toolchain
+from benchenv.environments.locking import LOCKS
 from benchenv.environments.targets import this_platform
 from benchenv.errors import Exit
 from benchenv.files import shown
@@ -36,7 +38,7 @@ def _has_scenarios(folder: Path) -> bool:
 def _folder(name: str, survey: Survey) -> str:
     """Beside the project's files, unless the name has another use there or would break a build."""
     path = survey.root / name
-    if _has_scenarios(path) or any(path.glob("*.py3*.txt")):
+    if _has_scenarios(path) or any(path.glob(LOCKS)):
         return name
     return _ASIDE * (survey.discovers_packages or os.path.lexists(path)) + name
 
@@ -116,7 +118,7 @@ def init(options: Namespace) -> Outcome:
         _say(f"kept {shown(place.file)}" + ", with the torch that it pins" * bool(options.torch))
     else:
         _create(place.file, text)
-    folder = root / project.scenarios_dir
+    folder = project.scenarios_folder
     if not _has_scenarios(folder) and not (found and project.imports.origins):
         _create(folder / "example/scenario.py", drafts.render("scenario.py"))
     _noxfile(root / "noxfile.py", source)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from benchenv.cli import Outcome
-from benchenv.config.project import Project, load_project
+from benchenv.config.loading import load_project
+from benchenv.config.project import Project
 from benchenv.config.toolchains import Toolchain
 from benchenv.errors import Exit
 from benchenv.wording import printable

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from benchenv.cli import Outcome, cluster, outputs, planning, resuming
-from benchenv.cli.report import find_run
+from benchenv.cli.stored import find_run
 from benchenv.engine import baselines, slurm
 from benchenv.engine.folders import Claim, Scratch, claimed, scratch_for
 from benchenv.engine.plan import Plan
 from benchenv.engine.reproduction import plan_again
 from benchenv.engine.resumption import with_its_reference
 from benchenv.engine.run import execute
-from benchenv.engine.sides import Station
+from benchenv.engine.stations import Station
 from benchenv.engine.tickets import Ticket
 from benchenv.environments.workshop import learn_secrets
 from benchenv.files import shown

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from benchenv import __version__
 from benchenv.cli import flags
-from benchenv.cli.flags import FORMATS as FORMATS
 from benchenv.cli.flags import Parser
 from benchenv.errors import UsageError
 from benchenv.wording import suggest

@@ -5,7 +5,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from benchenv.cli.parser import parse
-from benchenv.config.project import Project, find_configuration, load_project, read_settings
+from benchenv.config.loading import find_configuration, load_project, read_settings
+from benchenv.config.project import Project
 from benchenv.config.tables import Place
 from benchenv.engine.plan import Plan, make_plan
 from benchenv.engine.request import Request

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchenv.cli import Outcome
-from benchenv.config.project import find_configuration
+from benchenv.cli.stored import find_run
 from benchenv.errors import Exit, UsageError
 from benchenv.files import write_atomically
 from benchenv.reports import json_results, terminal
@@ -16,19 +16,6 @@ from benchenv.reports.formats import RENDERERS
 from benchenv.reports.report import Report
 from benchenv.results import journal, stored
 from benchenv.results.tally import Tally
-from benchenv.wording import suggest
-
-
-def find_run(name: str) -> Path:
-    """A run, by its folder, a file in it, or its name in this project."""
-    if (path := Path(name).absolute()).exists():
-        return path if path.is_dir() else path.parent
-    runs = find_configuration(Path.cwd())[0].file.parent / ".benchenv/runs"
-    if not (runs / name).is_dir():
-        raise UsageError(
-            f"there is no run {name!r}; {suggest(name, (p.name for p in runs.glob('*')))}"
-        )
-    return runs / name
 
 
 def report(options: Namespace) -> Outcome:

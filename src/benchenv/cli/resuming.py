@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from benchenv.cli.parser import parse
-from benchenv.cli.report import find_run
+from benchenv.cli.stored import find_run
 from benchenv.config.project import Project
 from benchenv.engine import tickets
 from benchenv.engine.tickets import Ticket

@@ -15,12 +15,13 @@ import msgspec
 
 from benchenv.config.project import Project
 from benchenv.engine import inputs
-from benchenv.engine.sides import Station
 from benchenv.engine.snapshots import Snapshot
+from benchenv.engine.stations import Station
 from benchenv.errors import UsageError, require_format
 from benchenv.files import shown, slug, write_atomically
 from benchenv.processes.secrets import storable
 from benchenv.results import journal
+from benchenv.results.journal import as_document
 from benchenv.results.records import FAILURES, Layout, Saved, Side
 from benchenv.results.summary import Summary
 from benchenv.wording import brief
@@ -140,9 +141,7 @@ def save(name: str, station: Station, summary: Summary, sources: Draft) -> Path:
         for wheel in environment.wheels:
             (draft / "wheels").mkdir(exist_ok=True)
             shutil.copy(wheel, draft / "wheels")
-        write_atomically(
-            draft / "baseline.json", msgspec.json.format(msgspec.json.encode(manifest))
-        )
+        write_atomically(draft / "baseline.json", as_document(manifest))
         draft.rename(folder)
     write_atomically(shelf / "current", f"{folder.name}\n")
     journal.append(run, Saved(station.side))

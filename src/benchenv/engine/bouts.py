@@ -16,7 +16,7 @@ from benchenv.engine.compilers import Compilers
 from benchenv.engine.gpu_watch import Watch
 from benchenv.engine.ledger import Ledger
 from benchenv.engine.plan import Plan
-from benchenv.engine.sides import Station, lacks_artifact, not_prepared_again
+from benchenv.engine.stations import Station, lacks_artifact, not_prepared_again
 from benchenv.engine.turns import Player, take_turns
 from benchenv.environments import caches
 from benchenv.files import remove

@@ -15,7 +15,7 @@ from benchenv.engine.ledger import Ledger
 from benchenv.engine.plan import Plan
 from benchenv.engine.resumption import refuse
 from benchenv.engine.selection import is_selected, select
-from benchenv.engine.sides import Station
+from benchenv.engine.stations import Station
 from benchenv.errors import UsageError
 from benchenv.processes import interrupts
 from benchenv.results import records

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from benchenv import gpu
 from benchenv.config.toolchains import Toolchain
-from benchenv.environments.environment import Environment, inspect
+from benchenv.environments.environment import Environment
+from benchenv.environments.inventory import inspect
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError
 

@@ -9,8 +9,8 @@ import msgspec
 
 from benchenv.engine.ledger import Observer
 from benchenv.engine.slurm import Job, Queue
-from benchenv.errors import BenchenvError
-from benchenv.files import shown, write_atomically
+from benchenv.errors import PREFIX, BenchenvError
+from benchenv.files import remove, shown, write_atomically
 from benchenv.processes import interrupts
 from benchenv.results import journal
 from benchenv.results.records import FORMAT
@@ -20,7 +20,6 @@ from benchenv.wording import brief, plural
 _MOST_FRUITLESS = 3  # jobs in a row that add nothing to their shard
 _SLOWEST_POLL = 30.0
 _CANCELLING = 15.0
-_ERROR = "benchenv: error: "
 
 
 class Orders(msgspec.Struct):
@@ -75,6 +74,10 @@ class Fleet:
         due = [
             s for s in shards if not ((t := s.tally()) and t.is_complete and not t.unprovisioned)
         ]
+        for shard in shards:
+            if (tally := shard.tally()) and shard not in due and not tally.provisioned:
+                remove(shard.folder)  # it holds only skips, as from a node whose GPU was out
+                due.append(shard)
         try:
             # The jobs of a runner that was killed go on, and must not be doubled.
             known = self._jobs() if self._orders.jobs and due else {}
@@ -142,11 +145,13 @@ class Fleet:
     def _deserves_another(self, shard: _Shard, job: Job | None, tally: Tally | None) -> bool:
         log = self.queue.log(self._orders.jobs[shard.number])
         lines = log.read_text(errors="replace").splitlines()[-30:] if log.exists() else []
-        errors = [line.removeprefix(_ERROR) for line in lines if line.startswith(_ERROR)]
+        errors = [line.removeprefix(PREFIX) for line in lines if line.startswith(PREFIX)]
         state = job.state.lower().replace("_", " ") if job else "gone"
         shard.fruitless = 0 if _progress(tally) > shard.progress else shard.fruitless + 1
         if state == "cancelled":
             cause = "its job was cancelled"
+        elif not (job or log.exists()):  # Slurm forgets an array's waiting task at once
+            cause = "its job was cancelled before it started"
         elif state == "failed" and errors and errors[-1] != "interrupted":
             cause = errors[-1]
         elif shard.fruitless >= _MOST_FRUITLESS:

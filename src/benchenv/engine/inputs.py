@@ -52,7 +52,7 @@ def states(paths: Iterable[Path], project: Project) -> dict[str, str]:
 
 def scripts(project: Project) -> list[Path]:
     """The Python files among the scenarios, whether or not git ignores them."""
-    shelf = (project.root / project.scenarios_dir).resolve()
+    shelf = project.scenarios_folder.resolve()
     if not shelf.is_dir():
         return []
     linked = [path for path in shelf.iterdir() if path.is_symlink() and path.is_dir()]
@@ -73,7 +73,7 @@ def _is_code(path: Path) -> bool:
 
 def scenario_code(files: Mapping[str, str], project: Project) -> dict[str, str]:
     """What each round reads anew. Deps are built from copies, and settings are read once."""
-    shelf = (project.root / project.scenarios_dir).resolve()
+    shelf = project.scenarios_folder.resolve()
     return {
         name: state
         for name, state in files.items()

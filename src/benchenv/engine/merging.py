@@ -21,7 +21,7 @@ from benchenv.processes.secrets import storable
 from benchenv.results import journal, records
 from benchenv.results.records import Shard
 from benchenv.results.tally import Tally
-from benchenv.wording import brief, plural
+from benchenv.wording import brief, differing, plural
 
 _Logged = TypeVar("_Logged", records.Stopped, records.Unprovisioned, records.Timing)
 _OF_THE_MACHINE = ("cpus", "threads", "jobs")  # all arms of a case had the same
@@ -98,9 +98,9 @@ def _clashes(first: Part, other: Part) -> Iterator[str]:
         if changes:
             yield f"{first.title} and {other.title} have different {what}: {brief(changes)}"
 
-    yield from say("settings", locks.changes(_setup(first), _setup(other)))
+    yield from say("settings", differing(_setup(first), _setup(other)))
     for side in first.tally.provisioned.keys() & other.tally.provisioned.keys():
-        changes = locks.changes(_locked(first, side), _locked(other, side))
+        changes = differing(_locked(first, side), _locked(other, side))
         versions = [change for change in changes if "'s hashes" not in change]
         yield from say(f"locks for {side.label}", versions or changes)
     ours, theirs = first.ticket.files, other.ticket.files
@@ -128,7 +128,7 @@ def _idle(parts: Sequence[Part]) -> Iterator[str]:
     for part in parts:
         if made - {*part.tally.provisioned, *part.tally.unprovisioned} and part.tally.stopped:
             reason = next(iter(part.tally.stopped.values())).reason
-            yield f"{part.title} could not measure what the others did: {reason}"
+            yield f"{part.title} could not measure what the others did, so run it again: {reason}"
 
 
 def check(folders: Sequence[Path]) -> list[Part]:
@@ -137,8 +137,9 @@ def check(folders: Sequence[Path]) -> list[Part]:
     if not faults:
         fullest = max(parts, key=lambda part: len(part.tally.provisioned))
         faults = [fault for part in parts for fault in _clashes(fullest, part)]
-        faults += [*_choices(parts), *_idle(parts)]
+        faults += _choices(parts)
         faults += ["run them again from one checkout, with one set of locks"] * bool(faults)
+        faults += _idle(parts)
     if faults:
         raise UsageError("\n  ".join(["these shards cannot be merged:", *faults]))
     return parts

@@ -8,17 +8,18 @@ from pathlib import Path
 
 from benchenv import checkouts, git
 from benchenv.config.deps import Dep
-from benchenv.config.project import Hosting, Project, configuration_in, read_settings
+from benchenv.config.loading import configuration_in, read_settings
+from benchenv.config.project import Hosting, Project
 from benchenv.config.scenarios import find_scenarios
 from benchenv.config.tables import Place, raise_mistakes
 from benchenv.config.toolchains import Toolchain
 from benchenv.environments import clones, locks
-from benchenv.environments.locking import locks_in
+from benchenv.environments.locking import LOCKS, locks_in, toolchain_of
 from benchenv.environments.workshop import learn_secrets
 from benchenv.errors import ProvisionError, UsageError
 from benchenv.files import remove, write_atomically
 from benchenv.processes.secrets import BLANK, without_logins
-from benchenv.results.records import Layout
+from benchenv.results.records import Layout, Side
 
 
 @dataclasses.dataclass
@@ -63,7 +64,7 @@ class Replicator:
         settings = self._settings(root, self.today if is_commit else None)
         replica = self._assemble(settings, root, self._within(Path(layout.scenarios)), deps)
         used = {name: twin for name, twin in replica.implied.items() if locks_in(kept, name)}
-        varied = (file.name.rsplit(".", 3)[0] for file in kept.glob("*=*.py3*.txt"))
+        varied = (name for name in map(toolchain_of, kept.glob(LOCKS)) if "=" in name)
         used |= {name: replica.toolchain(name) for name in varied}
         toolchains = {**replica.toolchains, **used, **replica.toolchains}
         for name, toolchain in toolchains.items():
@@ -182,9 +183,9 @@ def _held_to(file: Path, toolchain: Toolchain, replica: Project) -> Toolchain:
     )
 
 
-def lend_locks(replica: Project, toolchain: str, today: Mapping[str, str]) -> list[str]:
-    """Gives a replica today's locks where it has none. Returns their names."""
-    folder = Path(replica.constraints_dir)
+def lend_locks(replica: Project, side: Side, today: Mapping[str, str]) -> list[str]:
+    """Gives a replica today's locks where it has none. Returns a note for each."""
+    folder, toolchain = replica.locks_folder, side.toolchain
     wants_commits = any(dep.git for dep in replica.deps_of(replica.toolchain(toolchain)))
     lent = [
         name
@@ -194,4 +195,4 @@ def lend_locks(replica: Project, toolchain: str, today: Mapping[str, str]) -> li
     ]
     for name in lent:
         write_atomically(folder / name, today[name])
-    return lent
+    return [f"{side.short_source} has no lock {name}, so it has today's" for name in lent]

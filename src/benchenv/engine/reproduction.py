@@ -5,10 +5,11 @@ from pathlib import Path
 
 from benchenv.config.project import Project
 from benchenv.engine import counterparts, snapshots
-from benchenv.engine.plan import Plan, Reference, make_plan, settings_for
+from benchenv.engine.plan import Plan, Reference, make_plan
 from benchenv.engine.replicas import Replicator
 from benchenv.engine.request import Request
 from benchenv.engine.resumption import locks_folder
+from benchenv.engine.settings import settings_for
 from benchenv.errors import UsageError
 from benchenv.files import shown
 from benchenv.results.records import Side

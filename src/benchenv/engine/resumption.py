@@ -8,18 +8,18 @@ from typing import NoReturn
 import msgspec
 
 from benchenv import git, machine
-from benchenv.engine import inputs
+from benchenv.engine import inputs, tickets
 from benchenv.engine.folders import Claim
 from benchenv.engine.plan import Plan
 from benchenv.engine.references import with_reference
 from benchenv.environments import clones, locks
-from benchenv.environments.locking import lock_path
+from benchenv.environments.locking import lock_path, own_locks
 from benchenv.environments.targets import Target
 from benchenv.errors import UsageError
 from benchenv.files import shown, slug, write_atomically
 from benchenv.results.records import Side, Started
 from benchenv.results.tally import Tally
-from benchenv.wording import brief
+from benchenv.wording import brief, differing
 
 
 def locks_folder(side: Side) -> str:
@@ -65,6 +65,20 @@ def check(plan: Plan, claim: Claim, earlier: Tally, now: Started) -> None:
         refuse(claim.folder, causes, ", have git ignore what the run itself writes" * bool(files))
 
 
+def record_sources(plan: Plan, claim: Claim) -> None:
+    """For a run whose shards do the measuring. A finished shard checks nothing again."""
+    held = inputs.states(own_locks(plan.project, [s.toolchain for s in plan.sides]), plan.project)
+    claim.ticket.files = inputs.files_of(plan, plan.sources) | held
+    tickets.write(claim.folder, claim.ticket)
+
+
+def check_sources(plan: Plan, claim: Claim) -> None:
+    files = list(inputs.altered(claim.ticket.files, plan.project))
+    files += [] if plan.suite.prepare else inputs.added(claim.ticket.files, plan)
+    if files:
+        refuse(claim.folder, [f"its sources or locks changed ({brief(files)})"])
+
+
 def _changed_settings(then: Started, now: Started) -> Iterator[str]:
     old, new = (
         {
@@ -77,7 +91,7 @@ def _changed_settings(then: Started, now: Started) -> Iterator[str]:
         }
         for run in (then, now)
     )
-    yield from (changes := locks.changes(old, new))
+    yield from (changes := differing(old, new))
     for before, after in zip(then.cases, now.cases, strict=False) if not changes else ():
         # Files that the run wrote into a scenario's folder make it differ from the reference's.
         if msgspec.structs.replace(after, change=before.change, file=before.file) != before:

@@ -12,7 +12,7 @@ from benchenv.engine.cases import PlannedCase
 from benchenv.engine.gpu_watch import Watch
 from benchenv.engine.ledger import Ledger
 from benchenv.engine.plan import Plan
-from benchenv.engine.sides import Station
+from benchenv.engine.stations import Station
 from benchenv.gpu import Gpu
 from benchenv.results.records import Arm, Side
 from benchenv.results.statistics import needs_more
@@ -26,7 +26,7 @@ def run_rounds(
     stations: Mapping[Side, Station],
     ledger: Ledger,
     scratch: Path,
-    card: Gpu | None = None,
+    card: Gpu | None,
 ) -> None:
     settings, done = plan.settings, ledger.tally.done
     started, begun = time.monotonic() - done.elapsed, max(done.rounds.values(), default=1)

@@ -11,9 +11,9 @@ from benchenv.engine.folders import Claim, Scratch
 from benchenv.engine.ledger import Ledger, Observer, now
 from benchenv.engine.plan import Plan
 from benchenv.engine.rounds import run_rounds
-from benchenv.engine.sides import Station
+from benchenv.engine.setup import Setup
 from benchenv.engine.snapshots import Snapshot
-from benchenv.engine.stations import Setup
+from benchenv.engine.stations import Station
 from benchenv.processes import interrupts
 from benchenv.processes.secrets import cleansed, storable, storable_argument
 from benchenv.results import journal, records

@@ -54,7 +54,7 @@ def select(
     """Refuses a tag or pattern that matches nothing."""
     if not cases:
         raise UsageError(
-            f"there are no scenarios in {shown(project.root / project.scenarios_dir)}; "
+            f"there are no scenarios in {shown(project.scenarios_folder)}; "
             "add a folder there with a scenario.py that defines build(ctx)"
         )
     where = project.place / "suites" / str(suite.name)

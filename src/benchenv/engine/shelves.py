@@ -18,7 +18,7 @@ class Shelf:
     """One side's scenarios folder, by its entries."""
 
     def __init__(self, project: Project) -> None:
-        self.folder = (project.root / project.scenarios_dir).resolve()
+        self.folder = project.scenarios_folder.resolve()
         self.entries: dict[str, list[Path]] = {}
         for path in trees.source_files(self.folder, [project.data, project.home]):
             self.entries.setdefault(path.relative_to(self.folder).parts[0], []).append(path)

@@ -123,4 +123,4 @@ class Queue:
 
     def cancel(self, jobs: Collection[str]) -> bool:
         """With the name too, since Slurm reuses its numbers."""
-        return not jobs or _ask("scancel", "--quiet", f"--name={self._name}", *jobs) is not None
+        return _ask("scancel", "--quiet", f"--name={self._name}", *jobs) is not None

@@ -12,6 +12,7 @@ from pathlib import Path
 from benchenv import git, trees
 from benchenv.config.project import Project
 from benchenv.environments import clones
+from benchenv.environments.locking import LOCKS
 from benchenv.errors import UsageError
 from benchenv.files import naming, shown
 from benchenv.processes.secrets import scrub
@@ -36,7 +37,7 @@ class Snapshot:
 
     @classmethod
     def of(cls, project: Project) -> "Snapshot":
-        root, scenarios = project.root.resolve(), (project.root / project.scenarios_dir).resolve()
+        root, scenarios = project.root.resolve(), project.scenarios_folder.resolve()
         deps = {name: Path(dep.path).resolve() for name, dep in project.deps.items() if dep.path}
         for name, dep in project.deps.items():
             clone = clones.folder_of(project, dep)
@@ -63,7 +64,7 @@ class Snapshot:
                 str(scenarios.relative_to(base)),
                 {name: str(folder.relative_to(base)) for name, folder in deps.items()},
             ),
-            (root / project.constraints_dir).resolve(),
+            project.locks_folder.resolve(),
         )
 
     def size(self) -> int:
@@ -77,7 +78,7 @@ class Snapshot:
         return list(filter(self._is_no_lock, self.files))
 
     def _is_no_lock(self, path: Path) -> bool:
-        is_named_so = path.match("*.*.py3*.txt") or path.name == clones.LOCK_NAME
+        is_named_so = path.match(LOCKS) or path.name == clones.LOCK_NAME
         return not (is_named_so and path.parent == self.locks)
 
     def _is_private(self, path: Path) -> bool:

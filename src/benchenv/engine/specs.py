@@ -5,8 +5,8 @@ from pathlib import Path
 
 from benchenv.config import placeholders
 from benchenv.engine.cases import PlannedCase
-from benchenv.engine.sides import Station, forks
-from benchenv.environments.environment import cache_variables
+from benchenv.engine.stations import Station, forks
+from benchenv.environments.variables import cache_variables
 from benchenv.files import digest, slug
 from benchenv.results.records import Arm
 from benchenv.worker.backends import BACKENDS

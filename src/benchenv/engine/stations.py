@@ -1,204 +1,236 @@
-"""Sets up each side of a run, and records what it is made of."""
+"""A side during a run: its environment, its preparation, and its parent for the current round."""
 
-import contextlib
 import dataclasses
-import itertools
-import os
-from collections.abc import Mapping
+import functools
+import shlex
+import sys
 from pathlib import Path
 
-from benchenv import gpu
-from benchenv.engine import devices, inputs, replicas
-from benchenv.engine.ledger import Ledger
-from benchenv.engine.plan import Plan, Reference
-from benchenv.engine.resumption import locks_folder, refuse
-from benchenv.engine.sides import Station, not_prepared_again
-from benchenv.engine.snapshots import Snapshot
-from benchenv.environments import caches, locks
+from benchenv import git
+from benchenv.config import placeholders
+from benchenv.config.project import Project
+from benchenv.engine.cases import PlannedCase
+from benchenv.engine.collectors import Collector
+from benchenv.engine.leaks import Leaks
+from benchenv.engine.parents import Interpreter, Parent
+from benchenv.engine.plan import Plan
+from benchenv.engine.shelves import Shelf
+from benchenv.environments import caches
 from benchenv.environments.environment import Environment
-from benchenv.environments.provision import provisioned
-from benchenv.environments.workshop import Workshop
-from benchenv.errors import Declined, ProvisionError
-from benchenv.files import slug, write_atomically
+from benchenv.environments.variables import plainly
+from benchenv.errors import ProvisionError
+from benchenv.files import remove, slug
+from benchenv.processes import interrupts, supervised
 from benchenv.processes.reactor import Reactor
-from benchenv.processes.secrets import storable
-from benchenv.results import records
-from benchenv.results.records import WORKING, Side
-from benchenv.wording import brief
-from benchenv.worker.outcomes import Skip
+from benchenv.results.records import Arm, Side
+from benchenv.worker.adapters import Order
+from benchenv.worker.outcomes import Skip, Stop
+
+# The first import of torch compiles it, perhaps on a network disk, whatever a scenario's limit is.
+_LEAST_IMPORT_TIMEOUT = 120
+_LEAST_COLLECTION_TIMEOUT = 30
+
+
+def can_fork(plan: Plan) -> bool:
+    # Apple's frameworks do not survive a fork. Some caches' places are fixed as torch is imported.
+    return sys.platform == "linux" and not plan.settings.cold
+
+
+def forks(planned: PlannedCase, plan: Plan) -> bool:
+    # A command would inherit its launcher's peak memory.
+    return can_fork(plan) and planned.scenario.fork and not planned.scenario.command
+
+
+def not_prepared_again(side: Side, stop: Stop, log: Path | None) -> ProvisionError:
+    """Recorded as a failure, it would void the side's finished rounds, and so their verdict."""
+    return ProvisionError(
+        f"{side.label} cannot be prepared again: {stop.reason}; mend that, and resume the run", log
+    )
+
+
+def lacks_artifact(error: KeyError) -> Stop:
+    return Skip(f"needs the artifact {error}, which no dep of this toolchain builds")
 
 
 @dataclasses.dataclass
-class Setup:
+class Station:
+    side: Side
+    environment: Environment
     plan: Plan
-    gpus: gpu.Gpus | None
-    ledger: Ledger
-    resources: contextlib.ExitStack
+    reactor: Reactor
+    folder: Path  # the run's
     scratch: Path
+    parent: Interpreter | None = None
+    collectors: dict[str, Collector] = dataclasses.field(default_factory=dict)  # by origin
+    modules: set[str] = dataclasses.field(default_factory=set)  # from outside its environment
+    prepared: set[tuple[str, Arm]] = dataclasses.field(default_factory=set)  # by case
+    preloads: bool = True
+    broken: tuple[Stop, Path | None] | None = None
+    """What stops every arm of this side, with its log."""
 
-    def __post_init__(self) -> None:
-        self._reactor = Reactor(self.ledger.observer.refresh)
-        self._stations: dict[Side, Station] = {}
+    @property
+    def project(self) -> Project:
+        return self.plan.project_of(self.side)
 
-    def stations(self) -> dict[Side, Station]:
-        """Provisions and prepares each side."""
-        self.provision()
-        for station in self._stations.values() if not self.ledger.tally.is_complete else ():
-            self._prepare(station)
-        return self._stations
+    @functools.cached_property
+    def leaks(self) -> Leaks | None:
+        return Leaks(self.project, self.environment) if self.side.is_past else None
 
-    def provision(self) -> None:
-        """A side that cannot be made does not cost the others."""
-        plan, tally = self.plan, self.ledger.tally
-        self._archive(Side("", WORKING), plan.sources)
-        for side in (side for side in plan.sides if not side.is_past):
-            self._provision(side)
-        if plan.reference and plan.reference.side in tally.sides:
-            self._add_reference(plan.reference, plan.sources)
+    @functools.cached_property
+    def shelf(self) -> Shelf:
+        return Shelf(self.project)
 
-    def _prepare(self, station: Station) -> None:
-        side, ledger = station.side, self.ledger
-        caches.drop_unfinished(station.environment.variables)
-        # A replica is a fresh copy, without what was prepared in the last one.
-        if not station.project.hosting:
-            station.prepared = {case for case in ledger.tally.histories if case[1].side == side}
-            if side in ledger.tally.done.prepared:
-                return
-        ledger.observer.doing(f"preparing {side.label}")
-        if station.prepare():
-            if side not in ledger.tally.done.prepared:
-                ledger.record(records.Prepared(side))
-        elif station.broken and side in ledger.tally.done.prepared:
-            raise not_prepared_again(side, *station.broken)
+    @functools.cached_property
+    def python(self) -> str:
+        """Torch's own folder is among those that it hands to a compiler."""
+        folder = (python := self.environment.python).parent.parent
+        return str(plainly(folder) / python.relative_to(folder))
 
-    def _archive(self, side: Side, snapshot: Snapshot) -> None:
-        ledger, name = self.ledger, side.short_source
-        if side.source in ledger.tally.archives:
-            return
-        if snapshot.size() > (limit := self.plan.project.sources_limit):
-            ledger.note(
-                f"the {name} sources are over {limit / 1e6:,g} MB, so they are not kept for "
-                "`reproduce`; have git ignore large files, or raise sources-limit"
-            )
-            return
-        ledger.observer.doing("keeping the sources")
-        file = f"sources/{slug(name)}.tar.gz"
-        if blanked := snapshot.archive(ledger.folder / file, self.scratch):
-            ledger.note(f"a secret was blanked out in the kept copy of {brief(blanked)}")
-        ledger.record(records.Archived(side.source, file, snapshot.layout))
+    def own_folders(self) -> tuple[str, ...]:
+        environment = self.environment
+        made = (environment.cache, environment.variables["TMPDIR"], self.folder / "work")
+        return (*environment.inventory.sites, *map(str, (*made, self.project.home / "builds")))
 
-    def _add_reference(self, reference: Reference, sources: Snapshot) -> None:
-        side = reference.side
-        if today := self._stations.get(Side(side.toolchain)):
-            same = reference.redundant_if
-            is_open = side not in self.ledger.tally.provisioned
-            if same and is_open and same == (today.environment.identity, sources.fingerprint()):
-                self.ledger.record(records.Withdrawn(side))
-                self.ledger.note(
-                    f"neither lock nor source has changed since {side.source} was saved, "
-                    "so there is nothing to compare"
-                )
-                return
-            for name in replicas.lend_locks(
-                reference.project, side.toolchain, today.environment.locks
-            ):
-                self.ledger.note(f"{side.short_source} has no lock {name}, so it has today's")
-        if reference.snapshot:
-            self._archive(side, reference.snapshot)
-        self._provision(side, reference.versions)
+    def dep_modules(self) -> dict[str, str]:
+        deps, site = self.environment.deps.values(), self.environment.deps_site
+        return {module: str(site) for dep in deps for module in dep.modules}
 
-    def _provision(self, side: Side, saved: Mapping[str, str] | None = None) -> None:
-        ledger, observer, request = self.ledger, self.ledger.observer, self.plan.request
-        project, earlier = self.plan.project_of(side), ledger.tally.provisioned.get(side)
-        if not earlier and ledger.tally.histories:
-            return  # the others have had rounds without it, so it has nothing to take turns with
-        # A stale lock in the past is not the user's to mend, and only a copy of it changes.
-        locked = request.locked and not side.is_past
-        shop = Workshop(
-            project,
-            self._reactor,
-            observer.say,
-            ledger.note,
-            observer.doing,
-            locked,
-            request.offline,
-            holds_still=earlier is not None,
+    @functools.cached_property
+    def _top(self) -> Path:
+        return git.top_of(self.project.root)
+
+    def order_for(self, origin: str) -> Order:
+        found = self.project.imports.origins[origin]
+        return Order(
+            kind=found.kind,
+            paths=list(found.paths),
+            arguments=list(found.arguments),
+            prefix=found.prefix,
+            root=str(self.project.root),
+            top=str(self._top),
+            scratch=str(self.scratch / "imports" / slug(self.side.label) / slug(origin)),
+            has_torch=self.environment.inventory.has_torch,
+            dep_modules=self.dep_modules(),
+            own_folders=list(self.own_folders()),
         )
-        observer.doing(f"provisioning {side.label}")
-        log = ledger.folder / "logs" / f"{slug(side.label)}.provision.log"
-        toolchain = project.toolchain(side.toolchain)
+
+    def collection_log(self, origin: str) -> Path:
+        return self._log(slug(origin))
+
+    def collector(self, origin: str) -> Collector:
+        """This round's, which collects when it is first asked for. Raises Stop."""
+        if (known := self.collectors.get(origin)) and known.is_alive():
+            return known
+        if known:
+            self.collectors.pop(origin).close()
+        assert self.parent
+        fresh = None if can_fork(self.plan) else self.fresh_variables()
+        made = Collector(self.reactor, self.parent, self.collection_log(origin), fresh)
+        self.collectors[origin] = made
+        usual = max(self.plan.timeout, _LEAST_COLLECTION_TIMEOUT)
+        made.collect(self.order_for(origin), self.plan.project.import_timeout or usual)
+        return made
+
+    def parent_of(self, planned: PlannedCase) -> Parent:
+        assert self.parent
+        if planned.case.origin and forks(planned, self.plan):
+            return self.collector(planned.case.origin)
+        return self.parent
+
+    def _log(self, name: str) -> Path:
+        return self.folder / "logs" / f"{slug(self.side.label)}.{name}.log"
+
+    def _variables(self, blas_threads: int) -> dict[str, str]:
+        threads = str(self.plan.settings.threads)
+        return {
+            "OMP_NUM_THREADS": threads,
+            "MKL_NUM_THREADS": threads,
+            "OPENBLAS_NUM_THREADS": str(blas_threads),
+            **self.environment.variables,
+        }
+
+    def fresh_variables(self) -> dict[str, str]:
+        return self._variables(self.plan.settings.threads)
+
+    def placeholders(self, workdir: Path) -> dict[str, object]:
+        return {
+            **self.environment.artifacts,
+            "python": self.python,
+            "workdir": str(workdir),
+            "device": self.plan.suite.device,
+            "dtype": self.plan.suite.dtype,
+            "threads": self.plan.settings.threads,
+        }
+
+    def prepare(self) -> bool:
+        """Runs the suite's prepare commands up to the first that fails. True if some all worked."""
+        workdir = self.folder / "work" / f"{slug(self.side.label)}.prepare"
+        suite = self.project.suites.get(str(self.plan.suite.name), self.plan.suite)
+        remove(workdir)  # as an attempt that was killed left it
+        for words in suite.prepare:
+            caches.mend(self.environment.variables)
+            workdir.mkdir(parents=True, exist_ok=True)
+            try:
+                argv = placeholders.fill(words, self.placeholders(workdir))
+            except KeyError as error:
+                self.broken = lacks_artifact(error), None
+                return False
+            command = supervised.Command(argv, self.project.root, self.fresh_variables())
+            subject = f"the suite's prepare command `{shlex.join(words)}`"
+            log = self._log("prepare")
+            done = supervised.run(self.reactor, command, log, self.plan.timeout, subject)
+            if done.failure:
+                self._break(done.failure, log)
+                return False
+        return bool(suite.prepare)
+
+    def _break(self, stop: Stop, log: Path) -> None:
+        interrupts.await_own_signal(stop)
+        self.broken = stop, log
+
+    def open(self, round_number: int) -> None:
+        """Starts a parent for this round unless one is alive, and does not wait for it."""
+        if self.broken or (self.parent and self.parent.is_alive()):
+            return
+        self.close()
+        forked = any(forks(planned.on(self.side), self.plan) for planned in self.plan.cases)
+        wants_torch = self.environment.inventory.has_torch and forked
+        preloads = ["numpy.random"] if wants_torch else []
+        # Some of these ask for the GPU as they load, and CUDA does not survive a fork after that.
+        for backend in (
+            self.plan.backends if wants_torch and self.plan.suite.device == "cpu" else ()
+        ):
+            preloads += self.project.backends[backend].preloads
+        # OpenBLAS starts its threads when it is loaded, and a parent must have none.
+        variables = self._variables(blas_threads=1) | {"PYTHONHASHSEED": str(round_number)}
+        self.parent = Interpreter(
+            self.reactor,
+            supervised.Command([self.python], self.project.root, variables),
+            self._log("parent"),
+            f"round {round_number}",
+            imports=["torch"] if wants_torch else [],
+            preloads=preloads if self.preloads else [],
+        )
+
+    def await_parent(self, round_number: int) -> None:
+        if not (parent := self.parent) or self.broken:
+            return
+        usual = max(self.plan.timeout, _LEAST_IMPORT_TIMEOUT)
         try:
-            if self.gpus:
-                devices.check_recipe(project.recipe_for(toolchain), self.gpus)
-            environment = self.resources.enter_context(provisioned(shop, toolchain, log))
-            if saved and toolchain.interpreter and (changed := _changes(saved, environment)):
-                raise ProvisionError(
-                    f"its interpreter has changed since it was saved ({changed}), and cannot be "
-                    "rebuilt; save the baseline again, or give --against none"
-                )
-            if self.gpus:
-                devices.run_kernel(shop, environment, log)
-        except ProvisionError as error:
-            if earlier:
-                raise  # not recorded, so that the run can still be resumed
-            self._do_without(side, error)
-            return
-        if not earlier:
-            self._record(side, environment)
-        elif changed := _changes({"python": earlier.python, **earlier.packages}, environment):
-            refuse(ledger.folder, [f"the packages of {side.label} changed ({changed})"])
-        station = Station(side, environment, self.plan, self._reactor, ledger.folder, self.scratch)
-        imported = ledger.tally.done.imported[side]
-        station.modules = {os.path.realpath(inputs.path_of(name, project)) for name in imported}
-        self._stations[side] = station
+            parent.await_imports(self.plan.project.import_timeout or usual)
+        except Stop as stop:
+            self.close()
+            if parent.has_imported and self.preloads:
+                # Only the arms that need the faulty module should meet it.
+                self.preloads = False
+                self.open(round_number)
+                self.await_parent(round_number)
+            else:
+                self._break(stop, parent.log.path)
 
-    def _do_without(self, side: Side, error: ProvisionError) -> None:
-        ledger = self.ledger
-        # A reference that quietly dropped out would leave a gate with nothing to fail on.
-        if isinstance(error, Declined) and not side.is_past:
-            arms = [arm for arm in ledger.tally.arms if arm.side == side]
-            for planned, arm in itertools.product(self.plan.cases, arms):
-                ledger.stop(planned.case, arm, Skip(error.cause))
-        else:
-            path = ledger.relative(error.log) if error.log else None
-            ledger.record(records.Unprovisioned(side, storable(error.cause), path))
-
-    def _record(self, side: Side, environment: Environment) -> None:
-        ledger, inventory, torch = self.ledger, environment.inventory, environment.inventory.torch
-        for name, text in environment.locks.items():
-            write_atomically(ledger.folder / locks_folder(side) / name, text)
-        entry = records.Provisioned(
-            side=side,
-            environment=environment.id,
-            python=inventory.python,
-            packages=inventory.packages,
-            lock=None
-            if environment.toolchain.interpreter
-            else f"{locks_folder(side)}/{next(iter(environment.locks))}",
-            torch={name: getattr(torch, name) for name in ("version", "variant", "commit")}
-            if torch
-            else None,
-            deps={
-                name: {"commit": dep.commit, "sources": dep.sources}
-                for name, dep in environment.deps.items()
-            },
-        )
-        ledger.record(entry)
-        first = next(iter(ledger.tally.provisioned.values()))
-        ours, theirs = ((found.torch or {}).get("variant") for found in (entry, first))
-        if ours and theirs and ours != theirs:
-            ledger.note(
-                f"{side.label} has torch's {ours} build and {first.side.label} its {theirs} build, "
-                "which is a difference beside the version"
-            )
-        then = self.plan.reproduces.provisioned.get(side) if self.plan.reproduces else None
-        if then and (changed := _changes({"python": then.python, **then.packages}, environment)):
-            ledger.note(f"{side.label} is not as it was in the first run: {changed}")
-
-
-def _changes(then: Mapping[str, str], environment: Environment) -> str:
-    """Deps are left out, since their versions may come from git's history."""
-    now = {"python": environment.inventory.python, **environment.inventory.packages}
-    deps = {dep.package for dep in environment.deps.values()}
-    old, new = ({n: v for n, v in found.items() if n not in deps} for found in (then, now))
-    return brief(locks.changes(old, new))
+    def close(self) -> None:
+        while self.collectors:
+            self.collectors.popitem()[1].close()
+        if self.parent:
+            self.parent.close()
+            self.parent = None

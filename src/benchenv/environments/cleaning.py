@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchenv.config.project import Project
 from benchenv.environments import guards
-from benchenv.environments.environment import shortcuts
+from benchenv.environments.variables import shortcuts
 from benchenv.errors import UsageError
 from benchenv.files import remove, shown
 

@@ -21,7 +21,7 @@ _NETWORK = ("clone", "fetch")
 
 
 def lock_path(project: Project) -> Path:
-    return project.root / project.constraints_dir / LOCK_NAME
+    return project.locks_folder / LOCK_NAME
 
 
 def _read_lock(project: Project) -> dict[str, dict[str, str]]:
@@ -148,8 +148,9 @@ class Clone:
             return False
         return "\n-" in f"\n{git.ask(self.folder, 'submodule', 'status', '--recursive')}"
 
-    def ensure(self, project: Project, pull: bool = False) -> str:
+    def ensure(self, pull: bool = False) -> str:
         """Brings the clone to its locked commit, locking one if need be. Returns that commit."""
+        project = self.shop.project
         old = locked_commit(project, self.dep)
         if (pull or not old) and self.shop.locked:
             raise ProvisionError(

@@ -11,7 +11,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from benchenv.config.deps import Dep
-from benchenv.config.project import Project
 from benchenv.config.toolchains import Toolchain
 from benchenv.environments import guards
 from benchenv.environments.clones import Clone
@@ -45,15 +44,15 @@ def name_of(requirement: str) -> str:
     return canonicalize_name(Requirement(requirement).name)
 
 
-def locate(shop: Workshop, project: Project, toolchain: Toolchain, log: Path) -> list[DepSource]:
+def locate(shop: Workshop, toolchain: Toolchain, log: Path) -> list[DepSource]:
     found = []
-    for dep in project.deps_of(toolchain):
+    for dep in shop.project.deps_of(toolchain):
         if dep.path:
             folder, commit = Path(dep.path), None
         else:
             clone = Clone.of(shop, dep, log)
             with guards.exclusive(shop, f"dep {dep.name}", "clone"):
-                folder, commit = clone.folder, clone.ensure(project)
+                folder, commit = clone.folder, clone.ensure()
         source = DepSource(dep, folder, commit, canonicalize_name(dep.name))
         found.append(_as_package(source) if source.is_package else source)
     return found

@@ -10,10 +10,11 @@ from benchenv import gpu
 from benchenv.config.toolchains import Toolchain
 from benchenv.environments import installer, locks, nightlies, stamps, torch_builds, wheels
 from benchenv.environments.dep_sources import name_of
-from benchenv.environments.environment import Inventory, clean_variables, inspect
+from benchenv.environments.inventory import Inventory, inspect
 from benchenv.environments.locking import lock_path, recipe_of
 from benchenv.environments.provision import default_log
 from benchenv.environments.targets import Target
+from benchenv.environments.variables import clean_variables
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError
 from benchenv.files import slug

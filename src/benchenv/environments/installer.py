@@ -10,7 +10,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from benchenv.config.toolchains import Toolchain
+from benchenv.config.toolchains import FAMILY, Toolchain
 from benchenv.environments import nightlies, torch_builds, wheels
 from benchenv.environments.locks import Lock, Pin
 from benchenv.environments.targets import Target
@@ -62,7 +62,7 @@ def install(
     at_hand = {wheel.name for wheel in local}
     lacking = [pin for pin in lock.pins.values() if pin.name not in at_hand]
     from_torch_index = toolchain.torch and not shop.sources.no_index
-    family = [pin for pin in lacking if from_torch_index and pin.name in torch_builds.FAMILY]
+    family = [pin for pin in lacking if from_torch_index and pin.name in FAMILY]
     torch_index = torch_builds.index_for(toolchain, shop.sources)
     usual = shop.sources.index_arguments() + [f"--find-links={url}" for url in wheels.remote(links)]
     # A source archive is built with whatever the folders and indexes offer.

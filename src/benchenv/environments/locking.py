@@ -2,40 +2,45 @@
 
 import dataclasses
 import datetime
-import glob
 from collections.abc import Sequence
 from pathlib import Path
 
 from benchenv.config.project import Project
-from benchenv.config.toolchains import Toolchain
-from benchenv.environments import locks, verification
+from benchenv.config.toolchains import FAMILY, Toolchain
+from benchenv.environments import clones, locks, verification
 from benchenv.environments.dep_sources import DepSource, name_of
 from benchenv.environments.locks import Lock, Pin
 from benchenv.environments.resolver import Resolver
 from benchenv.environments.targets import Target
-from benchenv.environments.torch_builds import FAMILY, loosened
+from benchenv.environments.torch_builds import loosened
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError
 from benchenv.files import ignored_folder, shown, write_atomically
-from benchenv.wording import brief
+from benchenv.wording import brief, differing
 
-
-def _moves(project: Project, toolchain: Toolchain) -> bool:
-    # A replica stays as it was, and a bisection decides for itself what moves.
-    return toolchain.moves and not (project.hosting or toolchain.varied)
+LOCKS = "*.*.py3*.txt"
 
 
 def lock_path(project: Project, toolchain: Toolchain, target: Target) -> Path:
     """A lock that moves every day stays out of git."""
-    moves = _moves(project, toolchain)
-    folder = project.data / "locks" if moves else project.root / project.constraints_dir
+    moves = project.moves(toolchain)
+    folder = project.data / "locks" if moves else project.locks_folder
     return folder / f"{toolchain.name}.{target.suffix}.txt"
 
 
 def locks_in(folder: Path, toolchain: str) -> list[Path]:
     """A toolchain's locks, for any platform and Python."""
-    found = folder.glob(f"{glob.escape(toolchain)}.*.py3*.txt")
-    return sorted(path for path in found if path.name.rsplit(".", 3)[0] == toolchain)
+    return sorted(path for path in folder.glob(LOCKS) if toolchain_of(path) == toolchain)
+
+
+def toolchain_of(lock: Path) -> str:
+    return lock.name.rsplit(".", 3)[0]
+
+
+def own_locks(project: Project, toolchains: Sequence[str]) -> list[Path]:
+    """The committed ones, with that of the git deps."""
+    found = [path for name in toolchains for path in locks_in(project.locks_folder, name)]
+    return [*found, *filter(Path.exists, [clones.lock_path(project)])]
 
 
 def _recipe_key(source: DepSource) -> str:
@@ -89,11 +94,11 @@ def ensure_lock(
     if old is None:
         reason = f"there is no lock for {target.suffix}"
     elif old.recipe != recipe:
-        reason = f"its recipe changed: {brief(locks.changes(old.recipe, recipe))}"
+        reason = f"its recipe changed: {brief(differing(old.recipe, recipe))}"
     elif upgrade:
         reason = "an upgrade was asked for"
     elif (
-        _moves(shop.project, toolchain)
+        shop.project.moves(toolchain)
         and _is_from_an_earlier_day(path)
         and not (shop.locked or shop.holds_still or shop.sources.offline)
     ):
@@ -124,9 +129,7 @@ def ensure_lock(
     verification.check_lock(toolchain, target, new)
     ignored_folder(shop.project.data)
     write_atomically(path, str(new))
-    for change in (
-        (locks.changes(old.versions, new.versions) or ["no version changed"]) if old else ()
-    ):
+    for change in (differing(old.versions, new.versions) or ["no version changed"]) if old else ():
         shop.say(f"  {change}")
     if not hosting:
         shop.say(f"{toolchain.name}: wrote {shown(path)}")
@@ -137,7 +140,7 @@ def _preferred(
     shop: Workshop, toolchain: Toolchain, target: Target, old: Lock | None
 ) -> dict[str, Pin]:
     """The versions to keep where the recipe allows."""
-    if not _moves(shop.project, toolchain):
+    if not shop.project.moves(toolchain):
         return dict(old.pins) if old else _held_to_sibling(shop, toolchain, target)
     # Only torch moves. The rest starts as in the first toolchain, so that torch is the difference.
     first = next(iter(shop.project.toolchains.values()))

@@ -74,18 +74,3 @@ def read_lock(path: Path) -> Lock | None:
         raise ProvisionError(
             f"{shown(path)} is damaged: {error}; restore it, or delete it to lock afresh"
         ) from None
-
-
-def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
-    """What differs between two recipes, or two sets of versions."""
-    found = []
-    for name in sorted(before.keys() | after.keys()):
-        old, new = before.get(name), after.get(name)
-        if isinstance(old, list) and isinstance(new, list):
-            found += [f"{name} lost {item}" for item in old if item not in new]
-            found += [f"{name} gained {item}" for item in new if item not in old]
-        elif (old is None) != (new is None):
-            found.append(f"{name} {new} added" if old is None else f"{name} {old} removed")
-        elif old != new:
-            found.append(f"{name} {old} -> {new}")
-    return found

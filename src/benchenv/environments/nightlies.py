@@ -6,7 +6,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from benchenv.config.project import Project
-from benchenv.config.toolchains import Toolchain
+from benchenv.config.toolchains import FAMILY, Toolchain
 from benchenv.environments import indexes, torch_builds, wheels
 from benchenv.environments.locks import Lock
 from benchenv.environments.targets import Target
@@ -59,7 +59,7 @@ def kept(shop: Workshop, toolchain: Toolchain, target: Target, lock: Lock) -> di
     return {
         wheel.name: Path(wheel.location)
         for wheel in reversed(list(wheels.scan(links_for(shop, toolchain), target)))
-        if wheel.name in torch_builds.FAMILY and lock.versions.get(wheel.name) == str(wheel.version)
+        if wheel.name in FAMILY and lock.versions.get(wheel.name) == str(wheel.version)
     }
 
 
@@ -67,7 +67,7 @@ def fetch(shop: Workshop, toolchain: Toolchain, target: Target, lock: Lock) -> N
     """Downloads what is not at hand, and drops what an earlier lock needed."""
     shelf, at_hand = _shelf(shop.project, toolchain), kept(shop, toolchain, target, lock)
     index = torch_builds.index_for(toolchain, shop.sources)
-    for name in sorted(lock.pins.keys() & set(torch_builds.FAMILY) - at_hand.keys()):
+    for name in sorted(lock.pins.keys() & set(FAMILY) - at_hand.keys()):
         pin, offered = lock.pins[name], indexes.listing(shop, index, name, target)
         if not (found := [wheel for wheel in offered if wheel.version == pin.version]):
             raise _expired(f"{name} {pin.version}", index, offered)
@@ -82,7 +82,7 @@ def tell_age(shop: Workshop, toolchain: Toolchain, lock: Lock) -> None:
         return
     age = max(0, (datetime.datetime.now(datetime.UTC).date() - day).days)
     text = f"{toolchain.name}: the nightly of {day} is {plural(age, 'day')} old"
-    if toolchain.moves and age > _OLD_AFTER and not (shop.project.hosting or toolchain.varied):
+    if shop.project.moves(toolchain) and age > _OLD_AFTER:
         shop.note(f"warning: {text}; its index may have stopped building this variant or Python")
     else:
         shop.say(text)

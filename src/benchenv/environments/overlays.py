@@ -16,10 +16,10 @@ from packaging.utils import canonicalize_name
 
 from benchenv import git, trees
 from benchenv.config import placeholders
-from benchenv.config.project import Project
 from benchenv.environments import caches, dep_sources, stamps, verification
 from benchenv.environments.dep_sources import DepSource
-from benchenv.environments.environment import BuiltDep, Environment, Inventory, inspect
+from benchenv.environments.environment import BuiltDep, Environment
+from benchenv.environments.inventory import Inventory, inspect
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError
 from benchenv.files import digest, remove, slug, write_atomically
@@ -46,7 +46,6 @@ class _Files:
 @dataclasses.dataclass
 class Overlay:
     shop: Workshop
-    project: Project
     name: str
     base: Environment
     sources: Sequence[DepSource]  # in the order of building
@@ -66,11 +65,11 @@ class Overlay:
         self._files = {source.dep.name: self._list(source) for source in self.sources}
 
     def _list(self, source: DepSource) -> _Files:
-        project, ours = self.project, self.shop.project
-        apart = [ours.data, ours.home, project.root / project.constraints_dir]
-        apart.append(project.root / ours.data.name)  # where a snapshot has edited clones
+        project = self.shop.project
+        apart = [project.data, project.home, project.locks_folder]
+        apart.append(project.root / project.data.name)  # where a snapshot has edited clones
         if source.dep.build is None:
-            apart.append(project.root / project.scenarios_dir)  # no part of a package
+            apart.append(project.scenarios_folder)  # no part of a package
         paths = trees.source_files(source.folder, apart)
         glance, before = trees.glance(paths), self.state.built.get(source.dep.name)
         if before and before.glance == glance:

@@ -14,21 +14,17 @@ from benchenv.config.project import Project
 from benchenv.config.toolchains import Toolchain
 from benchenv.environments import clones, guards, installer, nightlies, stamps, verification
 from benchenv.environments.dep_sources import DepSource, in_order, locate
-from benchenv.environments.environment import (
-    Environment,
-    Inventory,
-    cache_variables,
-    clean_variables,
-    inspect,
-)
+from benchenv.environments.environment import Environment
+from benchenv.environments.inventory import Inventory, inspect
 from benchenv.environments.locking import ensure_lock, lock_path, remember_requirements
 from benchenv.environments.locks import Lock
 from benchenv.environments.overlays import Overlay
 from benchenv.environments.targets import Target
+from benchenv.environments.variables import cache_variables, clean_variables
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError
 from benchenv.files import digest, ignored_folder, remove, slug, write_atomically
-from benchenv.machine import processor
+from benchenv.machine import cache_key
 
 
 def default_log(project: Project, name: str) -> Path:
@@ -78,7 +74,7 @@ class _Provisioning:
 
     def make(self) -> Environment:
         shop, toolchain = self.shop, self.toolchain
-        sources = locate(shop, shop.project, toolchain, self.log)
+        sources = locate(shop, toolchain, self.log)
         if toolchain.interpreter:
             return self._verified(self._with_deps(self._existing(toolchain.interpreter), sources))
         sources = remember_requirements(shop.project, toolchain, Target.of(toolchain), sources)
@@ -165,7 +161,7 @@ class _Provisioning:
         shop, toolchain = self.shop, self.toolchain
         pins = [line for text in locks.values() for line in text.splitlines() if line[:1] != "#"]
         identity = digest(inventory.python, inventory.packages, pins, toolchain.env, length=8)
-        cache = shop.project.home / "cache" / slug(name) / digest(identity, processor(), length=8)
+        cache = shop.project.home / "cache" / slug(name) / digest(identity, *cache_key(), length=8)
         variables = cache_variables(cache) | clean_variables(shop, toolchain, python)
         if toolchain.interpreter:
             variables["PYTHONPYCACHEPREFIX"] = str(cache / "bytecode")  # it must stay unchanged
@@ -175,7 +171,7 @@ class _Provisioning:
         shop = self.shop
         lent = [self.toolchain.name] if shop.project.hosting else []
         for name in (*lent, self.builds_as):
-            overlay = Overlay(shop, shop.project, name, base, in_order(sources), self.log)
+            overlay = Overlay(shop, name, base, in_order(sources), self.log)
             if overlay.is_current():
                 return overlay
         with guards.exclusive(shop, _deps_guard(self.builds_as)):
@@ -197,7 +193,7 @@ class _Provisioning:
             for source in sources
         }
         # Compile caches do not notice a change to a dep's operators, or to torch itself.
-        cache = overlay.folder / "cache" / digest(processor(), length=8)
+        cache = overlay.folder / "cache" / digest(*cache_key(), length=8)
         caches = cache_variables(cache)
         if all(source.package != "torch" for source in sources):
             del caches["TMPDIR"]  # its precompiled headers depend on torch alone

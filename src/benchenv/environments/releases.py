@@ -9,10 +9,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from benchenv.config.toolchains import FAMILY, WITH_VARIANTS, Toolchain
 from benchenv.environments import indexes, nightlies, torch_builds, wheels
+from benchenv.environments.settings import bare_url
 from benchenv.environments.targets import Target
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError, UsageError
@@ -83,7 +84,7 @@ class Releases:
             try:
                 parse = parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename
                 name, version = parse(filename)[:2]
-            except (ValueError, InvalidVersion):
+            except ValueError:
                 continue
             has_variants = name in WITH_VARIANTS and toolchain.torch
             if name == self.package and not (has_variants and version.local != tag):
@@ -95,7 +96,7 @@ class Releases:
         sources, links = self.shop.sources, nightlies.links_for(self.shop, toolchain)
         for folder in filter(None, map(wheels.as_folder, links)):
             yield from (unquote(path.name) for path in folder.iterdir())
-        roots = [re.sub(r"^[\w.-]+=", "", url) for url in (sources.index, *sources.extra_indexes)]
+        roots = [bare_url(url) for url in (sources.index, *sources.extra_indexes)]
         if self.package in FAMILY and toolchain.torch:
             roots = [torch_builds.index_for(toolchain, sources)]
         pages = [f"{root.rstrip('/')}/{self.package}/" for root in roots if not sources.no_index]

@@ -8,13 +8,12 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from benchenv.config.toolchains import Toolchain
+from benchenv.config.toolchains import FAMILY, Toolchain
 from benchenv.environments import nightlies, torch_builds, wheels
 from benchenv.environments.dep_sources import name_of
 from benchenv.environments.indexes import listing
 from benchenv.environments.locks import Pin, parse_pins
 from benchenv.environments.targets import Target
-from benchenv.environments.torch_builds import FAMILY
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError
 from benchenv.processes.secrets import redact

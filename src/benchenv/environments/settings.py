@@ -7,6 +7,7 @@ both are gathered here, and uv is given only the result.
 import configparser
 import dataclasses
 import os
+import re
 import sys
 import tomllib
 from collections.abc import Iterator
@@ -81,6 +82,11 @@ def read_sources(root: Path) -> Sources:
         offline=_is_true(os.environ.get("UV_OFFLINE") or uv.get("offline")),
         variables=variables,
     )
+
+
+def bare_url(index: str) -> str:
+    """uv's form may put a name first."""
+    return re.sub(r"^[\w.-]+=", "", index)
 
 
 def _is_true(value: object) -> bool:

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import msgspec
 
-from benchenv.environments import locks
-from benchenv.environments.environment import Inventory
+from benchenv.environments.inventory import Inventory
 from benchenv.environments.locks import Lock
 from benchenv.environments.targets import Target
 from benchenv.files import digest, write_atomically
-from benchenv.wording import brief
+from benchenv.wording import brief, differing
 
 _NAME = "benchenv-stamp.json"
 
@@ -70,10 +69,10 @@ def check(folder: Path, target: Target, lock: Lock) -> Stamp | str:
         return f"its Python changed: {stamp.python} -> {target.python}"
     if stamp.interpreter != _interpreter(folder):
         return "the Python that it was made from has changed or gone"
-    if changed := locks.changes(stamp.versions, lock.versions):
+    if changed := differing(stamp.versions, lock.versions):
         return f"its lock changed: {brief(changed)}"
     if stamp.hashes != _hashes(lock):
         return "the hashes in its lock changed"
-    if changed := locks.changes({"it": stamp.contents}, {"it": contents(folder)}):
+    if changed := differing({"it": stamp.contents}, {"it": contents(folder)}):
         return f"it was changed by hand: {brief(changed)}"
     return stamp

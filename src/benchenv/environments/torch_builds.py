@@ -1,17 +1,14 @@
 """Which build of torch a toolchain means, and where it is published."""
 
 import datetime
-import re
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from benchenv.config.toolchains import FAMILY as FAMILY
-from benchenv.config.toolchains import WITH_VARIANTS as WITH_VARIANTS
-from benchenv.config.toolchains import Toolchain, without_pin
-from benchenv.environments.settings import Sources
+from benchenv.config.toolchains import FAMILY, WITH_VARIANTS, Toolchain, without_pin
+from benchenv.environments.settings import Sources, bare_url
 from benchenv.environments.targets import Target
 
 PYTORCH_INDEXES = "https://download.pytorch.org/whl"
@@ -19,7 +16,7 @@ PYTORCH_INDEXES = "https://download.pytorch.org/whl"
 
 def index_for(toolchain: Toolchain, sources: Sources) -> str:
     if toolchain.torch_index == "pypi":
-        return re.sub(r"^[\w.-]+=", "", sources.index)  # uv's form may put a name first
+        return bare_url(sources.index)
     channel = "nightly/" * toolchain.is_nightly
     return toolchain.torch_index or f"{PYTORCH_INDEXES}/{channel}{toolchain.variant}"
 

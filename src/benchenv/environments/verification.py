@@ -7,13 +7,14 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
-from benchenv.config.toolchains import Toolchain
-from benchenv.environments import locks, torch_builds
-from benchenv.environments.environment import BuiltDep, Inventory
+from benchenv.config.toolchains import WITH_VARIANTS, Toolchain
+from benchenv.environments import torch_builds
+from benchenv.environments.environment import BuiltDep
+from benchenv.environments.inventory import Inventory
 from benchenv.environments.locks import Lock
 from benchenv.environments.targets import Target
 from benchenv.errors import ProvisionError
-from benchenv.wording import brief
+from benchenv.wording import brief, differing
 
 
 def _normal(versions: Mapping[str, str]) -> dict[str, str]:
@@ -41,7 +42,7 @@ def check_lock(toolchain: Toolchain, target: Target, lock: Lock) -> None:
 def check_installed(toolchain: Toolchain, target: Target, lock: Lock, found: Inventory) -> None:
     if not f"{found.python}.".startswith(f"{target.python}."):
         raise ProvisionError(f"Python {target.python} was asked for, but it is {found.python}")
-    if changed := locks.changes(lock.versions, _normal(found.packages)):
+    if changed := differing(lock.versions, _normal(found.packages)):
         raise ProvisionError(f"what is installed differs from the lock: {brief(changed)}")
     if not toolchain.torch:
         return
@@ -63,7 +64,7 @@ def check_installed(toolchain: Toolchain, target: Target, lock: Lock, found: Inv
 
 def check_family(found: Inventory) -> None:
     """For an environment that we did not make, where only the tags can tell."""
-    tagged = {n: v for n, v in found.packages.items() if n in torch_builds.WITH_VARIANTS}
+    tagged = {n: v for n, v in found.packages.items() if n in WITH_VARIANTS}
     tags = {version.partition("+")[2] for version in tagged.values()}
     if len({tag for tag in tags if tag == "cpu" or tag[:2] == "cu"}) > 1:
         builds = " and ".join(f"{name} {version}" for name, version in tagged.items())
@@ -87,7 +88,7 @@ def check_overlay(
         raise ProvisionError("the dep named torch installed no torch to take the wheel's place")
     own = {dep.package for dep in built.values()} | ({"torch"} if own_torch else set())
     theirs = {name: version for name, version in base.packages.items() if name not in own}
-    if changed := locks.changes(theirs, {name: found.packages.get(name) for name in theirs}):
+    if changed := differing(theirs, {name: found.packages.get(name) for name in theirs}):
         raise ProvisionError(f"building deps changed the toolchain's packages: {brief(changed)}")
     for name, dep in built.items():
         for module in dep.modules:

@@ -8,6 +8,7 @@ from benchenv import git
 from benchenv.command_lines import split_off
 from benchenv.errors import Exit
 from benchenv.files import shown
+from benchenv.reports.findings import package_change, short_name
 from benchenv.results.bisection import Bisection, Step
 from benchenv.wording import brief, plural
 
@@ -19,7 +20,7 @@ def _short(state: Bisection, version: str | None) -> str:
 
 
 def _subject(state: Bisection) -> str:
-    return state.case + f" {state.backend}" * (state.backend not in (None, "eager"))
+    return short_name(state.case, state.backend or "eager")
 
 
 def opening(state: Bisection) -> str:
@@ -59,14 +60,15 @@ def outcome(state: Bisection) -> tuple[Exit, str]:
 def details(state: Bisection, folder: Path, root: Path) -> Iterator[str]:
     if not state.first_bad:
         return
-    step = state.steps[-1]
+    pair = (state.last_good, state.first_bad)
+    step = next(s for s in state.steps[::-1] if (s.reference, s.candidate) == pair)
     yield f"{_subject(state)} {_SYMPTOMS[str(state.symptom)]} at {_short(state, state.first_bad)}"
     reasons = state.untestable | {s.candidate: s.words for s in state.steps[::-1]}
     for version in state.between[:12]:
         yield f"{_short(state, version)} could not be tested: {reasons[version]}"
     changes = [
-        f"{name} {old or 'absent'} -> {new or 'absent'}"
-        for name, (old, new) in step.packages.items()
+        package_change(name, *pair)
+        for name, pair in step.packages.items()
         if name != state.package and not name.startswith("dep ")
     ]
     yield f"what moved with it: {brief(changes, 12)}" * bool(changes)

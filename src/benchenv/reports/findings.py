@@ -20,6 +20,10 @@ def arm_name(summary_sides: int, case: str, who: Who) -> str:
     return f"{case} {who.backend}" + (f" on {who.side.label}" if summary_sides > 1 else "")
 
 
+def short_name(case: str, backend: str) -> str:
+    return case + f" {backend}" * (backend != "eager")
+
+
 def side_name(summary: Summary, side: Side) -> str:
     """As short as tells it from the run's other sides."""
     if len({each.toolchain for each in summary.sides}) == 1:
@@ -136,12 +140,13 @@ def _means(summary: Summary) -> Iterator[str]:
             )
 
 
+def package_change(name: str, old: str | None, new: str | None) -> str:
+    return f"{name} {old or 'absent'} -> {new or 'absent'}"
+
+
 def _differences(summary: Summary) -> Iterator[str]:
     for found in summary.differences:
-        changes = [
-            f"{name} {old or 'absent'} -> {new or 'absent'}"
-            for name, (old, new) in found.packages.items()
-        ]
+        changes = [package_change(name, *pair) for name, pair in found.packages.items()]
         sides = f"{side_name(summary, found.reference)} to {side_name(summary, found.candidate)}"
         yield f"packages from {sides}: {brief(changes, _MOST_PACKAGES) or 'the same'}"
 

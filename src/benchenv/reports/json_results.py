@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
-import msgspec
-
-from benchenv.results.journal import read_versioned
+from benchenv.results.journal import as_document, read_versioned
 from benchenv.results.summary import Summary
 
 
 def render(summary: Summary) -> str:
-    return msgspec.json.format(msgspec.json.encode(summary)).decode() + "\n"
+    return as_document(summary)
 
 
 def read(path: Path) -> Summary:

@@ -19,7 +19,7 @@ def _add(parent: Element, tag: str, body: str = "", **attributes: str) -> Elemen
 
 def _add_case(suite: Element, row: Row, report: Report) -> None:
     result, summary = row.result, report.summary
-    name = result.case + f" {result.backend}" * (result.backend != "eager")
+    name = findings.short_name(result.case, result.backend)
     case = _add(suite, "testcase", classname=f"{result.toolchain}.{result.scenario}", name=name)
     if result.file:
         case.set("file", printable(result.file))

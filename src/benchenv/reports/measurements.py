@@ -7,6 +7,7 @@ from statistics import median
 
 from benchenv.errors import UsageError
 from benchenv.files import digest
+from benchenv.reports import findings
 from benchenv.reports.report import Report
 from benchenv.results.records import Metric
 from benchenv.results.samples import Round
@@ -53,7 +54,7 @@ def _named(report: Report) -> Iterator[Measurement]:
     own = [result for result in report.summary.results if not result.who.side.is_past]
     taken: set[str] = set()
     for result in own:
-        name = result.case + f" {result.backend}" * (result.backend != "eager")
+        name = findings.short_name(result.case, result.backend)
         name += f" on {result.toolchain}" * (result.toolchain != own[0].toolchain)
         name = printable(name).strip()
         if len(name) > _LONGEST_NAME or name in taken or not name:

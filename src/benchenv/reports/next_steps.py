@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from benchenv.command_lines import MEASURING, split_off
 from benchenv.files import shown
 from benchenv.results import outcome
@@ -33,8 +35,11 @@ def _bisect(summary: Summary, case: str, who: Who) -> Iterator[str]:
     if "=" in reference.toolchain:
         return  # it is a step of a bisection
     packages = next((d.packages for d in summary.differences if d.candidate == who.side), {})
-    moved = [name for name, pair in packages.items() if all(pair) and " " not in name]
-    moved = [name for name in moved if name != "python"]
+    deps = (
+        canonicalize_name(name) for found in summary.environments.values() for name in found.deps
+    )
+    fixed = {"python", *deps}
+    moved = [n for n, pair in packages.items() if all(pair) and " " not in n and n not in fixed]
     remark, head = "", (summary.git or {}).get("commit")
     kind, _, commit = reference.source.partition(":")
     if kind == "git":

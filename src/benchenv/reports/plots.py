@@ -6,7 +6,7 @@ from typing import Any
 
 from benchenv.reports import findings, units
 from benchenv.reports.report import Report
-from benchenv.reports.rows import Row
+from benchenv.reports.rows import TONES, Row
 from benchenv.results.summary import Comparison
 from benchenv.wording import printable
 
@@ -36,8 +36,7 @@ def forest(rows: list[Row]) -> list[Line]:
     """What gates, with the slowest at the top."""
     judged = [(row, row.gate) for row in rows if row.gate]
     arms = {(row.result.backend, row.side) for row, _ in judged}
-    order = ("bad", "doubtful", "good", "plain")
-    judged.sort(key=lambda pair: (order.index(pair[0].tone), -pair[1].ratio))
+    judged.sort(key=lambda pair: (TONES.index(pair[0].tone), -pair[1].ratio))
     return [
         _line(row, _arm(row, arms), f"{units.ratio(gate)}  {gate.verdict or ''}".strip())
         | {"tone": row.tone, "threshold": gate.threshold, **_interval(gate, 1)}

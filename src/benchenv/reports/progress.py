@@ -38,7 +38,7 @@ def progress_on(console: Console, quiet: bool = False) -> Iterator["Progress"]:
 
 
 class Progress:
-    def __init__(self, console: Console, live: Live | None, quiet: bool = False) -> None:
+    def __init__(self, console: Console, live: Live | None, quiet: bool) -> None:
         self._quiet = quiet
         self._console = console
         self._live = live

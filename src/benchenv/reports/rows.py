@@ -7,6 +7,7 @@ from benchenv.results import outcome
 from benchenv.results.records import FAILURES
 from benchenv.results.summary import Comparison, Result, Summary
 
+TONES = ("bad", "doubtful", "good", "plain")
 _DOUBTS = ("inconclusive", "incomparable", "pending")
 
 
@@ -82,7 +83,7 @@ def worst_first(rows: list[Row]) -> list[Row]:
     def rank(row: Row) -> tuple[int, float]:
         tone = "plain" if row.result.who.side.is_past else row.tone
         ratio = row.gate.ratio if row.gate else float("inf")
-        return ("bad", "doubtful", "good", "plain").index(tone), -ratio * (tone == "bad")
+        return TONES.index(tone), -ratio * (tone == "bad")
 
     worst: dict[str, tuple[int, float]] = {}
     for row in rows:

@@ -32,6 +32,10 @@ def read_versioned(path: Path, kind: type[T], remedy: str = "start again") -> T:
         raise UsageError(f"{shown(path)} is damaged ({error}); {remedy}") from None
 
 
+def as_document(value: msgspec.Struct) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode() + "\n"
+
+
 def append(folder: Path, entry: Entry) -> None:
     with naming(folder / NAME), (folder / NAME).open("ab") as file:
         file.write(msgspec.json.encode(entry) + b"\n")

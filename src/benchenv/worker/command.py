@@ -52,7 +52,7 @@ class CommandJob:
         self.figures.clear()
         return {"estimate": first["seconds"], "step": None, "peak": self.peak}
 
-    def block(self, calls: int, _lead: int = 0) -> Message:
+    def block(self, _calls: int, _lead: int = 0) -> Message:
         self.report.unlink(missing_ok=True)
         wall, peak = execute(self.argv, "the command")
         self.peak = max(self.peak, peak)

@@ -18,9 +18,9 @@ from benchenv.engine.references import commit_named
 from benchenv.engine.replicas import Replicator
 from benchenv.engine.request import Request
 from benchenv.engine.shelves import Shelf
-from benchenv.environments import clones, locks
+from benchenv.environments import locks
 from benchenv.environments.dep_sources import locate
-from benchenv.environments.locking import ensure_lock, lock_path, locks_in, remember_requirements
+from benchenv.environments.locking import ensure_lock, lock_path, own_locks, remember_requirements
 from benchenv.environments.locks import Lock
 from benchenv.environments.targets import Target
 from benchenv.environments.workshop import Workshop
@@ -64,8 +64,7 @@ class Versions:
     @staticmethod
     def keep_locks(project: Project, base: Toolchain, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        own = locks_in(project.root / project.constraints_dir, base.name)
-        for file in filter(Path.exists, [*own, clones.lock_path(project)]):
+        for file in own_locks(project, [base.name]):
             shutil.copyfile(file, folder / file.name)
 
     def _lock(self, toolchain: Toolchain, start: Lock | None) -> Lock:
@@ -73,7 +72,7 @@ class Versions:
         path = lock_path(project, toolchain, target)
         if start and not path.exists():
             write_atomically(path, str(start))  # a relock keeps the versions that still fit
-        found = locate(self.shop, project, toolchain, self.log)
+        found = locate(self.shop, toolchain, self.log)
         sources = remember_requirements(project, toolchain, target, found)
         return ensure_lock(self.shop, project.recipe_for(toolchain), target, self.log, sources)
 
@@ -121,7 +120,8 @@ class Versions:
 def _refuse_throwbacks(good: Lock, lock: Lock) -> None:
     """Where no torchvision pins a torch, uv settles for one so old that it pins none."""
     for name in (name for name in FAMILY if name in good.pins and name in lock.pins):
-        if lock.pins[name].version < good.pins[name].version:
+        # Triton's local part is a commit's hash, which has no order.
+        if Version(lock.pins[name].version.public) < Version(good.pins[name].version.public):
             raise ProvisionError(f"no {name} from {good.pins[name].version} on goes with it")
 
 
@@ -133,18 +133,13 @@ class Commits:
     toolchain: str
 
     def _replica(self, commit: str, slot: str, scratch: Path, notes: list[str]) -> Project:
-        today, label = self.today, Side(self.toolchain, f"git:{commit}").short_source
-        replica = Replicator(today, slot, scratch / slot, label, notes, self.toolchain).from_commit(
-            commit
+        today, side = self.today, Side(self.toolchain, f"git:{commit}")
+        replicator = Replicator(
+            today, slot, scratch / slot, side.short_source, notes, self.toolchain
         )
-        toolchain = today.toolchain(self.toolchain)
-        own = [
-            *locks_in(today.root / today.constraints_dir, toolchain.name),
-            clones.lock_path(today),
-        ]
-        texts = {file.name: file.read_text() for file in own if file.exists()}
-        for name in replicas.lend_locks(replica, toolchain.name, texts):
-            notes.append(f"{label} has no lock {name}, so it has today's")
+        replica = replicator.from_commit(commit)
+        texts = {file.name: file.read_text() for file in own_locks(today, [self.toolchain])}
+        notes += replicas.lend_locks(replica, side, texts)
         return replica
 
     def _with_todays_choices(self, replica: Project, request: Request) -> Project:
@@ -168,8 +163,9 @@ class Commits:
         )
         side = Side(self.toolchain, f"git:{reference}")
         past = Reference(side, self._replica(reference, "git", scratch, notes))
-        request = _as_run(request, f"--toolchain={self.toolchain}", f"--against={side.source}")
-        plan = make_plan(project, dataclasses.replace(request, toolchains=[self.toolchain]))
+        names = request.toolchains if request.interpreter else [self.toolchain]
+        request = _as_run(request, *(f"--toolchain={n}" for n in names), f"--against={side.source}")
+        plan = make_plan(project, dataclasses.replace(request, toolchains=names))
         return counterparts.attach(dataclasses.replace(plan, notes=[*notes, *plan.notes]), past)
 
     def discard(self, version: str) -> None:
@@ -181,10 +177,14 @@ def commits_between(root: Path, good: str, bad: str) -> list[str]:
     if not git.is_versioned(root):
         raise UsageError("--git needs git, and a project that is in a repository")
     first, last = commit_named(root, good, "--good"), commit_named(root, bad, "--bad")
-    path = ["rev-list", "--reverse", "--first-parent", "--ancestry-path", f"{first}..{last}"]
     if first == last or git.ask(root, "merge-base", "--is-ancestor", first, last) is None:
         base = git.ask(root, "merge-base", first, last)
         remedy = f"they part at {base[:10]}, so try that" if base else "fetch the history between"
         remedy = {first: "commit your change first", last: "swap them"}.get(str(base), remedy)
         raise UsageError(f"--good {good} must be an ancestor of --bad {bad}; {remedy}")
-    return [first, *((git.ask(root, *path) or last).split())]
+    # Asked apart: together they list nothing if the good end came in through a merge.
+    line, descendants = (
+        (git.ask(root, "rev-list", "--reverse", flag, f"{first}..{last}") or "").split()
+        for flag in ("--first-parent", "--ancestry-path")
+    )
+    return [first, *filter(set(descendants).__contains__, line)]

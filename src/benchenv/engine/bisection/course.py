@@ -5,8 +5,6 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
-
 from benchenv.engine import folders
 from benchenv.engine.bisection import findings
 from benchenv.engine.bisection.axes import Axis
@@ -21,6 +19,7 @@ from benchenv.errors import BenchenvError, Exit, NoVerdict, ProvisionError, Usag
 from benchenv.files import remove, shown, write_atomically
 from benchenv.processes.secrets import storable
 from benchenv.results.bisection import NAME, Bisection, Finding, Step
+from benchenv.results.journal import as_document
 from benchenv.results.records import FORMAT
 from benchenv.results.summary import Summary
 from benchenv.results.tally import Tally
@@ -33,7 +32,7 @@ class _GoodEndLost(BenchenvError):
 
 
 def save(state: Bisection, folder: Path) -> None:
-    write_atomically(folder / NAME, msgspec.json.format(msgspec.json.encode(state)) + b"\n")
+    write_atomically(folder / NAME, as_document(state))
 
 
 @dataclasses.dataclass

@@ -32,6 +32,8 @@ class Duel(NamedTuple):
         return "outputs" if self.drift > _LEAST_DRIFT else None
 
     def words(self, symptom: Symptom | None) -> str:
+        if self.reference.status != "ok":
+            return f"the reference is {self.reference.status}: {self.reference.reason}"
         if not (found := self.comparison):
             has_failed = self.candidate.status != "ok"
             return f"{self.candidate.status}: {self.candidate.reason}" if has_failed else "works"
@@ -64,6 +66,8 @@ def worst(summary: Summary) -> Duel:
 def judge(duel: Duel, state: Bisection) -> Finding:
     """A fault of another kind hides the one that is sought, so such a version is stepped round."""
     ends, found = state.steps[0], duel.comparison
+    if duel.reference.status != "ok":  # a neighbour that was taken for good
+        return "untestable"
     if state.symptom == "broken":
         is_other = duel.candidate.status == "skipped" and not ends.words.startswith("skipped")
         return "good" if duel.candidate.status == "ok" else "untestable" if is_other else "bad"
