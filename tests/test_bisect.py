@@ -281,7 +281,7 @@ def test_a_good_end_that_came_in_through_a_merge(project):
 
 
 def test_a_neighbour_that_worked_only_once_is_not_the_last_good(project, lib, tmp_path):
-    once = f"import os\nCOST = 1\nos.write(os.open('{tmp_path}/n', os.O_CREAT | os.O_WRONLY | os.O_APPEND), b'.')\n"
+    once = f"import os\nCOST = 1\nopen('{tmp_path}/n', 'ab', buffering=0).write(b'.')\n"
     lib(1, 1, f"{once}assert os.path.getsize('{tmp_path}/n') <= 2", "1 / 0", "1 / 0")
     project.scenario("s", "import lib\ndef build(ctx): return int")
     (project.root / "scenarios/s/scenario.toml").unlink()
