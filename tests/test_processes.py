@@ -296,7 +296,7 @@ IMPORT_FAULTS = {
 def with_faulty_torch(project, index, code):
     """It passes the inspection at provisioning, and misbehaves only in a parent."""
     torch = Path(__file__).with_name("support").joinpath("simulated_torch.py").read_text()
-    extras = "version = None\ndefault_generator = SimpleNamespace(manual_seed=_nothing)\n"
+    extras = "version = None\n"
     fault = program(code).replace("'BAD' in", "'PYTHONHASHSEED' in os.environ and 'BAD' in")
     index.publish("torch", "2.13.0+cpu", "whl", code=torch + extras + fault)
     recipe = f'torch = "2.13.0", torch-index = "{index.url("whl")}"'
@@ -395,7 +395,7 @@ def test_a_full_disk_is_a_clear_error_and_the_run_can_be_finished_later(project,
         project.scenario("b", program(fill) + "def build(ctx): return int")
     run = f"{sys.executable} -m benchenv run"
     script = f"""
-        mount -t tmpfs -o size=2m none {disk}
+        mount -t tmpfs -o size=16m none {disk}
         {run} {" ".join(FAST)} --out {disk}/run; echo "exit $?"
         rm {disk}/ballast; {run} --resume {disk}/run; echo "exit $?"
     """
