@@ -90,6 +90,15 @@ def ignored_folder(path: Path) -> Path:
     return path
 
 
+def absolute(location: str, base: Path = Path()) -> str:
+    """A URL as it is. Links stay unresolved: an environment's python is a link out of it."""
+    return location if "://" in location else os.path.abspath(base / os.path.expanduser(location))
+
+
+def see_log(folder: Path, log: str | None) -> str:
+    return f" (log: {shown(folder / log)})" if log else ""
+
+
 def shown(path: Path) -> str:
     """A path as the user would type it from here."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -122,4 +122,6 @@ cuda = SimpleNamespace(
 
 def get_num_threads():
     return 1
+
+
 default_generator = SimpleNamespace(manual_seed=_nothing)

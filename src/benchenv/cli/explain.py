@@ -23,7 +23,7 @@ from benchenv.engine.run import execute
 from benchenv.engine.tickets import Ticket
 from benchenv.environments.workshop import learn_secrets
 from benchenv.errors import Exit, NoVerdict, ProvisionError, UsageError
-from benchenv.files import remove, shown, write_atomically
+from benchenv.files import remove, see_log, shown, write_atomically
 from benchenv.processes.secrets import scrub
 from benchenv.reports import explanations, html_page, terminal
 from benchenv.reports.progress import progress_on
@@ -153,8 +153,7 @@ def _require_profiles(tally: Tally, out: Path, profiler: profiles.Profiler) -> N
     is_lacking = not all(profiler.seen[who] for who in profiler.pair)
     for (case, arm), stop in tally.stopped.items():
         if is_lacking or Who.of(arm) in profiler.pair:
-            where = f" (log: {shown(out / stop.log)})" if stop.log else ""
             raise NoVerdict(
                 f"{case} {arm.backend} on {arm.side.label} could not be profiled: "
-                f"{stop.status}: {stop.reason}{where}"
+                f"{stop.status}: {stop.reason}{see_log(out, stop.log)}"
             )

@@ -15,7 +15,7 @@ from benchenv.config import placeholders, values
 from benchenv.config.backends import name as backend_name
 from benchenv.config.backends import unknown
 from benchenv.config.tables import Place, key, load, read_keys
-from benchenv.worker.backends import Backend
+from benchenv.worker.backends import DEVICES, Backend
 
 MAX_CASES = 100_000
 BATCH_OF_ONE = (
@@ -23,7 +23,6 @@ BATCH_OF_ONE = (
     "compile at 2 or more, or set static-batch = true"
 )
 _LONGEST_PARAMETER = 10_000
-_DEVICES = ("cpu", "cuda", "mps")
 _FILES = ("scenario.py", "scenario.toml")
 _SPECIAL_PARAMS: dict[str, values.Parser[Any]] = {"batch": values.count, "dtype": values.dtype}
 
@@ -75,7 +74,7 @@ class Scenario:
     timeout: float | None = key(values.duration)
     threshold: float | None = key(values.percentage)
     memory: int | None = key(values.size)
-    devices: tuple[str, ...] = key(values.many(values.device), _DEVICES)
+    devices: tuple[str, ...] = key(values.many(values.device), DEVICES)
     backends: tuple[str, ...] | None = key(values.many(backend_name))
     needs: tuple[str, ...] = key(values.many(values.module), ())
     fork: bool = key(values.boolean, True)
@@ -126,7 +125,7 @@ def find_scenarios(
     directory: Path, artifacts: list[str], mistakes: list[str], backends: Mapping[str, Backend]
 ) -> dict[str, list[Scenario]]:
     """The sound scenarios in a folder, as each device sees them."""
-    by_device: dict[str, list[Scenario]] = {device: [] for device in _DEVICES}
+    by_device: dict[str, list[Scenario]] = {device: [] for device in DEVICES}
     seen: dict[str, str] = {}
     for folder in sorted(directory.iterdir()) if directory.is_dir() else ():
         if folder.name.startswith(("_", ".")) or not _is_scenario(Place(folder, mistakes)):
@@ -145,7 +144,7 @@ def find_scenarios(
             f"the scenarios have {total:,} cases in all and the limit is {MAX_CASES:,}; "
             "shrink the largest grids"
         )
-        return {device: [] for device in _DEVICES}
+        return {device: [] for device in DEVICES}
     faulty = _with_repeats([s for each in by_device.values() for s in each], mistakes)
     return {device: [s for s in each if s.name not in faulty] for device, each in by_device.items()}
 
@@ -190,10 +189,10 @@ def _read(folder: Path, artifacts: list[str], mistakes: list[str]) -> dict[str, 
     place = Place(folder / "scenario.toml", mistakes)
     known_mistakes = len(mistakes)
     table = (load(place) if place.file.exists() else None) or {}
-    common = read_keys(Scenario, table, place, nested=_DEVICES)
+    common = read_keys(Scenario, table, place, nested=DEVICES)
     overrides = {
         device: read_keys(Scenario, section, place / device)
-        for device in _DEVICES
+        for device in DEVICES
         if device in common
         and (section := (place / device).parse(values.table, common.pop(device)))
     }
@@ -203,13 +202,13 @@ def _read(folder: Path, artifacts: list[str], mistakes: list[str]) -> dict[str, 
         map(echoing.search, mistakes[known_mistakes:])
     )
     scenarios = {}
-    for device in _DEVICES:
+    for device in DEVICES:
         override = overrides.get(device, {})
         params = {**common.get("params", {}), **override.get("params", {})}
         settings = {**common, **override, "params": params}
         scenarios[device] = Scenario(folder.name, folder, **settings)
     if readable:
-        usable = [device for device in _DEVICES if device in scenarios[device].devices]
+        usable = [device for device in DEVICES if device in scenarios[device].devices]
         plain = [device for device in usable if device not in overrides][:1]
         for device in [*plain, *overrides]:
             _check(scenarios[device], artifacts, place)

@@ -16,6 +16,7 @@ from packaging.version import Version
 
 from benchenv.config import values
 from benchenv.config.tables import Place, key, read_keys
+from benchenv.files import absolute
 
 # Built against one torch, so they come from where it does. Nothing else may: PyTorch's indexes
 # also hold stale copies of ordinary packages.
@@ -176,13 +177,8 @@ def read_toolchain(name: str, table: Mapping[str, Any], place: Place, root: Path
                 "has no effect beside interpreter, which is used as it is; remove one of them"
             )
         if os.sep in found["interpreter"]:
-            found["interpreter"] = _locate(found["interpreter"], root)
+            found["interpreter"] = absolute(found["interpreter"], root)
     if found.get("torch_index") == "pypi" and "nightly" in found.get("torch", ""):
         (place / "torch-index").complain("PyPI has no nightlies; remove this key, or give a URL")
-    found["find_links"] = tuple(_locate(link, root) for link in found.get("find_links", ()))
+    found["find_links"] = tuple(absolute(link, root) for link in found.get("find_links", ()))
     return Toolchain(name, **found)
-
-
-def _locate(location: str, root: Path) -> str:
-    # Links stay unresolved: a virtual environment's python is a link out of that environment.
-    return location if "://" in location else os.path.abspath(root / os.path.expanduser(location))

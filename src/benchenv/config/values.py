@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from benchenv.wording import suggest
+from benchenv.worker.backends import DEVICES, MODES
 
 T = TypeVar("T")
 Parser = Callable[[Any], T]
@@ -155,8 +156,8 @@ def choice(what: str, options: Iterable[str]) -> Parser[str]:
     return parse
 
 
-device = choice("device", ("cpu", "cuda", "mps"))
-mode = choice("mode", ("inference", "train", "step"))
+device = choice("device", DEVICES)
+mode = choice("mode", MODES)
 
 
 def dtype(value: Any) -> str:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchenv.errors import ProvisionError
+from benchenv.files import absolute
 
 PYPI = "https://pypi.org/simple"
 
@@ -77,7 +78,7 @@ def read_sources(root: Path) -> Sources:
     return Sources(
         index=uv.get("default-index") or pip.get("index-url") or PYPI,
         extra_indexes=tuple(dict.fromkeys([*uv["index"], *pip.get("extra-index-url", "").split()])),
-        find_links=tuple(dict.fromkeys([*uv["find-links"], *map(_absolute, split_links)])),
+        find_links=tuple(dict.fromkeys([*uv["find-links"], *map(absolute, split_links)])),
         no_index=_is_true(uv.get("no-index")) or _is_true(pip.get("no-index")),
         offline=_is_true(os.environ.get("UV_OFFLINE") or uv.get("offline")),
         variables=variables,
@@ -91,12 +92,6 @@ def bare_url(index: str) -> str:
 
 def _is_true(value: object) -> bool:
     return str(value).lower() in ("1", "true", "yes", "on")
-
-
-def _absolute(location: str, base: Path | None = None) -> str:
-    if "://" in location:
-        return location
-    return os.path.abspath((base or Path()) / os.path.expanduser(location))
 
 
 def _config_homes() -> tuple[list[Path], Path]:
@@ -162,13 +157,13 @@ def _uv_settings(root: Path) -> dict[str, Any]:
     for base, table in _uv_tables(root):
         found |= table
         if "cache-dir" in table:
-            found["cache-dir"] = _absolute(table["cache-dir"], base)
+            found["cache-dir"] = absolute(table["cache-dir"], base)
         if "index-url" in table:
             found["default-index"] = table["index-url"]
-        links[:0] = [_absolute(link, base) for link in table.get("find-links", [])]
+        links[:0] = [absolute(link, base) for link in table.get("find-links", [])]
         indexes[:0] = table.get("extra-index-url", [])
         for index in reversed(table.get("index", [])):
-            url = _absolute(index.get("url", ""), base)
+            url = absolute(index.get("url", ""), base)
             if index.get("explicit"):
                 continue  # it serves only the packages that the user's own project assigns to it
             if index.get("format") == "flat":
@@ -181,5 +176,5 @@ def _uv_settings(root: Path) -> dict[str, Any]:
     if default := variable("UV_DEFAULT_INDEX") or variable("UV_INDEX_URL"):
         found["default-index"] = default
     indexes[:0] = f"{variable('UV_INDEX', '')} {variable('UV_EXTRA_INDEX_URL', '')}".split()
-    links[:0] = [_absolute(link) for link in variable("UV_FIND_LINKS", "").split(",") if link]
+    links[:0] = [absolute(link) for link in variable("UV_FIND_LINKS", "").split(",") if link]
     return found | {"index": indexes, "find-links": links}

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from benchenv.files import shown
+from benchenv.files import see_log
 from benchenv.reports import units
 from benchenv.reports.findings import arm_name
 from benchenv.reports.forecast import Forecast
@@ -126,7 +126,7 @@ class Progress:
                 self.say(f"{entry.side.label}: its environment could not be made", "red")
             case records.Stopped() if entry.log:
                 name = arm_name(self._sides, entry.case, Who.of(entry.arm))
-                log = "" if entry.status == "skipped" else f" (log: {shown(folder / entry.log)})"
+                log = "" if entry.status == "skipped" else see_log(folder, entry.log)
                 self.say(f"  {name}: {entry.status}: {entry.reason}{log}", "red" if log else "dim")
             case records.Timed():
                 self._show_round(entry, tally)

@@ -1,6 +1,5 @@
 """Folds a journal's entries into results and comparisons."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from benchenv.errors import UsageError
 from benchenv.files import shown
-from benchenv.results import contrasts, journal, records, statistics
+from benchenv.results import contrasts, journal, judging, records, statistics
 from benchenv.results.done import Done
 from benchenv.results.gpu_use import GpuUse
 from benchenv.results.history import History
@@ -23,11 +22,9 @@ from benchenv.results.summary import (
     EnvironmentFailure,
     Result,
     Summary,
-    Who,
 )
 
 _AXES: dict[str, Axis] = {"git": "git", "baseline": "baseline"}
-_UNEVEN = "judged by mean time, since some calls of one arm are much slower than its typical call"
 
 
 class Tally:
@@ -173,61 +170,9 @@ class Tally:
     def comparisons(self, case: Case) -> Iterator[Comparison]:
         for axis, reference, candidate in () if case.figure else self.pairs:
             works = all((case.name, arm) not in self.stopped for arm in (reference, candidate))
-            if works and (case.name, reference, candidate) in self._evidence:
-                yield self._compare(case, axis, reference, candidate)
-
-    def _compare(self, case: Case, axis: Axis, reference: Arm, candidate: Arm) -> Comparison:
-        settings, rounds = self.started.settings, self._evidence[case.name, reference, candidate]
-        gates = axis != "backend"
-        confidence = level = statistics.CONFIDENCE
-        if gates:
-            # A shard takes the risk of the whole run, so that merging changes no verdict.
-            cases = (self.started.shard or self.started).cases
-            count = len(cases) * len(self.started.backends) * (len(self.sides) - 1)
-            confidence = statistics.confidence_among(count)
-            level = statistics.confidence_each_look(
-                confidence, settings.min_rounds, settings.max_rounds
-            )
-        found = statistics.weigh(rounds, level, case.threshold)
-        both = [self.histories[case.name, arm] for arm in (reference, candidate)]
-        mismatch = (case.mismatch or contrasts.mismatch(*both)) if gates else None
-        verdict = None if settings.quick else "incomparable" if mismatch else found.verdict
-        open_ended = gates and verdict == "inconclusive"
-        return Comparison(
-            case.name,
-            axis,
-            Who.of(reference),
-            Who.of(candidate),
-            *found.estimate,
-            verdict=verdict,
-            gates=gates,
-            confidence=confidence,
-            threshold=case.threshold,
-            rounds=len(rounds),
-            reason=mismatch or (_UNEVEN if found.uneven else None),
-            advice=self._advice(case, rounds, found, level) if open_ended else None,
-            **(contrasts.extras(*both) if gates else {}),
-        )
-
-    def _advice(
-        self, case: Case, rounds: list[statistics.Evidence], found: statistics.Finding, level: float
-    ) -> str:
-        settings, (_, low, high) = self.started.settings, found.estimate
-        if low is None or high is None:
-            return "one round has no interval; take more rounds"
-        ratios = [each.mean if found.uneven else each.typical for each in rounds]
-        needed = statistics.rounds_to_settle(ratios, level, case.threshold)
-        covering = math.ceil((max(high, 1 / low) - 1) * 200) / 2
-        wider = f"it would be the same at --threshold {covering:g}%"
-        if needed is None:
-            return f"its ratio is too near the threshold for more rounds to help; {wider}"
-        if settings.min_rounds == settings.max_rounds:
-            key = f"--rounds {needed}"
-        elif needed > settings.max_rounds:
-            key = f"max-rounds = {needed}"
-        else:
-            key = f"time for {needed} rounds"
-        return f"{key} should settle it" + f"; {wider}" * (covering < 100)
+            if works and (rounds := self._evidence.get((case.name, reference, candidate))):
+                histories = {arm: self.histories[case.name, arm] for arm in (reference, candidate)}
+                yield judging.compare(self.started, len(self.sides), case, axis, histories, rounds)
 
     def summary(self) -> Summary:
         started, finished = self.started, self.finished

@@ -16,7 +16,7 @@ from benchenv.engine.request import Request
 from benchenv.engine.run import execute
 from benchenv.engine.tickets import Ticket
 from benchenv.errors import BenchenvError, Exit, NoVerdict, ProvisionError, UsageError
-from benchenv.files import remove, shown, write_atomically
+from benchenv.files import remove, see_log, shown, write_atomically
 from benchenv.processes.secrets import storable
 from benchenv.results.bisection import NAME, Bisection, Finding, Step
 from benchenv.results.journal import as_document
@@ -119,7 +119,7 @@ class Course:
                 None,
             ) or findings.worst(summary)  # such as the file that failed to load, and so hides it
         if (result := duel.reference).status != "ok" and reference == state.versions[0]:
-            log = f" (log: {shown(folder / result.log)})" if result.log else ""
+            log = see_log(folder, result.log)
             raise NoVerdict(
                 f"{result.case} does not work at the good end, {self.name(reference)}: "
                 f"{result.status}: {result.reason}{log}"
@@ -149,7 +149,7 @@ class Course:
         self.on_run(tally, out)
         summary = tally.summary()
         for side, failure in tally.unprovisioned.items():
-            log = f" (log: {shown(out / failure.log)})" if failure.log else ""
+            log = see_log(out, failure.log)
             if side == tally.sides[0] and reference == self.state.versions[0]:
                 raise _GoodEndLost(f"the good end cannot be made: {failure.reason}{log}")
             raise ProvisionError(failure.reason, out / failure.log if failure.log else None)

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from ..spec import Spec
     from ..workload import Workload
 
+DEVICES = ("cpu", "cuda", "mps")
+MODES = ("inference", "train", "step")
+
 
 @dataclasses.dataclass(frozen=True)
 class Compiled:
@@ -43,8 +46,8 @@ class Compiled:
 @dataclasses.dataclass(frozen=True)
 class Backend:
     entry: str  # module:function, imported only inside a toolchain
-    modes: tuple[str, ...] = ("inference", "train", "step")
-    devices: tuple[str, ...] = ("cpu", "cuda", "mps")
+    modes: tuple[str, ...] = MODES
+    devices: tuple[str, ...] = DEVICES
     preloads: tuple[str, ...] = ()  # slow imports that the parent makes once for all its arms
     takes_options: bool = False
     option_names: tuple[str, ...] = ()  # none: any may be given
