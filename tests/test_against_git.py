@@ -20,6 +20,8 @@ def test_a_slowdown_in_the_working_tree_exits_3_and_a_speed_up_does_not(project)
     assert slower["reference"]["source"] == f"git:{commit}"
     assert slower["ratio"] == pytest.approx(1.21)
     assert "geometric mean, eager on working: 0.91x as fast over 2 cases, 0 left out" in ran.stdout
+    quick = project.run(*HEAD, flags=["--quick"]).stdout.splitlines()[-1]
+    assert "2 without a verdict under --quick" in quick
     project.scenario("s", None, claiming(0.5))
     assert "1 faster" in project.run(*HEAD, "--only", "s", flags=()).stdout
 

@@ -291,3 +291,14 @@ def test_a_neighbour_that_worked_only_once_is_not_the_last_good(project, lib, tm
 def test_the_answer_describes_its_own_two_versions(project, lib):
     lib(1, "1 / 0", 2)
     assert "steps/1 s" in versions(project, bad="3").stderr
+
+
+def test_a_noisy_step_stops_once_it_is_clearly_not_the_bad_end(project, lib, tmp_path):
+    count = f"open('{tmp_path}/n', 'ab', buffering=0)"
+    wavering = f"(f := {count}).write(b'.')\nCOST = (0.9, 0.95, 1.05)[f.tell() // 4 % 3]"
+    lib(1, wavering, 100)
+    ends = ("--package=lib", "--good=1", "--bad=3")
+    found = json.loads(project.benchenv("bisect", "s", *ends, "--time=0.001", "--json").stdout)
+    assert (found["last_good"], found["first_bad"]) == ("2", "3")
+    step = json.loads((project.root / found["folder"] / "steps/2/results.json").read_text())
+    assert [(c["verdict"], c["rounds"]) for c in step["comparisons"]] == [("inconclusive", 3)]

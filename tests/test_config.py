@@ -134,7 +134,7 @@ def test_all_mistakes_come_together_with_exit_2_before_anything_is_installed(pro
         (["run", "--quick", "--strict"], "cannot go with --strict"),
         (["run", "nosuch"], "has no suite 'nosuch'"),
         (["run", "--out", "benchenv.toml"], "cannot write a run"),
-        (["run", "--against", "main"], "expected baseline, baseline:NAME, git:REF or none"),
+        (["run", "--against", "main"], "or none, not 'main'; did you mean git:main?"),
         (["run", "--against", "baseline"], "no baseline 'default' is saved for default; run"),
         (["run", "--against", "git:main"], "needs git, and a project that is in a repository"),
         (["rnu"], "did you mean 'run'?"),

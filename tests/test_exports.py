@@ -99,6 +99,10 @@ def test_any_text_survives_a_markdown_table(words):
     assert "".join(part.content for part in parts) == printable(words)
 
 
+def test_punctuation_stays_out_of_a_code_span():
+    assert markdown.text("against git:abc: :smile:") == "against `git:abc`: `:smile`:"
+
+
 def test_a_spreadsheet_gets_no_formula_and_no_extra_row(project):
     project.configure('suites.s.table.columns = ["text", "seconds"]')
     texts = json.dumps([HOSTILE, "a\r=2"])

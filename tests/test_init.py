@@ -171,3 +171,17 @@ def test_sessions_defined_before_or_after_the_call_stay_the_users(folder):
     assert ran.stdout.count("mine") == 3
     assert "already been registered" not in ran.stderr
     assert "baseline" in folder.nox("-l").stdout
+
+
+def test_the_only_suite_is_not_overlooked(folder):
+    folder.benchenv("init", "--github")
+    for file in folder.root.glob(".github/workflows/*.yml"):
+        assert steps_of(file)[-1][:2] == ["run", "bench"]
+    assert "give --only example" in folder.benchenv("run", "example", expect=2).stderr
+    folder.scenario("example", "import einops")
+    folder.configure('suites.bench = {backends = "eager", description = "Plain"}')
+    plain = folder.run(expect=1).stdout
+    assert "add its package to the toolchain's requires" in plain
+    assert "not used" not in plain
+    folder.configure('suites.bench.backends = "inductor"')
+    assert "the suite bench is not used unless named" in folder.run(expect=1).stdout

@@ -5,10 +5,12 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
-from benchenv.reports import units
+from benchenv.reports import findings, units
 from benchenv.reports.forecast import Forecast
-from support.projects import FAST
+from benchenv.results.tally import Tally
+from support.projects import FAST, claiming
 
 
 def test_the_table_fits_100_columns_and_keeps_names_as_text(project):
@@ -91,3 +93,12 @@ def test_the_forecast_does_not_expect_a_cold_compile_to_repeat():
     forecast.discount(28)
     forecast.start_case("b")
     assert forecast.seconds_left() == 30 + 2 * (5 + 2 + 2)
+
+
+def test_a_ratio_at_odds_with_its_times_is_explained(project):
+    project.configure("toolchains = {a = {}, b = {}}")
+    project.scenario("s", None, claiming(1))
+    summary = Tally.load(project.run("-t", "a", "-t", "b").folder).summary()
+    assert not any("unsteady" in remark for remark in findings.remarks(summary))
+    summary.results[1] = replace(summary.results[1], seconds=2.0)
+    assert any("unsteady" in remark for remark in findings.remarks(summary))

@@ -189,5 +189,5 @@ def _course(
             folder / "lock.log",
         )
     return course.Course(
-        state, folder, axis, plan.request, scratch, progress, on_step, outputs.save
+        state, folder, axis, plan.request, scratch, progress, progress.begin, on_step, outputs.save
     )

@@ -104,7 +104,10 @@ def _workflows(project: Project, source: str | None) -> None:
         _say("note: set BENCHENV_SOURCE in the workflows to a URL that GitHub can reach")
     if _RUNNERS not in (project.platforms or [this_platform()]):
         _say(f'note: add "{_RUNNERS}" to platforms, for GitHub\'s runners')
-    _say(f"the workflows need locks: run `benchenv lock`, and commit {project.constraints_dir}/")
+    if project.suites and not workflows.suite:
+        _say("note: the workflows use no suite; to have one, name it after `benchenv run`")
+    lock = f"benchenv lock {next(iter(project.toolchains))}"
+    _say(f"the workflows need locks: after `{lock}`, commit {project.constraints_dir}/")
 
 
 def init(options: Namespace) -> Outcome:

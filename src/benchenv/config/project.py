@@ -134,13 +134,19 @@ class Project(Limits):
         toolchain = toolchain.requiring(self.imports.requirements(self.root))
         return dataclasses.replace(toolchain, torch=None) if replaced else toolchain
 
+    @property
+    def sole_suite(self) -> Suite | None:
+        return next(iter(self.suites.values())) if len(self.suites) == 1 else None
+
     def suite(self, name: str | None) -> Suite:
         if name is None:
             return Suite()
         for spelling in (name, name.replace("_", "-"), name.replace("-", "_")):
             if spelling in self.suites:
                 return self.suites[spelling]
-        raise UsageError(self._unknown("suite", name, self.suites))
+        is_scenario = (self.scenarios_folder / name).is_dir()
+        remedy = f"; for the scenario, give --only {name}" * is_scenario
+        raise UsageError(self._unknown("suite", name, self.suites) + remedy)
 
     def _unknown(self, what: str, name: str, known: Mapping[str, object]) -> str:
         return f"{shown(self.place.file)} has no {what} {name!r}; {suggest(name, known)}"

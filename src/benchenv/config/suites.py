@@ -24,7 +24,8 @@ def against(value: Any) -> str:
         return f"baseline:{values.name(name or 'default')}"
     if (kind == "none" and not colon) or (kind == "git" and name):
         return kind + colon + name
-    raise ValueError(f"expected baseline, baseline:NAME, git:REF or none, not {value!r}")
+    hint = f"; did you mean git:{value}?" * (not colon)
+    raise ValueError(f"expected baseline, baseline:NAME, git:REF or none, not {value!r}{hint}")
 
 
 def _file_name(value: Any) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from benchenv.config.backends import unknown
 from benchenv.config.project import Project
@@ -14,13 +14,12 @@ from benchenv.config.toolchains import Toolchain
 from benchenv.engine.cases import PlannedCase
 from benchenv.engine.request import Request, setting
 from benchenv.engine.selection import select_ahead
-from benchenv.engine.settings import (
-    settings_for,
-)
+from benchenv.engine.settings import settings_for
 from benchenv.engine.snapshots import Snapshot
 from benchenv.engine.turns import Turns
 from benchenv.errors import UsageError
 from benchenv.results.records import Settings, Shard, Side
+from benchenv.results.summary import Comparison
 from benchenv.results.tally import Tally
 from benchenv.wording import brief
 
@@ -56,6 +55,7 @@ class Plan:
     is_saved: bool = False  # as a baseline
     shard: Shard | None = None  # once its cases are only that share
     in_place_of_turns: Turns | None = None
+    suffices: Callable[[Comparison], bool] = lambda _: False  # though it has no verdict yet
 
     @functools.cached_property
     def sources(self) -> Snapshot:
@@ -78,7 +78,7 @@ class Plan:
 def make_plan(project: Project, request: Request) -> Plan:
     suite = project.suite(request.suite)
     names = request.toolchains or suite.toolchains or list(project.toolchains)[:1]
-    notes: list[str] = []
+    notes = [] if request.suite else list(_overlooked(project))
     if request.interpreter:
         project, names = _on_interpreter(project, request, names, notes), [_INTERPRETER]
     backends = list(dict.fromkeys(["eager", *(request.backends or suite.backends)]))
@@ -101,6 +101,14 @@ def make_plan(project: Project, request: Request) -> Plan:
         settings=settings_for(project, suite, request, notes),
         notes=notes,
     )
+
+
+def _overlooked(project: Project) -> Iterator[str]:
+    """With a single suite, it is easy to take that one for the default."""
+    if suite := project.sole_suite:
+        others = tuple(name for name in suite.backends if name != "eager")
+        if dataclasses.replace(suite, name=None, description=None, backends=others) != Suite():
+            yield f"the suite {suite.name} is not used unless named: benchenv run {suite.name}"
 
 
 def _on_interpreter(

@@ -39,7 +39,7 @@ def run_rounds(
             if arm.side in stations and (reason := planned.on(arm.side).exclusion(arm.backend)):
                 ledger.stop(planned.case, arm, Skip(reason))
     for number in range(begun, settings.max_rounds + 1):
-        due = [(p, arms) for p in plan.cases if (arms := _arms_due(p, number, ledger.tally))]
+        due = [(p, arms) for p in plan.cases if (arms := _arms_due(plan, p, number, ledger.tally))]
         if not due and number > begun:
             return
         if not due:
@@ -70,7 +70,7 @@ def _opened(sides: set[Side], stations: Mapping[Side, Station], number: int) -> 
         yield
 
 
-def _arms_due(planned: PlannedCase, number: int, tally: Tally) -> list[Arm]:
+def _arms_due(plan: Plan, planned: PlannedCase, number: int, tally: Tally) -> list[Arm]:
     """At first, every arm that still works. Later, those of the undecided gating comparisons."""
     case = planned.case
     if tally.done.rounds.get(case.name, 0) >= number:
@@ -88,6 +88,7 @@ def _arms_due(planned: PlannedCase, number: int, tally: Tally) -> list[Arm]:
         Arm(who.side, who.backend)
         for comparison in tally.comparisons(case)
         if comparison.gates and needs_more(comparison.verdict, comparison.rounds)
+        if not plan.suffices(comparison)
         for who in (comparison.reference, comparison.candidate)
     }
     return [arm for arm in working if arm in undecided]

@@ -14,6 +14,8 @@ from benchenv.wording import brief, plural
 
 _MOST_PACKAGES = 12
 _IDLE_MEMORY = 2**30  # a driver or a desktop takes some
+_AT_ODDS = 1.25
+_UNSTEADY = "note: times were unsteady, so the ratio, which pairs turns, is not their quotient"
 
 
 def arm_name(summary_sides: int, case: str, who: Who) -> str:
@@ -121,10 +123,14 @@ def _reasons(summary: Summary) -> Iterator[tuple[str, str]]:
         yield from ((f"note: {note}", name_of(summary, result)) for note in result.notes)
         if result.figure and result.status == "ok" and result.who.side != summary.sides[0]:
             yield "note: a figure that is not a time is shown, and gets no verdict", result.case
+    seconds = {(result.case, result.who): result.seconds for result in summary.results}
     for found in summary.comparisons:
+        old, new = (seconds.get((found.case, who)) for who in (found.reference, found.candidate))
         if found.reason:
             kind = "incomparable" if found.verdict == "incomparable" else "note"
             yield f"{kind}: {found.reason}", name_of(summary, found)
+        elif old and new and not 1 / _AT_ODDS < new / old / found.ratio < _AT_ODDS:
+            yield _UNSTEADY, name_of(summary, found)
         if found.advice:
             rounds = plural(found.rounds, "round")
             yield f"inconclusive after {rounds}: {found.advice}", name_of(summary, found)

@@ -16,7 +16,7 @@ _MOST_FAILURES = 20
 _LONGEST_TEXT = 1000
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#!]")
 # GitHub makes links, mentions and emoji of these even when they are escaped.
-_LINKED = re.compile(r"(?<!\S)\S*(?:@|#\d|://|www\.|:[\w+-]+:(?!:))\S*")
+_LINKED = re.compile(r"(?<!\S)\S*(?:@|#\d|://|www\.|:[\w+-]+(?=:(?!:)))(?:\S*[^\s:])?")
 
 
 def text(words: str, in_table: bool = False) -> str:

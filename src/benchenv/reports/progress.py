@@ -46,7 +46,7 @@ class Progress:
         self._started = self._drawn = self._spoke = self._case_since = time.monotonic()
         self._round = self._rounds = self._position = self._count = self._sides = 0
         self._cases: dict[str, records.Case] = {}
-        self._case = self._activity = ""
+        self._case = self._activity = self._stage = ""
         self._early: list[str] = []
         self._previewed: set[str] = set()
 
@@ -57,6 +57,10 @@ class Progress:
     def tell(self, text: str, style: str = "") -> None:
         self._spoke = time.monotonic()
         line(self._console, text, style)
+
+    def begin(self, stage: str) -> None:
+        """One of the several runs that a command makes."""
+        self._stage, self._round = f"{stage}: ", 0
 
     def doing(self, text: str) -> None:
         self._activity = text
@@ -80,7 +84,8 @@ class Progress:
         while self._early and now - self._case_since > _EARLY_FIGURE:
             self.say(self._early.pop(0), "dim")
         where = f"{self._place()}{self._time_left()}: {self._case} " if self._round else ""
-        status = printable(f"[{units.clock(now - self._started)}] {where}{self._activity}")
+        elapsed = units.clock(now - self._started)
+        status = printable(f"[{elapsed}] {self._stage}{where}{self._activity}")
         if self._live:
             self._live.update(Text(status, "cyan", no_wrap=True, overflow="ellipsis"), refresh=True)
         elif now - self._spoke > _HEARTBEAT:

@@ -77,7 +77,8 @@ def decide(
     verdicts = [found.verdict for found in comparisons if found.gates and found.verdict]
     alone, doubtful = _alone(results, sides), is_doubtful(results, sides, comparisons, new)
     code = Exit.SLOWER if "slower" in verdicts or (settings.strict and doubtful) else Exit.OK
-    words = _counted([*verdicts, *["not compared"] * len(alone)])
+    unjudged = ["without a verdict under --quick" for c in comparisons if c.gates and not c.verdict]
+    words = _counted([*verdicts, *unjudged, *["not compared"] * len(alone)])
     if changes := _counted(["new"] * len(new) + ["gone"] * len(gone)):
         words += f"{'; ' * bool(words)}cases: {changes}"
     against = sides[0].short_source if sides[0].is_past else reference

@@ -44,6 +44,12 @@ class Workflows:
         is_inside = self.source.startswith("file:") and path.is_relative_to(self.top)
         return f"./{os.path.relpath(path, self.project.root)}" if is_inside else None
 
+    @property
+    def suite(self) -> str | None:
+        """The project's only one, unless that makes a comparison or a baseline of its own."""
+        suite = self.project.sole_suite
+        return suite.name if suite and len(suite.toolchains) < 2 and not suite.save else None
+
     def texts(self) -> dict[Path, str]:
         project, folder = self.project, self.project.root.relative_to(self.top)
         toolchains = {**project.toolchains, **project.implied, **project.toolchains}
@@ -53,6 +59,7 @@ class Workflows:
             "source": self.reachable_source or "git+https://example.invalid/benchenv@COMMIT",
             "folder": str(folder),
             "locks": str(folder / project.constraints_dir / "*.txt"),
+            "suite": f" {self.suite}" if self.suite else "",
             "pinned": next(iter(toolchains)),
         }
         kinds = {"benchenv.yml": None} | ({"benchenv-nightly.yml": nightly} if nightly else {})

@@ -40,6 +40,11 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
+def with_remedy(error: BaseException) -> str:
+    remedy = "; add its package to the toolchain's requires, or to your package's dependencies"
+    return describe(error) + remedy * isinstance(error, ModuleNotFoundError)
+
+
 def shortage(error: BaseException | None) -> str | None:
     """Why the GPU had no room, if that lies behind an error. Compilers wrap theirs."""
     for _ in range(10):
@@ -78,4 +83,4 @@ def as_stop(error: BaseException) -> Stop:
         return Stop("failed", reason)
     needs_gradients = "does not require grad" in str(error)
     hint = '; if it calls backward, set mode = "step"' * needs_gradients
-    return Stop("failed", describe(error) + hint)
+    return Stop("failed", with_remedy(error) + hint)

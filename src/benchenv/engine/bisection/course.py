@@ -1,6 +1,7 @@
 """A bisection from its ends to its answer. Each step is saved, so that it can be resumed."""
 
 import dataclasses
+import functools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -43,6 +44,7 @@ class Course:
     request: Request
     scratch: Scratch
     observer: Observer
+    on_begin: Callable[[str], None]
     on_step: Callable[[int, Step], None]
     on_run: Callable[[Tally, Path], object]
     _taken: int = 0
@@ -137,9 +139,12 @@ class Course:
 
     def _measure(self, reference: str, candidate: str, out: Path) -> Summary:
         remove(out)  # as an attempt that was cut short left it
-        self.observer.doing(f"locking {self.name(candidate)}")
+        self.on_begin(f"step {len(self.state.steps) + 1}, {self.name(candidate)}")
+        self.observer.doing("locking")
         with tempfile.TemporaryDirectory(dir=self.scratch.folder) as name:
             plan = self.axis.plan(reference, candidate, self._request(out), Path(name))
+            suffices = functools.partial(findings.is_clearly_good, self.state)
+            plan = dataclasses.replace(plan, suffices=suffices)
             ticket = Ticket(FORMAT, list(plan.request.arguments), ".")
             with folders.claimed(plan, ticket, resumed=False) as claim:
                 scratch = dataclasses.replace(self.scratch, folder=Path(name))

@@ -63,6 +63,17 @@ def worst(summary: Summary) -> Duel:
     return min(duels(summary), key=rank)
 
 
+def _midway(state: Bisection, found: Comparison) -> float:
+    return max(math.sqrt(state.steps[0].ratio or 1), 1 + found.threshold)
+
+
+def is_clearly_good(state: Bisection, found: Comparison) -> bool:
+    """To prove it the same would take many more rounds than to tell it from the bad end."""
+    if not (state.steps and found.high and found.verdict == "inconclusive"):
+        return False
+    return found.ratio <= 1 + found.threshold and found.high < _midway(state, found)
+
+
 def judge(duel: Duel, state: Bisection) -> Finding:
     """A fault of another kind hides the one that is sought, so such a version is stepped round."""
     ends, found = state.steps[0], duel.comparison
@@ -78,7 +89,5 @@ def judge(duel: Duel, state: Bisection) -> Finding:
             return "untestable"
         return "bad" if duel.drift > _LEAST_DRIFT else "good"
     if found.verdict == "inconclusive":  # so it goes with the end that it is nearer to
-        return (
-            "bad" if found.ratio > max(math.sqrt(ends.ratio or 1), 1 + found.threshold) else "good"
-        )
+        return "bad" if found.ratio > _midway(state, found) else "good"
     return "bad" if found.verdict == "slower" else "good"

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from .. import provenance, runtime
 from ..channel import Message
 from ..loading import load_afresh
-from ..outcomes import Stop, describe
+from ..outcomes import Stop, with_remedy
 from ..spec import Spec
 from . import Entry, Order
 from .jobs import Serve, Stage
@@ -128,8 +128,7 @@ def _run(spec: Spec, serve: Serve) -> Message:
 def why_not_loaded(error: BaseException) -> str:
     while not isinstance(error, ImportError | SyntaxError) and error.__cause__:
         error = error.__cause__
-    lacks = isinstance(error, ModuleNotFoundError)
-    return describe(error) + "; add it to the toolchain's requires" * lacks
+    return with_remedy(error)
 
 
 def plain(value: Any) -> Any:
