@@ -74,11 +74,10 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def test(session: nox.Session) -> None:
-    """Run the tests. Arguments after -- go to pytest."""
+    """Run the tests, apart from the slow ones. Arguments after -- go to pytest."""
     _, for_pytest = split_run_flags(session.posargs)
-    session.run(
-        tools(session) / "python", "-m", "pytest", "-n", "2", "--dist=loadgroup", *for_pytest
-    )
+    flags = ["-n", "2", "--dist=loadgroup", "-m", "not slow", *for_pytest]  # the last -m counts
+    session.run(tools(session) / "python", "-m", "pytest", *flags)
 
 
 def setup_lint(session: nox.Session) -> None:

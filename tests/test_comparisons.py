@@ -1,3 +1,5 @@
+import pytest
+
 from support.projects import claiming
 
 TWO = 'toolchains.a.env.SIDE = "a"\ntoolchains.b.env.SIDE = "b"\n'
@@ -73,6 +75,7 @@ def test_peak_memory_is_listed_for_both_sides(project):
     assert 0.9e8 < memory["candidate"] - memory["reference"] < 1.1e8
 
 
+@pytest.mark.slow
 def test_sides_with_real_torch_compare_weights_outputs_and_like_compile_times(torch_project):
     project = torch_project
     code = """

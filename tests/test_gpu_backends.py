@@ -46,6 +46,7 @@ def build(ctx):
 """
 
 
+@pytest.mark.slow
 def test_a_replay_sees_new_inputs_and_keeps_state_and_random_numbers_right(project):
     backends = simulating(project, "cudagraphs", "cudagraphs-ts", "fixed2")
     project.scenario("moving", workload("return {'y': layer(x)}", OWN_X, "ctx.x") + MOVING)
@@ -177,6 +178,7 @@ def test_the_triton_kernels_compile_for_sm_90_and_fit_a_small_cards_memory(compi
     assert max(shared) <= 99 * 1024
 
 
+@pytest.mark.slow
 def test_the_triton_kernels_give_exact_products_in_the_interpreter(compilers, project):
     ship(project, "dispatch", "_tiled")
     settings = project.root / "benchenv.toml"

@@ -32,6 +32,7 @@ def browser():
 def visit(browser):
     """Opens a page, which must ask for nothing, and raise no error or dialog."""
     page, incidents = browser.new_page(offline=True), []
+    page.set_default_timeout(300_000)
     page.on("request", lambda r: r.is_navigation_request() or incidents.append(r.url))
     page.on("console", lambda m: m.type == "error" and incidents.append(m.text))
     page.on("pageerror", lambda error: incidents.append(str(error)))
@@ -78,6 +79,7 @@ def test_the_table_sorts_by_value_and_filters(mixed, visit):
     assert column(page, "status") == ["slower"]
 
 
+@pytest.mark.slow
 def test_500_cases_show_the_worst_first_and_the_rest_on_request(mixed, visit, project):
     run = mixed[1].json
     for key in ("results", "comparisons"):

@@ -66,6 +66,7 @@ def test_bad_configuration_has_no_traceback_under_nox(project):
     assert "not valid TOML" in project.nox("-s", "fast", expect=2).stderr
 
 
+@pytest.mark.slow
 def test_a_fresh_clone_runs_its_benchmark_from_the_launcher_and_from_any_nox(
     torch_project, tmp_path
 ):

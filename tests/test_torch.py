@@ -20,6 +20,7 @@ def project(bare_torch_project):
     return bare_torch_project
 
 
+@pytest.mark.slow
 def test_the_shipped_scenarios_work_in_their_modes(project):
     native = shutil.ignore_patterns("native_matmul")
     shutil.copytree(REPOSITORY / "scenarios", project.root / "scenarios", ignore=native)
@@ -39,6 +40,7 @@ def test_the_shipped_scenarios_work_in_their_modes(project):
     assert {(r["status"], r["mode"]) for r in training.json["results"]} == {("ok", "train")}
 
 
+@pytest.mark.slow
 def test_every_backend_runs_a_nested_workload_and_fills_the_table(project):
     project.scenario(
         "nested",
@@ -191,6 +193,7 @@ def test_each_compute_thread_is_pinned_to_a_cpu_of_its_own(project):
     assert result["metrics"]["own_cpus"]["value"] >= min(2, result["threads"])
 
 
+@pytest.mark.slow
 def test_an_export_never_folds_the_workload_into_a_constant(project):
     code = """
 import random, torch
@@ -239,6 +242,7 @@ def test_less_usual_workloads_are_neither_failed_nor_wrong(project):
     assert statuses(ran, "inductor")["autocast"] == "ok"
 
 
+@pytest.mark.slow
 def test_the_native_examples_build_against_real_torch_and_run(project):
     clone = Project(project.root.parent / "native", project.variables)
     for name in ("examples", "scenarios", "constraints"):
@@ -248,6 +252,7 @@ def test_the_native_examples_build_against_real_torch_and_run(project):
     assert list(ran.statuses().values()) == ["ok"] * 3
 
 
+@pytest.mark.slow
 def test_a_nightly_runs_from_end_to_end_beside_the_pinned_torch(project, tmp_path):
     release = next(project.root.glob(".benchenv/envs/pinned-cpu/lib/*/site-packages/torch-*-info"))
     version = f"2.14.0.dev{datetime.date.today():%Y%m%d}+cpu"

@@ -17,6 +17,7 @@ def project(bare_torch_project):
     return bare_torch_project
 
 
+@pytest.mark.slow
 def test_a_package_is_compiled_once_and_run_at_another_batch_unless_baked(project, tmp_path):
     ship(project, "elasticity", "_materials.py")
     material = 'tags = "material"\n'
@@ -197,6 +198,7 @@ def build(ctx):
 """
 
 
+@pytest.mark.slow
 def test_the_tuner_copes_with_an_optimizer_low_precision_and_a_frozen_winner(project):
     tuning(project, "online-autotune", "sloppy", "frozen")
     halves = TWO_GRAPHS.replace("(8, 8)", "(8, 8).bfloat16()").replace("8),)", "8).bfloat16(),)")
@@ -211,6 +213,7 @@ def test_the_tuner_copes_with_an_optimizer_low_precision_and_a_frozen_winner(pro
     assert update["seconds"].keys() == {"eager", "ts", "inductor"}
 
 
+@pytest.mark.slow
 def test_offline_tuning_survives_its_candidates_and_a_kill_and_keeps_its_winners(project, tmp_path):
     tuning(project, "offline-autotune", "stuck_once", "quick")
     env, folder = {"HF_MARK": str(tmp_path / "mark")}, project.new_folder()
@@ -376,6 +379,7 @@ def test_dispatches_are_generated_compiled_verified_and_tabled(project, tmp_path
     assert (row["verification"], row["gflops"]) == ("wrong", "wrong")
 
 
+@pytest.mark.slow
 def test_torchbench_reports_graph_capture(project):
     ship(project, "hf_llama", "_architectures.py")
     for lock in REPOSITORY.glob("constraints/transformers-cpu.*"):

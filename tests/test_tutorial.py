@@ -77,11 +77,12 @@ def test_the_tutorials_commands_do_what_it_says(user):
     for kind, text in blocks:
         if kind == "diff":
             subprocess.run(["git", "apply"], input=text.encode(), cwd=user.root, check=True)
+            beyond_all_noise(user.root / "tinynet/__init__.py")
             continue
         for line in text.replace("/path/to", str(user.root.parent)).splitlines():
-            # Equal sides may be called slower once in hundreds of runs, which is no fault here.
-            expect = (3,) if "--against" in line else (0, 3) if "nightly" in line else (0,)
-            said += shell(user, line, expect)
+            said += shell(
+                user, line + " --quick" * ("nightly" in line), (3 * ("--against" in line),)
+            )
             if line == "benchenv init":
                 stand_in_for_the_nightly(user)
     assert re.search(
@@ -90,7 +91,13 @@ def test_the_tutorials_commands_do_what_it_says(user):
     assert "5 ok" in said
     run = json.loads((user.root.parent / "change/results.json").read_text())
     verdicts = {found["case"]: found["verdict"] for found in run["comparisons"]}
-    assert verdicts["norms.Norm.time_normalize[width=1024]"] == "slower"
+    assert verdicts["norms.Norm.time_normalize[width=256]"] == "slower"
+
+
+def beyond_all_noise(file):
+    file.write_text(
+        file.read_text().replace(".double()", '.double(); __import__("time").sleep(0.1)')
+    )
 
 
 def stand_in_for_the_nightly(user):
