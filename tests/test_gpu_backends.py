@@ -117,6 +117,7 @@ def compilers(torch_project):
     pins = re.findall(
         r"(?m)^((?:triton|cuda-bindings|nvidia-cuda-nvrtc)=+\S+)", CUDA_LOCK.read_text()
     )
+    shutil.rmtree(torch_project.root / "scenarios", ignore_errors=True)  # the last test's
     torch_project.configure(f'toolchains.compilers = {{python = "3.11", requires = {pins}}}')
     torch_project.benchenv("provision", "compilers")
     return next(torch_project.root.glob(".benchenv/envs/compilers/lib/*/site-packages"))
