@@ -70,12 +70,12 @@ class Fleet:
     def run(self) -> list[str]:
         """Returns why some shards are unfinished. Whatever ends it early cancels the jobs."""
         self._orders = journal.read_versioned(self._file, Orders)
-        shards = [_Shard(number, folder) for number, folder in enumerate(self.folders, start=1)]
-        due = [
-            s for s in shards if not ((t := s.tally()) and t.is_complete and not t.unprovisioned)
-        ]
-        for shard in shards:
-            if (tally := shard.tally()) and shard not in due and not tally.provisioned:
+        due = []
+        for shard in (_Shard(n, folder) for n, folder in enumerate(self.folders, start=1)):
+            tally = shard.tally()
+            if not tally or not tally.is_complete or tally.unprovisioned:
+                due.append(shard)
+            elif not tally.provisioned:
                 remove(shard.folder)  # it holds only skips, as from a node whose GPU was out
                 due.append(shard)
         try:

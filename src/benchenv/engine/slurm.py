@@ -21,8 +21,17 @@ from benchenv.files import digest
 _PATIENCE = 120
 _WHERE = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 _DEFAULTS = ("partition", "account", "qos", "reservation", "constraint")
-_ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
-_ENDED_TOO = ("DEADLINE", "OUT_OF_MEMORY")
+_ENDED = (
+    "COMPLETED",
+    "FAILED",
+    "CANCELLED",
+    "TIMEOUT",
+    "PREEMPTED",
+    "NODE_FAIL",
+    "BOOT_FAIL",
+    "DEADLINE",
+    "OUT_OF_MEMORY",
+)
 
 
 class Job(NamedTuple):
@@ -31,7 +40,7 @@ class Job(NamedTuple):
 
     @property
     def has_ended(self) -> bool:
-        return self.state in (*_ENDED, *_ENDED_TOO)
+        return self.state in _ENDED
 
 
 def require() -> None:

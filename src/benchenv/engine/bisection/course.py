@@ -54,13 +54,10 @@ class Course:
 
     def run(self) -> None:
         state = self.state
-        try:
-            self._compare(state.versions[0], state.versions[-1])
-            if state.symptom:
-                found = search(state.versions, set(state.untestable), self._compare)
-                state.last_good, state.first_bad, state.between, state.confirmed = found
-        finally:
-            save(state, self.folder)
+        self._compare(state.versions[0], state.versions[-1])
+        if state.symptom:
+            found = search(state.versions, set(state.untestable), self._compare)
+            state.last_good, state.first_bad, state.between, state.confirmed = found
 
     def _compare(self, reference: str, candidate: str) -> Finding:
         steps = self.state.steps
