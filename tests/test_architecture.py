@@ -62,7 +62,8 @@ def test_the_worker_imports_only_the_standard_library_and_what_toolchains_provid
 
 def test_the_host_never_imports_torch():
     host = [path for path in SOURCE.rglob("*.py") if part_of(path) != "worker"]
-    assert FROM_TOOLCHAINS.isdisjoint(n.split(".")[0] for path in host for n in imports_of(path))
+    used = {name.split(".")[0] for path in host for name in imports_of(path)}
+    assert used & FROM_TOOLCHAINS <= {"numpy"}  # its own, with which it compares outputs
 
 
 def test_the_source_names_no_suite_or_scenario_of_this_repository():

@@ -1,5 +1,6 @@
 """Repositories of our own, for copies of sources. The user's lend objects and are only read."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -73,6 +74,18 @@ def check_out(repository: Path, commit: str, destination: Path) -> None:
             _check_out_submodule(repository, path, entry.split()[1], destination / path)
         elif entry.startswith("120000 ") and (link := destination / path).is_symlink():
             _keep_inside(link, repository, destination)
+    # Or a side would differ from the other by all that a sparse checkout omits.
+    for name in git.left_out(repository):
+        _omit(destination, Path(name))
+
+
+def _omit(destination: Path, name: Path) -> None:
+    file = destination / name
+    if file.parent.resolve() != destination.resolve() / name.parent or file.is_dir():
+        return  # in this commit, a part of its path is a link or a submodule
+    file.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        os.removedirs(file.parent)  # which stops at the first that is not empty
 
 
 def _keep_inside(link: Path, repository: Path, destination: Path) -> None:

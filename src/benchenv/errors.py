@@ -12,6 +12,7 @@ class Exit(enum.IntEnum):
     USAGE = 2
     SLOWER = 3
     ENVIRONMENT = 4
+    UNDECIDED = 5
     BUG = 70
     SKIPPED = 77
     INTERRUPTED = 130

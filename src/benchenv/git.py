@@ -70,6 +70,51 @@ def files(folder: Path) -> Iterator[Path]:
             yield from files(path)
 
 
+def _listed(folder: Path, *flags: str) -> list[str]:
+    return list(filter(None, (ask(folder, "ls-files", "-z", *flags) or "").split("\0")))
+
+
+def tracked(folder: Path) -> Iterator[Path]:
+    """Those of submodules too."""
+    if is_versioned(folder):
+        yield from (folder / name for name in _listed(folder, "--cached", "--recurse-submodules"))
+
+
+def untracked_and_ignored(folder: Path) -> list[Path]:
+    """A folder that is ignored as a whole stands for its files."""
+    return [
+        *(folder / n for n in _listed(folder, "--others", "--exclude-standard")),
+        *ignored(folder),
+    ]
+
+
+def ignored(folder: Path) -> list[Path]:
+    """A folder that is ignored as a whole stands for its files."""
+    if not is_versioned(folder):
+        return ignored_without_repository(folder) if (folder / ".gitignore").exists() else []
+    flags = ("--others", "--ignored", "--exclude-standard", "--directory")
+    return [folder / name for name in _listed(folder, *flags)]
+
+
+def _unwatched(folder: Path) -> list[str]:
+    """The files that are marked skip-worktree or assume-unchanged."""
+    return [line[2:] for line in _listed(folder, "-v") if line[0] == "S" or line[0].islower()]
+
+
+def left_out(folder: Path) -> list[str]:
+    """The tracked files that a sparse checkout omits."""
+    return [name for name in _unwatched(folder) if not os.path.lexists(folder / name)]
+
+
+def hidden_edits(folder: Path) -> Iterator[Path]:
+    """The tracked files whose edits git was told to overlook, often since they are private."""
+    for name in _unwatched(folder):
+        if (folder / name).is_file():
+            stored = ask(folder, "rev-parse", f":./{name}")
+            if stored != ask(folder, "hash-object", "--", name):
+                yield folder / name
+
+
 def ignores(path: Path) -> bool:
     return ask(path.parent, "check-ignore", "-q", "--", f"./{path.name}") is not None
 

@@ -1,5 +1,6 @@
 """The source files in a folder: listing, fingerprinting and copying them."""
 
+import filecmp
 import functools
 import os
 import re
@@ -13,11 +14,23 @@ from benchenv.files import digest, file_digest
 RUN_MARK = "journal.jsonl"
 _LARGE = 10_000_000  # a linked file of this size is taken for data
 _PRODUCTS = ("build", "dist", "node_modules")
+_PROSE = (".md", ".rst", ".adoc")
 _CODE = re.compile(r"\.(py|pyx|pxd|toml|sh|so|c|cc|cpp|cxx|h|hpp|cu|cuh|rs|cmake)|Makefile")
 
 
 def is_code(path: Path) -> bool:
     return _CODE.fullmatch(path.suffix or path.name) is not None
+
+
+def is_prose(path: Path) -> bool:
+    """Whether it is written for people, so that no program is made from it."""
+    return path.suffix.lower() in _PROSE or path.stem.upper() in ("README", "LICENSE", "CHANGELOG")
+
+
+def have_same_content(first: Path, second: Path) -> bool:
+    if first.is_file() and second.is_file():
+        return filecmp.cmp(first, second, shallow=False)
+    return all(os.path.lexists(path) and not path.is_file() for path in (first, second))
 
 
 def walk(folder: Path, top: bool = True) -> Iterator[Path]:
@@ -96,13 +109,15 @@ def copy(
     base: Path,
     destination: Path,
     is_private: Callable[[Path], bool] = lambda _: False,
+    later: Collection[Path] = (),
 ) -> list[Path]:
-    """A link to a private file stays a link to the original."""
+    """A link to a private file stays a link to the original. `later` may be copied later."""
     files = sorted(files)
     copies: list[Path] = []
     links: set[Path] = set()
     destination.mkdir(parents=True, exist_ok=True)
-    copied = functools.cache(lambda: {base, *files, *(p for file in files for p in file.parents)})
+    every = [*files, *later]
+    copied = functools.cache(lambda: {base, *every, *(p for file in every for p in file.parents)})
     for path in files:
         if not links.isdisjoint(path.parents):
             continue  # it would be written through the link, over the original

@@ -99,7 +99,9 @@ ones = Tensor
 float32, uint8 = "float32", "uint8"
 set_num_threads = set_float32_matmul_precision = set_grad_enabled = manual_seed = _nothing
 version = SimpleNamespace(cuda="13.0")
-backends = SimpleNamespace(cudnn=SimpleNamespace(), mps=SimpleNamespace(is_available=_nothing))
+backends = SimpleNamespace(
+    cudnn=SimpleNamespace(allow_tf32=False), mps=SimpleNamespace(is_available=_nothing)
+)
 nn = SimpleNamespace(Module=type("Module", (), {}))
 cuda = SimpleNamespace(
     is_available=lambda: not _initialise(),
@@ -118,6 +120,10 @@ cuda = SimpleNamespace(
     launch=_launch,
     synchronize=_synchronize,
 )
+
+
+def get_float32_matmul_precision():
+    return "highest"
 
 
 def get_num_threads():

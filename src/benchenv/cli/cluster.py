@@ -2,12 +2,13 @@
 
 import dataclasses
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
 
 from benchenv.cli import Outcome, outputs, planning
+from benchenv.cli.parser import parse
 from benchenv.cli.stored import find_run
 from benchenv.command_lines import split_off
 from benchenv.config.project import Project
@@ -23,10 +24,29 @@ from benchenv.errors import Exit, ProvisionError
 from benchenv.files import remove
 from benchenv.reports import terminal
 from benchenv.reports.progress import progress_on
+from benchenv.wording import brief, differing
+
+# What has no bearing on a case's result, or is compared by its effect: the sides, the cases.
+_OF_ONE_SHARD = {"arguments", "shard", "out", "jobs", "locked", "offline", "tracked_only"}
+_COMPARED_BY_EFFECT = {"suite", "toolchains", "backends", "only", "against", "interpreter"}
+
+
+def _choices(shards: list[tuple[str, list[str]]]) -> Iterator[str]:
+    """By value, so that --timeout 60 is --timeout 1m."""
+
+    def values(arguments: list[str]) -> dict[str, object]:
+        given = vars(planning.request_of(parse(arguments)))
+        names = given.keys() - _OF_ONE_SHARD - _COMPARED_BY_EFFECT
+        return {f"--{name.replace('_', '-')}": given[name] for name in names}
+
+    first, expected = shards[0][0], values(shards[0][1])
+    for title, arguments in shards[1:]:
+        if changes := differing(expected, values(arguments)):
+            yield f"{first} and {title} have different flags: {brief(changes)}"
 
 
 def merge(options: Namespace) -> Outcome:
-    host, parts = planning.host(), merging.check(list(map(find_run, options.runs)))
+    host, parts = planning.host(), merging.check(list(map(find_run, options.runs)), _choices)
     folder = (options.out or folders.new_folder(host)).absolute()
     folders.require_room(host, folder, parts[0].tally.started.settings.table_file)
     return _join(parts, folder, host, terminal.open_console())
@@ -57,7 +77,7 @@ def on_slurm(plan: Plan, claim: Claim, count: int, console: Console) -> Outcome:
     if faults:
         remedy = f"mend that, then {outputs.how_to_resume(claim.folder)}"
         raise ProvisionError("\n  ".join(["not every shard finished:", *faults, remedy]))
-    return _join(merging.check(fleet.folders), claim.folder, plan.project, console)
+    return _join(merging.check(fleet.folders, _choices), claim.folder, plan.project, console)
 
 
 def _provisioned(plan: Plan, claim: Claim, observer: Observer) -> list[str]:

@@ -129,7 +129,7 @@ def _profile(
         progress_on(console, quiet=True) as progress,
         folders.claimed(plan, Ticket(FORMAT, [], "."), resumed=False) as claim,
     ):
-        tally, _ = execute(plan, claim, progress, scratch)
+        tally = execute(plan, claim, progress, scratch).tally
     _require_profiles(tally, out, profiler)
     remove(out)  # its times were taken beside a profiler
     for name in explanation.TRACES:

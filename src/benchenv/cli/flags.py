@@ -75,6 +75,7 @@ def add_run(parser: Parser) -> None:
     flag("--cold", action="store_true", help="compile each arm from empty caches, one at a time")
     flag("--quick", action="store_true", help="one short round, with no verdict")
     flag("--allow-skip", action="store_true", help="exit 0, not 77, if everything is skipped")
+    flag("--tracked-only", action="store_true", help="keep no file that git does not track")
     flag("--shard", metavar="I/N", type=_checked(values.shard), help="only this share of the cases")
     flag("--slurm", metavar="N", type=_checked(values.shards), help="as N shards on Slurm")
     add_place(parser)
@@ -122,7 +123,10 @@ def _add_threshold(parser: Parser) -> None:
 
 def _add_strict(parser: Parser) -> None:
     parser.add_argument(
-        "--strict", action="store_true", help="exit 3 on a case without a verdict too"
+        "--strict", action="store_true", help="exit 3 on any case that has no verdict, or is gone"
+    )
+    parser.add_argument(
+        "--allow-undecided", action="store_true", help="exit 0, not 5, where there is no verdict"
     )
 
 

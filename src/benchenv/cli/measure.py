@@ -13,14 +13,12 @@ from benchenv.engine.folders import Claim, Scratch, claimed, scratch_for
 from benchenv.engine.plan import Plan
 from benchenv.engine.reproduction import plan_again
 from benchenv.engine.resumption import with_its_reference
-from benchenv.engine.run import execute
-from benchenv.engine.stations import Station
+from benchenv.engine.run import Executed, execute
 from benchenv.engine.tickets import Ticket
 from benchenv.environments.workshop import learn_secrets
 from benchenv.files import shown
 from benchenv.reports import terminal
 from benchenv.reports.progress import progress_on
-from benchenv.results.records import Side
 from benchenv.results.summary import Summary
 from benchenv.results.tally import Tally
 from benchenv.wording import brief
@@ -40,18 +38,19 @@ def run(options: Namespace) -> Outcome:
             return cluster.on_slurm(plan, claim, options.slurm, console)
     with _claimed(plan, options, ticket) as claim, scratch_for(plan.project) as scratch:
         compared = with_its_reference(plan, claim, scratch.folder, by_default=not plan.is_saved)
-        draft = baselines.draft_of(compared.sources, scratch.folder) if plan.is_saved else None
-        tally, summary, stations = _measure(compared, claim, console, scratch)
-        for side in plan.sides if draft else ():
+        fingerprint = compared.sources.fingerprint() if plan.is_saved else ""
+        run, summary = _measure(compared, claim, console, scratch)
+        for side in plan.sides if plan.is_saved else ():
             title = f"baseline {options.name!r} of {side.toolchain}"
-            if side in tally.done.saved:
+            if side in run.tally.done.saved:
                 terminal.line(console, f"{title} was saved already")
             elif obstacle := baselines.obstacle(summary, side):
                 terminal.line(console, f"{title} not saved: {obstacle}", "red")
-            elif draft:
-                saved = baselines.save(options.name, stations[side], summary, draft)
+            elif run.sources:
+                station = run.stations[side]
+                saved = baselines.save(options.name, station, run.tally, run.sources, fingerprint)
                 terminal.line(console, f"{title} saved: {shown(saved)}")
-                if unsaved := draft.lacks(stations[side]):
+                if unsaved := baselines.lacking(run.sources, station):
                     warning = f"warning: it lacks imported code ({brief(unsaved, 3)})"
                     terminal.line(console, f"{warning}; make that a dep", "yellow")
     return outputs.conclude(summary, console)
@@ -64,7 +63,7 @@ def reproduce(options: Namespace, ticket: Ticket | None = None) -> Outcome:
     with scratch_for(host) as scratch:
         plan = plan_again(host, folder, stored, request, scratch.folder)
         with _claimed(plan, options, ticket) as claim:
-            _, summary, _ = _measure(plan, claim, console, scratch)
+            _, summary = _measure(plan, claim, console, scratch)
     return outputs.conclude(summary, console)
 
 
@@ -82,10 +81,10 @@ def _claimed(plan: Plan, options: Namespace, ticket: Ticket | None) -> Iterator[
 
 def _measure(
     plan: Plan, claim: Claim, console: Console, scratch: Scratch
-) -> tuple[Tally, Summary, dict[Side, Station]]:
+) -> tuple[Executed, Summary]:
     with progress_on(console) as progress:
-        tally, stations = execute(plan, claim, progress, scratch)
+        run = execute(plan, claim, progress, scratch)
         # Before anything more is shown, since a hang-up has taken the terminal away.
-        report, page = outputs.save(tally, claim.folder)
+        report, page = outputs.save(run.tally, claim.folder)
     outputs.show(report, page, plan.project.host.root, console)
-    return tally, report.summary, stations
+    return run, report.summary

@@ -9,13 +9,27 @@ from msgspec.structs import replace
 
 from benchenv.cli import Outcome
 from benchenv.cli.stored import find_run
+from benchenv.environments.locking import LOCKS
 from benchenv.errors import Exit, UsageError
-from benchenv.files import write_atomically
+from benchenv.files import shown, write_atomically
 from benchenv.reports import json_results, terminal
 from benchenv.reports.formats import RENDERERS
 from benchenv.reports.report import Report
 from benchenv.results import journal, stored
 from benchenv.results.tally import Tally
+
+_MARKS = (journal.NAME, "resume.json", "baseline.json", "bisect.json")
+_VITAL = (
+    *_MARKS,
+    "results.json",
+    "deps.json",
+    "sources",
+    "locks",
+    "logs",
+    "work",
+    "wheels",
+    "slurm",
+)
 
 
 def report(options: Namespace) -> Outcome:
@@ -32,7 +46,8 @@ def report(options: Namespace) -> Outcome:
 def compare(options: Namespace) -> Outcome:
     first, second = find_run(options.reference), find_run(options.run)
     threshold = stored.THRESHOLD if options.threshold is None else options.threshold
-    summary = stored.compare(Tally.load(first), Tally.load(second), threshold, options.strict)
+    old, new = Tally.load(first), Tally.load(second)
+    summary = stored.compare(old, new, threshold, options.strict, options.allow_undecided)
     # Its logs lie in the other folder.
     results = [
         replace(r, log=str(first / r.log)) if r.log and r.who.side.is_past else r
@@ -42,9 +57,25 @@ def compare(options: Namespace) -> Outcome:
     return Outcome(summary.exit, summary.outcome)
 
 
+def _refuse_to_overwrite_a_run(output: Path) -> None:
+    """Only what is derived from the journal, such as the page, can be made again."""
+    for path in (output.absolute(), output.resolve()):
+        for folder in path.parents:
+            is_stored = any((folder / mark).is_file() for mark in _MARKS)
+            is_pointer = path.name == "current" and folder.name == "baselines"
+            is_vital = path.relative_to(folder).parts[0] in _VITAL or path.match(LOCKS)
+            if path.exists() and (is_pointer or (is_stored and is_vital)):
+                raise UsageError(
+                    f"--output {output} is a part of what is stored in {shown(folder)}, and would "
+                    "be lost; choose another name"
+                )
+
+
 def _show(report: Report, options: Namespace) -> None:
     if options.output and options.output.is_dir():
         raise UsageError(f"--output {options.output} is a folder; give a file's name")
+    if options.output:
+        _refuse_to_overwrite_a_run(options.output)
     stream = io.StringIO() if options.output else sys.stdout
     if options.format == "table":
         console = terminal.open_console(stream)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from benchenv.config import values
+from benchenv.config import gates, values
 from benchenv.config.deps import Dep, Hardware
 from benchenv.config.imports import Imports
 from benchenv.config.scenarios import Scenario
@@ -53,6 +53,7 @@ class Project(Limits):
     import_timeout: float | None = key(values.duration)
     baseline_suite: str | None = key(values.text)
     sources_limit: int = key(values.size, 100_000_000)
+    waivers: tuple[gates.Waiver, ...] = key(gates.waivers, ())
 
     @property
     def host(self) -> "Project":

@@ -14,7 +14,8 @@ from typing import Any
 from benchenv.config import placeholders, values
 from benchenv.config.backends import name as backend_name
 from benchenv.config.backends import unknown
-from benchenv.config.tables import Place, key, load, read_keys
+from benchenv.config.gates import Gate
+from benchenv.config.tables import Place, key, load, read_keys, table_of
 from benchenv.worker.backends import DEVICES, Backend
 
 MAX_CASES = 100_000
@@ -88,6 +89,7 @@ class Scenario:
     flush_l2: bool | None = key(values.boolean)
     rtol: float | None = key(values.tolerance)
     atol: float | None = key(values.tolerance)
+    gate: Gate = key(table_of(Gate), Gate())
     params: Mapping[str, list[Any]] = key(_grid, {})
     cases: tuple[Params, ...] = key(_cases, ({},))
     command: values.Command | None = key(values.command)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from benchenv.config import backends, placeholders, values
-from benchenv.config.tables import Place, key, read_keys
+from benchenv.config.gates import Gate
+from benchenv.config.tables import Place, key, read_keys, table_of
 from benchenv.worker.backends import BACKENDS
 
 backend = backends.name
@@ -67,7 +68,7 @@ class Table:
 
 @dataclasses.dataclass(frozen=True)
 class Limits:
-    """How long to measure. A suite's keys override the project's; None means not given."""
+    """How long to measure, and what fails. A suite overrides the project; None is not given."""
 
     timeout: float | None = key(values.duration)
     threshold: float | None = key(values.percentage)
@@ -76,6 +77,7 @@ class Limits:
     max_rounds: int | None = key(values.rounds)
     budget: float | None = key(values.duration)
     jobs: int | None = key(values.jobs)
+    gate: Gate = key(table_of(Gate), Gate())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from benchenv.config import values
 from benchenv.config.values import Parser, Written
 from benchenv.errors import UsageError
 from benchenv.files import shown
@@ -79,6 +80,19 @@ def load(place: Place) -> dict[str, Any] | None:
     except OSError as error:
         place.complain(f"cannot be read: {error.strerror}")
     return None
+
+
+def table_of(kind: type[T]) -> Parser[T]:
+    """The parser of a key whose value is a table with the keys of a dataclass."""
+
+    def parse(value: Any) -> T:
+        place = Place(Path(), [])
+        found = read_keys(kind, values.table(value), place)
+        if place.mistakes:
+            raise ValueError("\n".join(each.removeprefix(place.at("")) for each in place.mistakes))
+        return kind(**found)
+
+    return parse
 
 
 def read_keys(

@@ -113,6 +113,7 @@ class Toolchain:
     env: Mapping[str, str] = key(values.variables, {})
     interpreter: str | None = key(values.text)
     deps: tuple[str, ...] | None = key(values.many(values.text))
+    project_lock: bool = key(values.boolean, True)
     build_env: Mapping[str, str] = dataclasses.field(default_factory=dict)  # a hardware category's
     varied: str | None = None  # the package that a bisection has put at another version
 
@@ -148,6 +149,7 @@ class Toolchain:
             self,
             name=f"{self.name}+{package}={version}",
             varied=package,
+            project_lock=False,
             torch=str(version) if package == "torch" else self.torch,
             requires=(*lines, *[f"{own}=={version}"] * (package != "torch")),
         )

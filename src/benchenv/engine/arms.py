@@ -14,6 +14,7 @@ from benchenv.processes import descendants
 from benchenv.processes.descendants import MEMORY_PERIOD
 from benchenv.processes.logs import Log
 from benchenv.processes.reactor import Mailbox, Reactor
+from benchenv.processes.traces import Trace
 from benchenv.worker.channel import Channel, Message
 from benchenv.worker.outcomes import Stop, judge_exit
 from benchenv.worker.spec import Spec
@@ -51,9 +52,13 @@ class LiveArm:
         ours, self._theirs = socket.socketpair()
         self._line = Mailbox(reactor, Channel(ours))
 
-    def start(self, spec: Spec, fresh: dict[str, str] | None) -> Message:
+    def start(
+        self, spec: Spec, fresh: dict[str, str] | None, trace: Trace | None = None
+    ) -> Message:
         """Returns when the arm is built, checked and warm; a staged one, when it is built."""
         order = vars(spec)
+        if trace:
+            self._line.on_trace = trace.listen
         # Sent ahead, the arm need not wait for the parent's answer. A large one would block here.
         if ahead := len(json.dumps(order)) < _SOCKET_ROOM:
             self._line.send(order)

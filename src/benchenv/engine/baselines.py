@@ -4,19 +4,22 @@
 `current` that names one. Replacing that file is the only step that changes the baseline.
 """
 
-import dataclasses
+import datetime
 import os
 import secrets
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
+from benchenv import git, trees
 from benchenv.config.project import Project
 from benchenv.engine import inputs
-from benchenv.engine.snapshots import Snapshot
+from benchenv.engine.snapshots import Copy
 from benchenv.engine.stations import Station
+from benchenv.engine.twins import tree_of
 from benchenv.errors import UsageError, require_format
 from benchenv.files import shown, slug, write_atomically
 from benchenv.processes.secrets import storable
@@ -24,6 +27,7 @@ from benchenv.results import journal
 from benchenv.results.journal import as_document
 from benchenv.results.records import FAILURES, Layout, Saved, Side
 from benchenv.results.summary import Summary
+from benchenv.results.tally import Tally
 from benchenv.wording import brief
 
 FORMAT = 1
@@ -44,27 +48,40 @@ class Manifest(msgspec.Struct, frozen=True):
     environment: str  # its identity
     interpreter: str | None
     unsaved: list[str]  # modules that its run imported, and that sources/ lacks
+    unkept: dict[str, str] = {}  # a digest of each file that its run read, and that sources/ lacks
+
+    def has_changed(self, file: Path, project: Project) -> bool:
+        """Whether a file that it lacks may differ from what its run had."""
+        if state := self.unkept.get(inputs.name_of(file, project)):
+            return inputs.state_of(file) != state
+        is_inside = file.is_relative_to(tree_of(project))
+        return is_inside and file.exists() and self._is_older_than(file)
+
+    def _is_older_than(self, file: Path) -> bool:
+        return file.stat().st_mtime > datetime.datetime.fromisoformat(self.time).timestamp() + 1
+
+    def may_lack_a_change(self, project: Project) -> bool:
+        """Its run need not have had every case, so any ignored file that is newer counts."""
+        named = (inputs.path_of(name, project) for name in self.unkept)
+        if self.unsaved or any(self.has_changed(path, project) for path in named):
+            return True
+        found = (f for entry in git.ignored(tree_of(project)) for f in _files_in(entry))
+        return any(file.exists() and self._is_older_than(file) for file in found)
 
 
-@dataclasses.dataclass(frozen=True)
-class Draft:
-    folder: Path
-    fingerprint: str
-    layout: Layout
-    originals: frozenset[str]
-
-    def lacks(self, station: Station) -> list[str]:
-        # What a command imports cannot be watched, so it may be any of the scripts.
-        has_commands = any(planned.scenario.command for planned in station.plan.cases)
-        scripts = map(os.path.realpath, inputs.scripts(station.project) if has_commands else ())
-        return [shown(Path(file)) for file in sorted({*station.modules, *scripts} - self.originals)]
+def _files_in(entry: Path) -> Iterator[Path]:
+    """Without caches, environments and runs."""
+    marks = ("pyvenv.cfg", "CACHEDIR.TAG", trees.RUN_MARK)
+    if not entry.is_dir():
+        yield entry
+    elif not entry.name.startswith(".") and not any((entry / mark).exists() for mark in marks):
+        yield from (path for path in trees.walk(entry) if path.suffix != ".pyc")
 
 
-def draft_of(snapshot: Snapshot, scratch: Path) -> Draft:
-    """Taken before a run, so that edits made during it do not pass for what was measured."""
-    snapshot.copy(scratch / "draft")
-    originals = frozenset(map(os.path.realpath, snapshot.files))
-    return Draft(scratch / "draft", snapshot.fingerprint(), snapshot.layout, originals)
+def lacking(copy: Copy, station: Station) -> list[str]:
+    """The modules that the side imported, and of which the baseline has no copy."""
+    kept = set(map(os.path.realpath, copy.files))
+    return [shown(Path(file)) for file in sorted(station.modules - kept)]
 
 
 def _shelf(project: Project, name: str, toolchain: str) -> Path:
@@ -110,7 +127,8 @@ def obstacle(summary: Summary, side: Side) -> str | None:
     return None
 
 
-def save(name: str, station: Station, summary: Summary, sources: Draft) -> Path:
+def save(name: str, station: Station, tally: Tally, sources: Copy, fingerprint: str) -> Path:
+    summary, kept = tally.summary(), {inputs.name_of(f, station.project) for f in sources.files}
     project, environment, run = station.project, station.environment, station.folder
     shelf = _shelf(project, name, environment.toolchain.name)
     shelf.mkdir(parents=True, exist_ok=True)
@@ -124,18 +142,19 @@ def save(name: str, station: Station, summary: Summary, sources: Draft) -> Path:
         python=environment.inventory.python,
         packages=environment.inventory.packages,
         lock=None if environment.toolchain.interpreter else next(iter(environment.locks)),
-        sources=sources.fingerprint,
-        layout=sources.layout,
+        sources=fingerprint,
+        layout=sources.snapshot.layout,
         environment=environment.identity,
         interpreter=environment.toolchain.interpreter,
-        unsaved=list(map(storable, sources.lacks(station))),
+        unsaved=list(map(storable, lacking(sources, station))),
+        unkept={name: state for name, state in tally.done.used.items() if name not in kept},
     )
     folder = shelf / f"{summary.time[:19].replace(':', '')}-{secrets.token_hex(2)}"
     with tempfile.TemporaryDirectory(".draft", dir=shelf) as scratch:
         draft = Path(scratch, "baseline")
         shutil.copytree(sources.folder, draft / "sources", symlinks=True)
-        for kept in ("results.json", summary.settings.table_file):
-            shutil.copy(run / kept, draft)
+        for output in ("results.json", summary.settings.table_file):
+            shutil.copy(run / output, draft)
         for lock, text in environment.locks.items():
             (draft / lock).write_text(text, encoding="utf-8")
         for wheel in environment.wheels:

@@ -15,6 +15,7 @@ from benchenv.engine.cases import PlannedCase
 from benchenv.engine.compilers import Compilers
 from benchenv.engine.gpu_watch import Watch
 from benchenv.engine.ledger import Ledger
+from benchenv.engine.output_check import OutputCheck
 from benchenv.engine.plan import Plan
 from benchenv.engine.stations import Station, lacks_artifact, not_prepared_again
 from benchenv.engine.turns import Player, take_turns
@@ -27,6 +28,7 @@ from benchenv.results import records
 from benchenv.results.records import Arm, Metric, Side
 from benchenv.worker.backends import Backend
 from benchenv.worker.outcomes import PREPARING, Stop, is_short_of_room
+from benchenv.worker.spec import Spec
 
 
 @dataclasses.dataclass
@@ -39,7 +41,9 @@ class Round:
     ledger: Ledger
     scratch: Path
     clock: Callable[[], float]
+    outputs: OutputCheck
     watch: Watch | None = None
+    is_recorded: bool = True  # False if it only settles whether outputs changed
 
 
 class _CrowdedError(Exception):
@@ -61,6 +65,9 @@ class Bout:
         self._replays = len(arms)  # how often it may start over, after a parent was taken down
         self._apart = self.case.name in self.ledger.tally.apart
         self._reading: records.GpuReading | None = None
+        self._has_outputs = False
+        wanted = [] if self.plan.in_place_of_turns else within.outputs.arms_wanted(self.case)
+        self._observed = wanted if set(wanted) <= set(arms) else []
 
     def _backend(self, arm: Arm) -> Backend:
         return self.plan.project_of(arm.side).backends[arm.backend]
@@ -114,7 +121,7 @@ class Bout:
             timings: list[records.Timing] = []
             try:
                 timings = self._alternate() if self._apart else self._measure()
-                return
+                break
             except _CrowdedError:
                 self._apart = True
             except Bereft:
@@ -122,8 +129,10 @@ class Bout:
                 self._entered = None
             finally:
                 with self._ending(self.live):
-                    if timings:
+                    if timings and self.within.is_recorded:
                         self._record(timings)
+        if self._observed:
+            self.within.outputs.after_round(self.case, self._has_outputs)
 
     def _record(self, timings: list[records.Timing]) -> None:
         name, elapsed = self.case.name, round(self.within.clock(), 3)
@@ -207,18 +216,19 @@ class Bout:
             interrupts.await_own_signal(stop)
             log_path = station.collection_log(str(own.case.origin))
             # Or each of them would wait for the same end again.
-            for other in (p.case for p in self.plan.cases if p.case.origin == own.case.origin):
-                ledger.stop(other, arm, stop, log_path)
+            for other in self.plan.cases:
+                if other.on(arm.side).case.origin == own.case.origin:
+                    ledger.stop(other.case, arm, stop, log_path)
             return None
         whose = f" for {self.case.name}" * ahead
         ledger.observer.doing(f"preparing {arm.backend} on {arm.side.label}{whose}")
-        scratch, several_sides = self.within.scratch, len(ledger.tally.sides) > 1
+        scratch = self.within.scratch
         try:
-            spec = specs.spec_for(station, own, arm, scratch, self.round, checked, several_sides)
+            spec = specs.spec_for(station, own, arm, scratch, self.round, checked)
         except KeyError as error:
             ledger.stop(self.case, arm, lacks_artifact(error))
             return None
-        spec = dataclasses.replace(spec, staged=staged, is_solitary=spec.is_solitary or self._apart)
+        spec = dataclasses.replace(self._for_this_bout(spec, arm), staged=staged)
         caches.mend(station.environment.variables)
         if spec.prepare:
             remove(Path(spec.workdir))  # as an attempt that was killed left it
@@ -239,12 +249,21 @@ class Bout:
         station.prepared.add((self.case.name, arm))
         return player
 
+    def _for_this_bout(self, spec: Spec, arm: Arm) -> Spec:
+        spec = dataclasses.replace(spec, is_solitary=spec.is_solitary or self._apart)
+        if arm not in self._observed:
+            return spec
+        file = self.within.outputs.file_for(self.case, arm)
+        return dataclasses.replace(spec, observation=file, checks_last_call=True)
+
     def _finish(self, player: Player) -> records.Timing | None:
         try:
             answer = player.live.ask({"do": "finish"})
         except Stop as stop:
             self._drop(player, stop)
             return None
+        self._note_modules(player.arm, answer.get("modules", []))
+        self._has_outputs |= answer.get("has_outputs", False)
         ready = cleansed(player.ready)
         metrics = {name: Metric(**metric) for name, metric in cleansed(answer["metrics"]).items()}
         if ready.get("compile_seconds") is not None:
@@ -258,25 +277,21 @@ class Bout:
             inputs=ready.get("inputs", []),
             compile_cache=ready.get("compile_cache"),
             metrics=metrics,
-            notes=ready.get("notes", []),
+            notes=cleansed(answer.get("notes", [])),
             log=self.ledger.relative(player.live.log.path),
-            sketch=msgspec.convert(ready.get("sketch"), records.Sketch | None),
-            foreign=self._leak(player.arm, answer.get("modules", [])),
+            sketch=msgspec.convert(cleansed(answer.get("sketch")), records.Sketch | None),
+            precision=ready.get("precision", {}),
+            device=ready.get("device"),
             group=cleansed(answer.get("group")),
             extra_info=cleansed(answer.get("extra_info", {})),
         )
 
-    def _leak(self, arm: Arm, modules: list[str]) -> str | None:
+    def _note_modules(self, arm: Arm, modules: list[str]) -> None:
         station = self.stations[arm.side]
         if not arm.side.is_past and (new := sorted(set(modules) - station.modules)):
             files = inputs.states(map(Path, new), station.project)
             self.ledger.record(records.Imported(arm.side, files))
         station.modules.update(modules)
-        if not station.leaks or self.round > 1:
-            return None
-        if self.planned.on(arm.side).scenario.command:
-            return station.leaks.open_to_commands()
-        return station.leaks.among(modules)
 
     def _drop(self, player: Player, stop: Stop) -> None:
         if isinstance(stop, Bereft) and self._replays:

@@ -77,6 +77,7 @@ def plan_case(
         flush_l2=suite.device == "cuda"
         and not scenario.command
         and bool(setting("flush_l2", *ranked)),
+        gate_outputs=setting("outputs", scenario.gate, suite.gate, project.gate),
     )
 
 
@@ -87,7 +88,15 @@ def all_cases(project: Project, suite: Suite, request: Request) -> Iterator[Plan
         file = storable(os.path.relpath(code, project.root))
         for name, params in scenario.expand():
             case = plan_case(name, params, scenario, (project, suite, request))
-            yield PlannedCase(replace(case, file=file), scenario)
+            yield _with_waiver(PlannedCase(replace(case, file=file), scenario), project)
+
+
+def _with_waiver(planned: PlannedCase, project: Project) -> PlannedCase:
+    for waiver in project.waivers:
+        if planned.matches(waiver.case) and not waiver.has_expired:
+            case = replace(planned.case, waiver=storable(waiver.reason))
+            return dataclasses.replace(planned, case=case)
+    return planned
 
 
 def imported_case(
@@ -111,4 +120,5 @@ def imported_case(
         group=entry.group and storable(entry.group),
         figure=entry.figure,
     )
-    return PlannedCase(case, scenario, benchmark=entry.name, aliases=tuple(entry.aliases))
+    planned = PlannedCase(case, scenario, benchmark=entry.name, aliases=tuple(entry.aliases))
+    return _with_waiver(planned, levels[0])

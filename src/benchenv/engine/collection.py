@@ -1,7 +1,8 @@
 """Asks each side for the benchmarks that it imports, and completes the plan with them."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
@@ -9,14 +10,15 @@ from msgspec.structs import replace
 
 from benchenv import trees
 from benchenv.config.scenarios import MAX_CASES
-from benchenv.engine import shards
+from benchenv.engine import lent_benchmarks, shards
 from benchenv.engine.cases import PlannedCase, all_cases, imported_case
 from benchenv.engine.ledger import Ledger
 from benchenv.engine.plan import Plan
 from benchenv.engine.resumption import refuse
-from benchenv.engine.selection import is_selected, select
+from benchenv.engine.selection import select, selected_among
 from benchenv.engine.stations import Station
 from benchenv.errors import UsageError
+from benchenv.files import digest
 from benchenv.processes import interrupts
 from benchenv.results import records
 from benchenv.results.records import Arm, Side
@@ -42,7 +44,7 @@ class _Listing:
 
 
 def _list(station: Station, origin: str, ledger: Ledger, number: int) -> _Listing:
-    if origin not in station.project.imports.origins:
+    if not station.has_import(origin):
         return _Listing(station)
     ledger.observer.doing(f"collecting the {origin} benchmarks of {station.side.label}")
     station.await_parent(number)
@@ -85,33 +87,53 @@ def _wanted(listings: list[_Listing]) -> Iterator[Entry]:
     yield from (each for each in obstacles.values() if not any(map(each.hides, found)))
 
 
-def _against_the_past(planned: PlannedCase, past: _Listing, plan: Plan) -> PlannedCase:
-    case, then = planned.case, past.entry(str(planned.benchmark))
-    if not then:
-        return dataclasses.replace(planned, case=replace(case, change="new"))
-    if then.scope is not None or not (then.file and case.file):
-        return planned
-    files = (plan.project.root / case.file, past.station.project.root / then.file)
-    origin = plan.project.imports.origins[str(case.origin)]
-    other = imported_case(then, origin, (plan.project, plan.suite, plan.request)).case
-    case = replace(
-        case,
-        change="differs" if len(set(map(trees.content_of, files))) > 1 else None,
-        mismatch=case.differs_from(other),
-    )
-    return dataclasses.replace(planned, case=case)
-
-
 @dataclasses.dataclass
 class _Collection:
     plan: Plan
     listings: Mapping[str, list[_Listing]]  # by origin
     ledger: Ledger
+    before_listing: Callable[[Station, str], None]
+
+    def __post_init__(self) -> None:
+        self._content_of = functools.cache(trees.content_of)
+        self._lent: dict[str, _Listing] = {}  # by origin, with today's benchmark files
 
     def _planned(self, entry: Entry, origin: str) -> PlannedCase:
         plan = self.plan
         levels = (plan.project, plan.suite, plan.request)
-        return imported_case(entry, plan.project.imports.origins[origin], levels)
+        planned = imported_case(entry, plan.project.imports.origins[origin], levels)
+        content = self._content_of(plan.project.root / entry.file) if entry.file else ""
+        return dataclasses.replace(planned, case=replace(planned.case, code=digest(content)))
+
+    def _against_the_past(self, planned: PlannedCase, past: _Listing) -> PlannedCase:
+        case, then = planned.case, past.entry(str(planned.benchmark))
+        if not then:
+            case = replace(case, change="new")
+            lent = replace(case, origin=f"{case.origin}{lent_benchmarks.SUFFIX}")
+            counterpart = dataclasses.replace(planned, case=lent)
+            return dataclasses.replace(planned, case=case, counterpart=counterpart)
+        if then.scope is not None or not (then.file and case.file):
+            return planned
+        files = (self.plan.project.root / case.file, past.station.project.root / then.file)
+        is_edited = len(set(map(self._content_of, files))) > 1
+        case = replace(
+            case,
+            change="differs" if is_edited else None,
+            is_edited=is_edited,
+            mismatch=case.differs_from(self._planned(then, str(case.origin)).case),
+        )
+        return dataclasses.replace(planned, case=case)
+
+    def _lend_new_benchmarks(self, cases: list[PlannedCase]) -> None:
+        """So that they run on the reference side's code too."""
+        for origin, listings in self.listings.items():
+            new = [p.case for p in cases if p.case.origin == origin and p.case.change == "new"]
+            for station in (each.station for each in listings if new and each.station.side.is_past):
+                files = {case.file for case in new if case.file}
+                today, name = self.plan.project, origin + lent_benchmarks.SUFFIX
+                station.lent_files |= lent_benchmarks.make(today, station.project, origin, files)
+                self.before_listing(station, name)
+                self._lent[origin] = _list(station, name, self.ledger, 1)
 
     def _imported(self, origin: str) -> Iterator[PlannedCase]:
         listings = self.listings[origin]
@@ -126,12 +148,14 @@ class _Collection:
             scenario = dataclasses.replace(planned.scenario, fork=not hindrance)
             planned = dataclasses.replace(planned, scenario=scenario)
             for past in (each for each in listings if each.station.side.is_past):
-                planned = _against_the_past(planned, past, self.plan)
+                planned = self._against_the_past(planned, past)
             yield planned
 
     def _stops(self, planned: PlannedCase) -> Iterator[tuple[Side, Stop, Path | None]]:
         for listing in self.listings.get(str(planned.case.origin), ()):
             side = listing.station.side
+            if side.is_past and planned.case.change == "new":
+                listing = self._lent[str(planned.case.origin)]
             if not (entry := listing.entry(str(planned.benchmark))):
                 yield side, Skip(f"{side.label} has no such benchmark"), None
             elif entry.stop:
@@ -151,6 +175,9 @@ class _Collection:
         imported = [planned for origin in self.listings for planned in self._imported(origin)]
         if len(imported) > MAX_CASES:
             raise UsageError(f"[import] has {len(imported):,} cases; the limit is {MAX_CASES:,}")
+        # The scenarios were chosen, and matched with the reference's, before. The rest are here
+        # only so that patterns are judged against every case.
+        ahead = {planned.case.name: planned for planned in plan.cases if not planned.case.origin}
         own = list(all_cases(plan.project, plan.suite, plan.request))
         broken = list(filter(self._failed_to_load, imported))
         try:
@@ -158,9 +185,9 @@ class _Collection:
         except UsageError:
             if not broken:
                 raise
-            chosen = [p for p in (*own, *imported) if is_selected(p, plan.suite, plan.request)]
-        ahead = {planned.case.name: planned for planned in plan.cases if not planned.case.origin}
-        return list({p.case.name: ahead.get(p.case.name, p) for p in (*chosen, *broken)}.values())
+            chosen = selected_among([*own, *imported], plan.suite, plan.request)
+        kept = [p for p in (*chosen, *broken) if p.case.origin or p.case.name in ahead]
+        return list({p.case.name: ahead.get(p.case.name, p) for p in kept}.values())
 
     def gone(self) -> Iterator[str]:
         for origin, listings in self.listings.items():
@@ -169,9 +196,9 @@ class _Collection:
                 lost = (
                     e for name, e in past.found.items() if not any(t.entry(name) for t in today)
                 )
-                for planned in (self._planned(entry, origin) for entry in lost):
-                    if is_selected(planned, self.plan.suite, self.plan.request):
-                        yield planned.case.name
+                cases = [self._planned(entry, origin) for entry in lost]
+                for planned in selected_among(cases, self.plan.suite, self.plan.request):
+                    yield planned.case.name
 
     def complete(self) -> Plan:
         ledger, gone = self.ledger, [*self.plan.gone, *self.gone()]
@@ -182,13 +209,19 @@ class _Collection:
         then = {case.name for case in ledger.tally.started.cases}
         if changed := sorted(then ^ {planned.case.name for planned in cases}):
             refuse(ledger.folder, [f"its imported cases changed ({brief(changed)})"])
+        self._lend_new_benchmarks(cases)
         for planned in cases:
             for side, stop, log in self._stops(planned):
                 ledger.stop(planned.case, Arm(side, "eager"), stop, log)
         return plan
 
 
-def complete(plan: Plan, stations: Mapping[Side, Station], ledger: Ledger) -> Plan:
+def complete(
+    plan: Plan,
+    stations: Mapping[Side, Station],
+    ledger: Ledger,
+    before_listing: Callable[[Station, str], None],
+) -> Plan:
     """The interpreters that it starts go on to serve the first round."""
     if not plan.origins:
         return plan
@@ -196,11 +229,14 @@ def complete(plan: Plan, stations: Mapping[Side, Station], ledger: Ledger) -> Pl
         return dataclasses.replace(plan, cases=[p for p in plan.cases if not p.case.origin])
     for station in stations.values():
         station.open(1)
+    for origin in plan.origins:
+        for station in stations.values():
+            before_listing(station, origin)
     listings = {
         origin: [_list(station, origin, ledger, 1) for station in stations.values()]
         for origin in plan.origins
     }
-    plan = _Collection(plan, listings, ledger).complete()
+    plan = _Collection(plan, listings, ledger, before_listing).complete()
     for station in stations.values():
         station.plan = plan
         if ledger.tally.histories:  # a resumed run may go on with another round's hash seed

@@ -6,6 +6,7 @@ from pathlib import Path
 from benchenv.engine.parents import Parent
 from benchenv.processes.logs import Log
 from benchenv.processes.reactor import Reactor
+from benchenv.processes.traces import Trace
 from benchenv.worker.adapters import PROGRESS, Order
 from benchenv.worker.outcomes import Stop, judge_exit
 
@@ -48,9 +49,11 @@ class Collector(Parent):
         self.hindrance: str | None = None  # why its arms cannot be forks of it
         self.notes: list[str] = []
 
-    def collect(self, order: Order, timeout: float) -> None:
+    def collect(self, order: Order, timeout: float, trace: Trace | None) -> None:
         """Raises Stop, and is closed, unless it has written its listing."""
-        self._line.send(vars(order))
+        if trace:
+            self._line.on_trace = trace.listen
+        self._line.send({**vars(order), "trace": trace.order if trace else None})
         try:
             answer = self._answer(timeout, "end", quiet=False)
             if answer["event"] == "failed":

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import os
 import secrets
 import tempfile
 from collections.abc import Iterator
@@ -13,10 +14,13 @@ from benchenv.engine import tickets
 from benchenv.engine.plan import Plan
 from benchenv.engine.tickets import Ticket
 from benchenv.environments import cleaning, guards
+from benchenv.environments.locking import LOCKS
 from benchenv.errors import BenchenvError, UsageError
 from benchenv.files import ignored_folder, remove, shown, try_lock
 from benchenv.results import journal
 from benchenv.results.tally import Tally
+
+_WRITTEN = ("sources/*.tar.gz", f"locks/**/{LOCKS}", "locks/**/deps.json", "work/*", "logs/shard-*")
 
 
 @dataclasses.dataclass
@@ -53,8 +57,9 @@ def claimed(plan: Plan, ticket: Ticket, resumed: bool) -> Iterator[Claim]:
 
 
 def require_room(project: Project, folder: Path, *outputs: str) -> None:
-    for name in (journal.NAME, tickets.NAME, "results.json", *outputs):
-        if (folder / name).exists():
+    taken = [str(path.relative_to(folder)) for pattern in _WRITTEN for path in folder.glob(pattern)]
+    for name in (journal.NAME, tickets.NAME, "results.json", *outputs, *taken):
+        if os.path.lexists(folder / name):
             remedy = ", or give it to --resume" * (folder / tickets.NAME).exists()
             raise UsageError(
                 f"--out {shown(folder)} already holds {name}; choose another folder{remedy}"

@@ -20,7 +20,7 @@ _LARGE = 100_000_000  # beyond this a file is known by its size and time
 _TOOLS = ("CC", "CXX")
 
 
-def _state(path: Path) -> str:
+def state_of(path: Path) -> str:
     try:
         if path.is_file() and (status := path.stat()).st_size > _LARGE:
             return f"{status.st_size} {int(status.st_mtime)}"
@@ -38,7 +38,7 @@ def _is_output(path: Path) -> bool:
     return is_log or path.name in (".gitignore", trees.RUN_MARK, tickets.NAME)
 
 
-def _name(path: Path, project: Project) -> str:
+def name_of(path: Path, project: Project) -> str:
     return quote(os.fsencode(os.path.relpath(path, project.root.resolve())), safe="/ ")
 
 
@@ -47,7 +47,7 @@ def path_of(name: str, project: Project) -> Path:
 
 
 def states(paths: Iterable[Path], project: Project) -> dict[str, str]:
-    return {_name(path, project): _state(path) for path in sorted(paths)}
+    return {name_of(path, project): state_of(path) for path in sorted(paths)}
 
 
 def scripts(project: Project) -> list[Path]:
@@ -85,7 +85,7 @@ def scenario_code(files: Mapping[str, str], project: Project) -> dict[str, str]:
 
 def altered(files: Mapping[str, str], project: Project) -> Iterator[str]:
     for name, state in files.items():
-        if _state(path := path_of(name, project)) == state:
+        if state_of(path := path_of(name, project)) == state:
             continue
         # Having git ignore a file is how one says that a scenario writes it.
         if _is_code(path) or not (_is_output(path) or git.ignores(path)):
@@ -98,7 +98,7 @@ def added(files: Mapping[str, str], plan: Plan) -> list[str]:
         planned.scenario.folder.resolve() for planned in plan.cases if planned.scenario.prepare
     }
     code = filter(trees.is_code, plan.sources.without_locks())
-    names = (_name(path, plan.project) for path in code if prepared.isdisjoint(path.parents))
+    names = (name_of(path, plan.project) for path in code if prepared.isdisjoint(path.parents))
     return [name for name in names if name not in files]
 
 

@@ -51,9 +51,19 @@ class Ledger:
     def relative(self, path: Path) -> str:
         return str(path.relative_to(self.folder))
 
-    def note(self, text: str) -> None:
+    def note(self, text: str, is_caveat: bool = False) -> None:
         if (text := storable(text)) not in self.tally.notes:
-            self.record(records.Noted(text))
+            self.record(records.Noted(text, is_caveat))
+
+    def caveat(self, text: str) -> None:
+        """A note that the run's last line repeats."""
+        self.note(text, is_caveat=True)
+
+    def doubt(self, case: str | None, reason: str, hides_only: bool = False) -> None:
+        """Keeps a case, or every case, from a verdict."""
+        entry = records.Doubted(case, storable(reason), hides_only)
+        if entry not in self.tally.doubts[case]:
+            self.record(entry)
 
     def stop(self, case: Case, arm: Arm, stop: Stop, log: Path | None = None) -> None:
         if (case.name, arm) not in self.tally.stopped:

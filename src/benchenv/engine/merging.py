@@ -2,8 +2,9 @@
 
 import dataclasses
 import shutil
+import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 
 from benchenv import machine, trees
 from benchenv.command_lines import split_off
-from benchenv.engine import tickets
+from benchenv.engine import snapshots, tickets
 from benchenv.engine.tickets import Ticket
 from benchenv.environments import locks
 from benchenv.errors import UsageError
@@ -25,6 +26,7 @@ from benchenv.wording import brief, differing, plural
 
 _Logged = TypeVar("_Logged", records.Stopped, records.Unprovisioned, records.Timing)
 _OF_THE_MACHINE = ("cpus", "threads", "jobs")  # all arms of a case had the same
+Choices = Callable[[list[tuple[str, list[str]]]], Iterable[str]]
 _OF_ONE_SHARD = ("--shard", "--out", "--resume")
 
 
@@ -110,18 +112,6 @@ def _clashes(first: Part, other: Part) -> Iterator[str]:
         yield from say("cases", sorted({*first.shard.cases} ^ {*other.shard.cases}))
 
 
-def _choices(parts: Sequence[Part]) -> Iterator[str]:
-    """Flags reach the cases, of which no two shards have the same to compare."""
-    flags = ("--threshold", "--timeout", "--batch", "--compile-batch")
-    given = [
-        sorted("=".join(split_off(part.tally.started.arguments, *flags)[0]).split("--"))
-        for part in parts
-    ]
-    for part, own in zip(parts, given, strict=True):
-        if [flag.strip("=") for flag in own] != [flag.strip("=") for flag in given[0]]:
-            yield f"{parts[0].title} and {part.title} differ in one of {', '.join(flags)}"
-
-
 def _idle(parts: Sequence[Part]) -> Iterator[str]:
     """Such as one that found no GPU. Its skips would pass unnoticed beside the others' results."""
     made = {side for part in parts for side in part.tally.provisioned}
@@ -131,13 +121,14 @@ def _idle(parts: Sequence[Part]) -> Iterator[str]:
             yield f"{part.title} could not measure what the others did, so run it again: {reason}"
 
 
-def check(folders: Sequence[Path]) -> list[Part]:
+def check(folders: Sequence[Path], choices: Choices) -> list[Part]:
+    """`choices` says how shards' command lines differ, as no two have a case to compare."""
     parts = sorted(map(Part.load, folders), key=lambda part: part.shard.number)
     faults = list(_gaps(parts))
     if not faults:
         fullest = max(parts, key=lambda part: len(part.tally.provisioned))
         faults = [fault for part in parts for fault in _clashes(fullest, part)]
-        faults += _choices(parts)
+        faults += choices([(part.title, part.tally.started.arguments) for part in parts])
         faults += ["run them again from one checkout, with one set of locks"] * bool(faults)
         faults += _idle(parts)
     if faults:
@@ -172,11 +163,32 @@ def _notes(parts: Sequence[Part], header: records.Started) -> Iterator[str]:
     yield from dict.fromkeys(note for part in parts for note in part.tally.notes)
 
 
+def _untracked(parts: Sequence[Part], source: str) -> list[str]:
+    archives = (part.tally.archives.get(source) for part in parts)
+    return sorted({name for kept in archives if kept for name in kept.untracked})
+
+
+def _join_sources(parts: Sequence[Part], folder: Path) -> None:
+    """Each shard has kept only the untracked files that its own cases used."""
+    archives = [
+        (part, kept) for part in parts if (kept := part.tally.archives.get(records.WORKING))
+    ]
+    if len({tuple(kept.untracked) for _, kept in archives}) > 1:
+        with tempfile.TemporaryDirectory(dir=folder) as name:
+            joined = Path(name, "joined")
+            for number, (part, kept) in enumerate(archives):
+                snapshots.unpack(part.folder / kept.file, own := Path(name, str(number)))
+                snapshots.move_missing(own, joined)
+            snapshots.pack(joined, folder / archives[0][1].file)
+
+
 def _entries(parts: Sequence[Part], folder: Path) -> Iterator[records.Entry]:
     yield (header := _header(parts, folder))
-    yield from map(records.Noted, _notes(parts, header))
+    caveats = {caveat for part in parts for caveat in part.tally.caveats}
+    yield from (records.Noted(note, note in caveats) for note in _notes(parts, header))
     yield from (records.Withdrawn(s) for s in header.sides if s not in parts[0].tally.sides)
-    yield from {n: kept for part in parts for n, kept in part.tally.archives.items()}.values()
+    for source, kept in {n: a for part in parts for n, a in part.tally.archives.items()}.items():
+        yield replace(kept, untracked=_untracked(parts, source))
     yield from {s: made for part in parts for s, made in part.tally.provisioned.items()}.values()
     for part in parts:
         yield from map(part.relocated, part.tally.unprovisioned.values())
@@ -185,6 +197,11 @@ def _entries(parts: Sequence[Part], folder: Path) -> Iterator[records.Entry]:
                 yield replace(entry, timings=list(map(part.relocated, entry.timings)))
             elif isinstance(entry, records.Stopped):
                 yield part.relocated(entry)
+            elif isinstance(entry, records.Checked):
+                yield entry
+            elif isinstance(entry, records.Doubted):
+                names = [entry.case] if entry.case else [c.name for c in part.tally.started.cases]
+                yield from (replace(entry, case=name) for name in names)
     yield records.Finished(False, max(part.tally.done.seconds for part in parts))
 
 
@@ -196,6 +213,7 @@ def merge(parts: Sequence[Part], folder: Path) -> Tally:
                 copy = folder / place / file.relative_to(part.folder / name)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
+    _join_sources(parts, folder)
     # Last, and whole: a journal is what makes the folder a run.
     lines = (msgspec.json.encode(entry) + b"\n" for entry in _entries(parts, folder))
     write_atomically(folder / journal.NAME, b"".join(lines))

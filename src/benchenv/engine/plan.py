@@ -5,6 +5,9 @@ import functools
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from benchenv.config.backends import unknown
 from benchenv.config.project import Project
@@ -15,6 +18,7 @@ from benchenv.engine.cases import PlannedCase
 from benchenv.engine.request import Request, setting
 from benchenv.engine.selection import select_ahead
 from benchenv.engine.settings import settings_for
+from benchenv.engine.shelves import Shelf
 from benchenv.engine.snapshots import Snapshot
 from benchenv.engine.turns import Turns
 from benchenv.errors import UsageError
@@ -37,6 +41,8 @@ class Reference:
     saving: str | None = None  # the name of a baseline's folder
     # Today's environment identity and sources' fingerprint that would make it the same side.
     redundant_if: tuple[str, str] | None = None
+    # Whether a file that a baseline lacks has changed since it was saved.
+    has_changed: Callable[[Path], bool] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +55,7 @@ class Plan:
     cases: list[PlannedCase]
     settings: Settings
     notes: list[str]
+    caveats: list[str]  # the notes that limit what the exit code means
     reference: Reference | None = None
     gone: Sequence[str] = ()
     reproduces: Tally | None = None
@@ -79,14 +86,17 @@ def make_plan(project: Project, request: Request) -> Plan:
     suite = project.suite(request.suite)
     names = request.toolchains or suite.toolchains or list(project.toolchains)[:1]
     notes = [] if request.suite else list(_overlooked(project))
+    caveats: list[str] = []
     if request.interpreter:
-        project, names = _on_interpreter(project, request, names, notes), [_INTERPRETER]
+        project, names = _on_interpreter(project, request, names, caveats), [_INTERPRETER]
     backends = list(dict.fromkeys(["eager", *(request.backends or suite.backends)]))
     for cause in unknown(backends, project.backends):
         raise UsageError(f"-b/--backend: {cause}")
     if request.flush_l2 and suite.device != "cuda":
         raise UsageError('--flush-l2 is for a GPU; choose a suite with device = "cuda"')
-    cases = select_ahead(project, suite, request)
+    cases = _with_code(select_ahead(project, suite, request), project)
+    for waiver in (waiver for waiver in project.waivers if waiver.has_expired):
+        notes.append(f"the waiver for {waiver.case} expired on {waiver.until}; remove it")
     if any(planned.case.compile_batch == 1 for planned in cases):
         raise UsageError(f"--compile-batch: {BATCH_OF_ONE}")
     if request.batch and (fixed := [p.case.name for p in cases if p.case.batch != request.batch]):
@@ -100,7 +110,16 @@ def make_plan(project: Project, request: Request) -> Plan:
         cases=cases,
         settings=settings_for(project, suite, request, notes),
         notes=notes,
+        caveats=caveats,
     )
+
+
+def _with_code(cases: list[PlannedCase], project: Project) -> list[PlannedCase]:
+    shelf = Shelf(project)
+    return [
+        dataclasses.replace(p, case=replace(p.case, code=shelf.code_of(p.scenario.name)))
+        for p in cases
+    ]
 
 
 def _overlooked(project: Project) -> Iterator[str]:
@@ -112,7 +131,7 @@ def _overlooked(project: Project) -> Iterator[str]:
 
 
 def _on_interpreter(
-    project: Project, request: Request, names: Sequence[str], notes: list[str]
+    project: Project, request: Request, names: Sequence[str], caveats: list[str]
 ) -> Project:
     """An existing Python in place of the toolchains, with the first one's deps and variables."""
     if not (python := shutil.which(os.path.expanduser(str(request.interpreter)))):
@@ -120,7 +139,9 @@ def _on_interpreter(
     if len(request.toolchains) > 1:
         raise UsageError("--interpreter takes the place of one toolchain; give -t at most once")
     if len(names) > 1:
-        notes.append(f"--interpreter took the place of {' and '.join(names)}, so none is compared")
+        caveats.append(
+            f"--interpreter took the place of {' and '.join(names)}, so none is compared"
+        )
     first = project.toolchain(names[0])
     own = Toolchain(
         _INTERPRETER, interpreter=os.path.abspath(python), env=first.env, deps=first.deps

@@ -26,9 +26,14 @@ def with_reference(plan: Plan, scratch: Path, by_default: bool, saving: str | No
     toolchain = plan.sides[0].toolchain
     if found := baselines.find(plan.project, name, toolchain, saving):
         return counterparts.attach(plan, _baseline(plan, *found, scratch, asked=bool(against)))
-    if not against:
-        return plan
     saved = baselines.saved(plan.project)
+    if not against:
+        if others := [each for each in saved if each.startswith(f"{name} of ")]:
+            plan.caveats.append(
+                f"a saved baseline was not used, as it is of another toolchain than {toolchain} "
+                f"({brief(others, 3)}); run `benchenv baseline -t {toolchain}`"
+            )
+        return plan
     raise UsageError(
         f"no baseline {name!r} is saved for {toolchain}; run `benchenv baseline -t {toolchain}"
         + f" --name {name}" * (against != _DEFAULT)
@@ -39,7 +44,9 @@ def with_reference(plan: Plan, scratch: Path, by_default: bool, saving: str | No
 
 def _replicator(plan: Plan, side: Side, slot: str, scratch: Path) -> Replicator:
     folder = scratch / "reference"
-    return Replicator(plan.project, slot, folder, side.short_source, plan.notes, side.toolchain)
+    return Replicator(
+        plan.project, slot, folder, side.short_source, plan.notes, side.toolchain, plan.caveats
+    )
 
 
 def commit_named(root: Path, name: str, flag: str, prefix: str = "") -> str:
@@ -70,7 +77,7 @@ def _baseline(
     shutil.copytree(folder / "sources", replicator.tree, symlinks=True)
     replica = replicator.from_snapshot(manifest.layout, folder)
     if manifest.unsaved:
-        plan.notes.append(
+        plan.caveats.append(
             f"{side.source} lacks code that it imported ({brief(manifest.unsaved, 3)}), so a "
             "change to that cannot be measured; make it a dep, and save the baseline again"
         )
@@ -85,6 +92,7 @@ def _baseline(
         saving=folder.name,
         versions={"python": manifest.python, **manifest.packages},
         redundant_if=None
-        if asked or manifest.unsaved
+        if asked or manifest.may_lack_a_change(plan.project)
         else (manifest.environment, manifest.sources),
+        has_changed=lambda file: manifest.has_changed(file, plan.project),
     )

@@ -17,7 +17,7 @@ from benchenv.environments import clones, locks
 from benchenv.environments.locking import LOCKS, locks_in, toolchain_of
 from benchenv.environments.workshop import learn_secrets
 from benchenv.errors import ProvisionError, UsageError
-from benchenv.files import remove, write_atomically
+from benchenv.files import remove, slug, write_atomically
 from benchenv.processes.secrets import BLANK, without_logins
 from benchenv.results.records import Layout, Side
 
@@ -30,6 +30,7 @@ class Replicator:
     label: str  # of the source, for messages
     notes: list[str]
     toolchain: str | None = None  # today's serves if the copy has none of that name
+    caveats: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def tree(self) -> Path:
@@ -51,9 +52,29 @@ class Replicator:
         for name, dep in settings.deps.items():
             if dep.path and (folder := moved(Path(dep.path))) and folder.is_dir():
                 deps[name] = folder
-            elif dep.path:
-                self.notes.append(f"{self.label} lacks the dep {name}'s folder, so it has today's")
+            elif dep.path and (own := self._head_of(dep, top)):
+                deps[name] = own
         return self._assemble(settings, root, moved(here / settings.scenarios_dir), deps)
+
+    def _head_of(self, dep: Dep, top: Path) -> Path | None:
+        """A dep that is a checkout of its own is compared with its last commit."""
+        folder = Path(str(dep.path)).resolve()
+        repository = git.top_of(folder) if folder.is_dir() and git.is_versioned(folder) else top
+        if repository == top or not (commit := git.commit_of(repository, "HEAD")):
+            self.caveats.append(
+                f"both sides share the dep {dep.name}, as {self.label} lacks its folder, so a "
+                "change to it is not measured"
+            )
+            return None
+        if not git.ask(folder, "status", "--porcelain", "--", "."):
+            self.caveats.append(
+                f"both sides share the dep {dep.name} at its commit {commit[:10]}, as it has a "
+                "repository of its own; make it a git dep to compare its commits"
+            )
+        copy = self.scratch / "deps" / slug(dep.name)
+        checkouts.check_out(repository, commit, copy)
+        own = copy / folder.relative_to(repository)
+        return own if own.is_dir() else None
 
     def from_snapshot(self, layout: Layout, kept: Path, is_commit: bool = False) -> Project:
         """Its sources are in `tree` already. The folder `kept` has its locks, and maybe wheels."""
@@ -179,7 +200,7 @@ def _held_to(file: Path, toolchain: Toolchain, replica: Project) -> Toolchain:
         toolchain = dataclasses.replace(toolchain, torch=lock.recipe.get("torch"))
     wheels = [str(path) for path in file.parent.glob("wheels")]
     return dataclasses.replace(
-        toolchain, python=python, find_links=(*wheels, *toolchain.find_links)
+        toolchain, python=python, project_lock=False, find_links=(*wheels, *toolchain.find_links)
     )
 
 

@@ -26,6 +26,8 @@ class Request:
     offline: bool = False
     allow_skip: bool = False
     strict: bool = False
+    allow_undecided: bool = False
+    tracked_only: bool = False
     out: Path | None = None
     interpreter: str | None = None
     arguments: Sequence[str] = ()

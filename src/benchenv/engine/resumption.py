@@ -21,6 +21,9 @@ from benchenv.results.records import Side, Started
 from benchenv.results.tally import Tally
 from benchenv.wording import brief, differing
 
+_SINCE_FORMAT_2 = ("allow_undecided", "fixed_rounds", "first_toolchain", "variant")
+_FROM_FILES = ("change", "file", "code", "is_edited", "mismatch", "waiver", "renamed_from")
+
 
 def locks_folder(side: Side) -> str:
     return f"locks/{slug(side.short_source)}" if side.is_past else "locks"
@@ -91,10 +94,13 @@ def _changed_settings(then: Started, now: Started) -> Iterator[str]:
         }
         for run in (then, now)
     )
+    if then.format == 1:
+        new |= {name: old[name] for name in _SINCE_FORMAT_2}
     yield from (changes := differing(old, new))
     for before, after in zip(then.cases, now.cases, strict=False) if not changes else ():
         # Files that the run wrote into a scenario's folder make it differ from the reference's.
-        if msgspec.structs.replace(after, change=before.change, file=before.file) != before:
+        derived = {name: getattr(before, name) for name in _FROM_FILES}
+        if msgspec.structs.replace(after, **derived) != before:
             yield f"those of {after.name}"
 
 

@@ -1,18 +1,23 @@
 """A run from start to end: its environments, its rounds."""
 
 import contextlib
+import dataclasses
 import itertools
 import os
 import time
+from pathlib import Path
 
 from benchenv import __version__, git, gpu, machine
 from benchenv.engine import collection, inputs, resumption, shards, tickets
 from benchenv.engine.folders import Claim, Scratch
+from benchenv.engine.independence import Independence
+from benchenv.engine.keeping import Keeping
 from benchenv.engine.ledger import Ledger, Observer, now
 from benchenv.engine.plan import Plan
+from benchenv.engine.probes import Probes
 from benchenv.engine.rounds import run_rounds
 from benchenv.engine.setup import Setup
-from benchenv.engine.snapshots import Snapshot
+from benchenv.engine.snapshots import Copy, Snapshot
 from benchenv.engine.stations import Station
 from benchenv.processes import interrupts
 from benchenv.processes.secrets import cleansed, storable, storable_argument
@@ -23,36 +28,50 @@ from benchenv.wording import brief, plural
 from benchenv.worker.outcomes import Skip
 
 
-def execute(
-    plan: Plan, claim: Claim, observer: Observer, scratch: Scratch
-) -> tuple[Tally, dict[Side, Station]]:
+@dataclasses.dataclass
+class Executed:
+    tally: Tally
+    stations: dict[Side, Station]
+    sources: Copy | None  # for a baseline
+
+
+def execute(plan: Plan, claim: Claim, observer: Observer, scratch: Scratch) -> Executed:
     """Measures what the plan lists and the run lacks. An interruption loses nothing."""
     plan = shards.ahead(plan)
     gpus = gpu.detect() if plan.suite.device == "cuda" else None
     ledger = _open(plan, claim, observer, gpus)
     started, interrupted = time.monotonic() - ledger.tally.done.seconds, False
     stations: dict[Side, Station] = {}
+    sources = None
     try:
         with contextlib.ExitStack() as resources:
             for note in plan.notes:
                 ledger.note(note)
+            for caveat in plan.caveats:
+                ledger.caveat(caveat)
             if gpus and gpus.absence:
                 for planned, arm in itertools.product(plan.cases, ledger.tally.arms):
                     ledger.stop(planned.case, arm, Skip(gpus.absence))
             else:
-                stations = Setup(plan, gpus, ledger, resources, scratch.folder).stations()
-            for station in stations.values():
-                resources.callback(station.close)
-            if not ledger.tally.is_complete:
-                plan = collection.complete(plan, stations, ledger)
-                _measure(plan, claim, stations, ledger, scratch, gpus)
+                setup = Setup(plan, gpus, ledger, resources, scratch.folder)
+                stations, probes = setup.stations()
+                sources = setup.keeping.for_baseline
+                for station in stations.values():
+                    resources.callback(station.close)
+                if not ledger.tally.is_complete:
+                    _note_prepared_files(plan, claim)
+                    plan = collection.complete(plan, stations, ledger, probes.collect)
+                    _trace(plan, stations, probes, ledger, setup.keeping)
+                    _measure(plan, claim, stations, ledger, scratch, gpus)
+                    modules = (s.modules for s in stations.values() if not s.side.is_past)
+                    setup.keeping.add_used(set().union(*modules))
     except KeyboardInterrupt:
         interrupted = True
     with interrupts.deferred():
         if not ledger.tally.is_complete:
             seconds = round(time.monotonic() - started, 3)
             journal.append(claim.folder, records.Finished(interrupted, seconds))
-        return Tally.load(claim.folder), stations
+        return Executed(Tally.load(claim.folder), stations, sources)
 
 
 def provision(plan: Plan, claim: Claim, observer: Observer, scratch: Scratch) -> Tally:
@@ -84,6 +103,25 @@ def _open(plan: Plan, claim: Claim, observer: Observer, gpus: gpu.Gpus | None) -
     return Ledger(claim.folder, Tally(header), observer, resumed=False)
 
 
+def _note_prepared_files(plan: Plan, claim: Claim) -> None:
+    ticket = claim.ticket
+    if plan.suite.prepare and not ticket.is_prepared:
+        ticket.files, ticket.is_prepared = inputs.files_of(plan, Snapshot.of(plan.project)), True
+        tickets.write(claim.folder, ticket)
+
+
+def _trace(
+    plan: Plan, stations: dict[Side, Station], probes: Probes, ledger: Ledger, keeping: Keeping
+) -> None:
+    probes.run_cases(plan)
+    if plan.reference and plan.reference.side in stations:
+        Independence(plan, stations, probes, ledger).judge()
+    for side, station in stations.items():
+        if not side.is_past:
+            read = {os.path.realpath(path) for path in probes.all_read(side)}
+            keeping.add_used({path for path in read if not station.is_machinery(Path(path))})
+
+
 def _measure(
     plan: Plan,
     claim: Claim,
@@ -92,29 +130,27 @@ def _measure(
     scratch: Scratch,
     gpus: gpu.Gpus | None,
 ) -> None:
-    ticket = claim.ticket
-    if plan.suite.prepare and not ticket.is_prepared:
-        ticket.files, ticket.is_prepared = inputs.files_of(plan, Snapshot.of(plan.project)), True
-        tickets.write(claim.folder, ticket)
     # Under a scheduler, the project's other runs are on other nodes.
     if not scratch.alone and not (plan.shard and "SLURM_JOB_ID" in os.environ):
         ledger.note("another run of this project was going at the start, which adds noise")
     run_rounds(
         plan, stations, ledger, scratch.folder, gpus.visible[0] if gpus and gpus.visible else None
     )
-    files = ledger.tally.done.modules() | inputs.scenario_code(ticket.files, plan.project)
+    files = ledger.tally.done.modules() | inputs.scenario_code(claim.ticket.files, plan.project)
     if edited := list(inputs.altered(files, plan.project)):
-        ledger.note(
-            f"warning: {brief(edited)} changed during the run, so its rounds may have measured "
-            "different code; run it again"
+        words = (
+            f"{brief(edited)} changed during the run, so its rounds may have measured different "
+            "code; run it again"
         )
+        ledger.note(f"warning: {words}")
+        ledger.doubt(None, words)
 
 
 def _header(plan: Plan, claim: Claim, gpus: gpu.Gpus | None) -> records.Started:
     cards = [{"name": card.name, "driver": card.driver} for card in gpus.visible] if gpus else None
     state = plan.reproduces.started.git if plan.reproduces else git.state(plan.project.root)
     return records.Started(
-        format=records.FORMAT,
+        format=records.JOURNAL_FORMAT,
         id=storable(claim.folder.name),
         time=now(),
         benchenv=__version__,

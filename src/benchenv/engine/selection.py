@@ -22,7 +22,7 @@ def select_ahead(project: Project, suite: Suite, request: Request) -> list[Plann
     stand_ins = [
         imported_case(Entry(origin.name, origin.name), origin, levels) for origin in origins
     ]
-    return [*(planned for planned in cases if is_selected(planned, suite, request)), *stand_ins]
+    return [*selected_among(cases, suite, request), *stand_ins]
 
 
 def _names_only_scenarios(cases: list[PlannedCase], suite: Suite, request: Request) -> bool:
@@ -37,15 +37,17 @@ def _names_only_scenarios(cases: list[PlannedCase], suite: Suite, request: Reque
     )
 
 
-def is_selected(planned: PlannedCase, suite: Suite, request: Request) -> bool:
-    return (
-        not planned.is_on_request
-        and (not suite.tags or not set(suite.tags).isdisjoint(planned.scenario.tags))
-        and all(
-            not patterns or any(map(planned.matches, patterns))
-            for patterns in (suite.only, request.only)
-        )
-    )
+def selected_among(cases: list[PlannedCase], suite: Suite, request: Request) -> list[PlannedCase]:
+    """As `select`, for a part of a project's cases, so that a pattern need not match any."""
+    cases, requested = _tagged(cases, suite), set[str]()
+    for patterns in (suite.only, request.only):
+        cases, named = _narrow(cases, patterns)
+        requested |= named
+    return [p for p in cases if p.case.name in requested or not p.is_on_request]
+
+
+def _tagged(cases: list[PlannedCase], suite: Suite) -> list[PlannedCase]:
+    return [p for p in cases if not suite.tags or set(suite.tags) & set(p.scenario.tags)]
 
 
 def select(
@@ -63,31 +65,34 @@ def select(
         raise UsageError(
             (where / "tags").at(f"no scenario has the tag {tag!r}; {suggest(tag, tags)}")
         )
-    if suite.tags:
-        cases = [planned for planned in cases if set(suite.tags) & set(planned.scenario.tags)]
-    cases, requested = _narrow(cases, suite.only, (where / "only").at(""), "")
-    scope = f" in the suite {suite.name}" * bool(suite.name)
-    cases, named = _narrow(cases, request.only, "--only ", scope)
-    requested |= named
-    if not (chosen := [p for p in cases if p.case.name in requested or not p.is_on_request]):
+    tagged, scope = _tagged(cases, suite), f" in the suite {suite.name}" * bool(suite.name)
+    _require_matches(tagged, suite.only, (where / "only").at(""), "")
+    _require_matches(_narrow(tagged, suite.only)[0], request.only, "--only ", scope)
+    if not (chosen := selected_among(cases, suite, request)):
         raise UsageError("every case is on-request; name some with --only")
     return chosen
 
 
-def _narrow(
+def _require_matches(
     cases: list[PlannedCase], patterns: Sequence[str], origin: str, scope: str
+) -> None:
+    """Even beside patterns that match, since a renamed scenario would drop out unseen."""
+    for pattern in patterns:
+        if not any(planned.matches(pattern) for planned in cases):
+            names = [p.case.name if "[" in pattern else p.case.scenario for p in cases]
+            raise UsageError(
+                f"{origin}{pattern!r} matches no case{scope}; {suggest(pattern, names)}"
+            )
+
+
+def _narrow(
+    cases: list[PlannedCase], patterns: Sequence[str]
 ) -> tuple[list[PlannedCase], set[str]]:
     """The cases that match, and those of them that were asked for rather than swept in."""
     chosen: set[str] = set()
     requested: set[str] = set()
     for pattern in patterns:
         found = [planned for planned in cases if planned.matches(pattern)]
-        # Even beside patterns that match, since a renamed scenario would drop out unseen.
-        if not found:
-            names = [p.case.name if "[" in pattern else p.case.scenario for p in cases]
-            raise UsageError(
-                f"{origin}{pattern!r} matches no case{scope}; {suggest(pattern, names)}"
-            )
         chosen.update(planned.case.name for planned in found)
         if all(planned.is_on_request for planned in found):
             requested.update(planned.case.name for planned in found)

@@ -43,7 +43,23 @@ def settings_for(project: Project, suite: Suite, request: Request, notes: list[s
         table_columns=list(suite.table.columns),
         jobs=_jobs(project, suite, request, notes),
         cold=request.cold,
+        allow_undecided=request.allow_undecided,
+        fixed_rounds=bool(fixed),
+        first_toolchain=next(iter(project.toolchains)),
+        variant=_variant(project, suite, request),
     )
+
+
+def _variant(project: Project, suite: Suite, request: Request) -> list[str]:
+    """Words that tell this run's workloads from those of another suite with the same cases."""
+    first = next(iter(project.suites.values()), suite)
+    words = {
+        suite.mode: suite.mode != "inference",
+        f"batch={request.batch}": request.batch,
+        f"threads={suite.threads}": suite.threads and suite.threads != first.threads,
+        "flush-l2": setting("flush_l2", request, suite),
+    }
+    return [word for word, applies in words.items() if applies]
 
 
 def _jobs(project: Project, suite: Suite, request: Request, notes: list[str]) -> int:

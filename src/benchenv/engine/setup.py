@@ -9,12 +9,14 @@ from pathlib import Path
 
 from benchenv import gpu
 from benchenv.engine import devices, inputs, replicas
+from benchenv.engine.keeping import Keeping
 from benchenv.engine.ledger import Ledger
 from benchenv.engine.plan import Plan, Reference
+from benchenv.engine.probes import Probes
 from benchenv.engine.resumption import locks_folder, refuse
 from benchenv.engine.snapshots import Snapshot
 from benchenv.engine.stations import Station, not_prepared_again
-from benchenv.environments import caches, guards
+from benchenv.environments import caches, guards, project_locks
 from benchenv.environments.environment import Environment
 from benchenv.environments.provision import provisioned
 from benchenv.environments.workshop import Workshop
@@ -23,7 +25,7 @@ from benchenv.files import slug, write_atomically
 from benchenv.processes.reactor import Reactor
 from benchenv.processes.secrets import storable
 from benchenv.results import records
-from benchenv.results.records import WORKING, Side
+from benchenv.results.records import Side
 from benchenv.wording import brief, differing
 from benchenv.worker.outcomes import Skip
 
@@ -39,24 +41,27 @@ class Setup:
     def __post_init__(self) -> None:
         self._reactor = Reactor(self.ledger.observer.refresh)
         self._stations: dict[Side, Station] = {}
+        self.keeping = Keeping(self.plan, self.ledger, self.scratch)
 
-    def stations(self) -> dict[Side, Station]:
+    def stations(self) -> tuple[dict[Side, Station], Probes]:
         """Provisions and prepares each side."""
         self.provision()
+        has_copies = any(station.project.hosting for station in self._stations.values())
+        probes = Probes(self._stations, self.ledger, has_copies or self.keeping.needs_a_trace)
         for station in self._stations.values() if not self.ledger.tally.is_complete else ():
-            self._prepare(station)
-        return self._stations
+            self._prepare(station, probes)
+        return self._stations, probes
 
     def provision(self) -> None:
         """A side that cannot be made does not cost the others."""
         plan, tally = self.plan, self.ledger.tally
-        self._archive(Side("", WORKING), plan.sources)
+        self.keeping.begin()
         for side in (side for side in plan.sides if not side.is_past):
             self._provision(side)
         if plan.reference and plan.reference.side in tally.sides:
             self._add_reference(plan.reference, plan.sources)
 
-    def _prepare(self, station: Station) -> None:
+    def _prepare(self, station: Station, probes: Probes) -> None:
         side, ledger = station.side, self.ledger
         caches.drop_unfinished(station.environment.variables)
         # A replica is a fresh copy, without what was prepared in the last one.
@@ -69,28 +74,12 @@ class Setup:
         is_shared = self.plan.suite.prepare and not side.is_past
         guard = guards.exclusive(self._shop(side), "the project's folder", "prepare")
         with guard if is_shared else contextlib.nullcontext():
-            has_prepared = station.prepare()
+            has_prepared = probes.prepare(station)
         if has_prepared:
             if side not in ledger.tally.done.prepared:
                 ledger.record(records.Prepared(side))
         elif station.broken and side in ledger.tally.done.prepared:
             raise not_prepared_again(side, *station.broken)
-
-    def _archive(self, side: Side, snapshot: Snapshot) -> None:
-        ledger, name = self.ledger, side.short_source
-        if side.source in ledger.tally.archives:
-            return
-        if snapshot.size() > (limit := self.plan.project.sources_limit):
-            ledger.note(
-                f"the {name} sources are over {limit / 1e6:,g} MB, so they are not kept for "
-                "`reproduce`; have git ignore large files, or raise sources-limit"
-            )
-            return
-        ledger.observer.doing("keeping the sources")
-        file = f"sources/{slug(name)}.tar.gz"
-        if blanked := snapshot.archive(ledger.folder / file, self.scratch):
-            ledger.note(f"a secret was blanked out in the kept copy of {brief(blanked)}")
-        ledger.record(records.Archived(side.source, file, snapshot.layout))
 
     def _add_reference(self, reference: Reference, sources: Snapshot) -> None:
         side = reference.side
@@ -99,7 +88,7 @@ class Setup:
             is_open = side not in self.ledger.tally.provisioned
             if same and is_open and same == (today.environment.identity, sources.fingerprint()):
                 self.ledger.record(records.Withdrawn(side))
-                self.ledger.note(
+                self.ledger.caveat(
                     f"neither lock nor source has changed since {side.source} was saved, "
                     "so there is nothing to compare"
                 )
@@ -107,8 +96,24 @@ class Setup:
             for note in replicas.lend_locks(reference.project, side, today.environment.locks):
                 self.ledger.note(note)
         if reference.snapshot:
-            self._archive(side, reference.snapshot)
+            self.keeping.keep_reference(side, reference.snapshot)
         self._provision(side, reference.versions)
+        if today and (past := self._stations.get(side)):
+            self._tell_unfollowed_moves(past, today)
+
+    def _tell_unfollowed_moves(self, past: Station, today: Station) -> None:
+        try:
+            old, new = (project_locks.read(each.project).versions for each in (past, today))
+        except ProvisionError:
+            return  # only a toolchain that does not follow such a lock gets this far
+        had, has = (each.environment.inventory.packages for each in (past, today))
+        deps = {dep.package for dep in today.environment.deps.values()}
+        moved = [name for name in old if new.get(name, old[name]) != old[name] and name not in deps]
+        if names := [f"{n} {has[n]}" for n in moved if n in has and has[n] == had.get(n)]:
+            self.ledger.caveat(
+                f"the project's own lock moves packages that both sides still share "
+                f"({brief(names)}), as the toolchain decides their versions"
+            )
 
     def _shop(self, side: Side) -> Workshop:
         ledger, request = self.ledger, self.plan.request
@@ -157,6 +162,8 @@ class Setup:
         imported = ledger.tally.done.imported[side]
         station.modules = {os.path.realpath(inputs.path_of(name, project)) for name in imported}
         self._stations[side] = station
+        if not side.is_past and not ledger.tally.is_complete:
+            self.keeping.add_built(environment)
 
     def _do_without(self, side: Side, error: ProvisionError) -> None:
         ledger = self.ledger

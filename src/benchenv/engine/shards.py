@@ -14,7 +14,9 @@ def narrowed(plan: Plan) -> Plan:
     names = [planned.case.name for planned in plan.cases]
     own = set(sorted(names)[number - 1 :: count])
     cases = [planned for planned in plan.cases if planned.case.name in own]
-    return dataclasses.replace(plan, cases=cases, shard=Shard(number, count, names))
+    others = (planned.case for planned in plan.cases if planned.case.name not in own)
+    others_compare = any(case.change != "new" and not case.figure for case in others)
+    return dataclasses.replace(plan, cases=cases, shard=Shard(number, count, names, others_compare))
 
 
 def ahead(plan: Plan) -> Plan:

@@ -24,7 +24,6 @@ class Shelf:
             self.entries.setdefault(path.relative_to(self.folder).parts[0], []).append(path)
         scenarios = {s.name for found in project.scenarios.values() for s in found}
         self.helpers = [name for name in self.entries if name not in scenarios and name[0] != "."]
-        self._states: dict[str, str] = {}
         self._parts: dict[str | None, str] = {}
 
     def _used(self, scenario: str) -> Iterator[str]:
@@ -56,11 +55,19 @@ class Shelf:
         """Covers every helper, named or not: a needless compile costs less than a stale one."""
         return digest(self._part(scenario), self._part(None), length=32)
 
-    def state(self, scenario: str) -> str:
-        if scenario not in self._states:
-            files = (path for name in self._used(scenario) for path in self.entries.get(name, ()))
-            self._states[scenario] = trees.fingerprint(files, self.folder)
-        return self._states[scenario]
+    def code_of(self, scenario: str) -> str:
+        """A digest of its own code, without its settings and the shared helpers."""
+        return self._part(scenario)[:12]
+
+    def own_files(self, scenario: str) -> dict[Path, Path]:
+        """By their paths from its folder."""
+        return {p.relative_to(self.folder / scenario): p for p in self.entries.get(scenario, ())}
+
+    def all_files(self, scenario: str) -> dict[Path, Path]:
+        """With those of the helpers that it names."""
+        shared = (name for name in self._used(scenario) if name != scenario)
+        files = (path for name in shared for path in self.entries[name])
+        return self.own_files(scenario) | {".." / p.relative_to(self.folder): p for p in files}
 
     def borrow(self, scenario: str, today: "Shelf") -> Path:
         """Copies a scenario here, where its relative paths and imports reach this side's code."""

@@ -13,6 +13,7 @@ from benchenv.worker.backends import BACKENDS
 from benchenv.worker.spec import Spec
 
 _LONGEST_WARM_UP = 0.05
+_SKETCHED_ROUNDS = 3  # enough for `compare` to see that an output varies by itself
 
 
 def arm_path(own: PlannedCase, arm: Arm) -> Path:
@@ -35,14 +36,20 @@ def variables_for(
     return None if forks(own, station.plan) else station.fresh_variables()
 
 
+def for_trace(station: Station, own: PlannedCase, arm: Arm) -> Spec:
+    """Raises KeyError, as `spec_for` does."""
+    spec = spec_for(station, own, arm, station.scratch, 0, checked=False)
+    return dataclasses.replace(spec, warm_up=0, lists_all_modules=True)
+
+
+def _sketch(own: PlannedCase, arm: Arm, round_number: int) -> str | None:
+    if arm.backend != "eager" or own.case.figure or not 0 < round_number <= _SKETCHED_ROUNDS:
+        return None
+    return "samples" if round_number == 1 else "digests"
+
+
 def spec_for(
-    station: Station,
-    own: PlannedCase,
-    arm: Arm,
-    scratch: Path,
-    round_number: int,
-    checked: bool,
-    several_sides: bool,
+    station: Station, own: PlannedCase, arm: Arm, scratch: Path, round_number: int, checked: bool
 ) -> Spec:
     """Raises KeyError for an artifact that the toolchain lacks."""
     plan, backend = station.plan, station.project.backends[arm.backend]
@@ -83,9 +90,12 @@ def spec_for(
         reference=str(reference) if checked else None,
         rtol=scenario.rtol,
         atol=scenario.atol,
-        sketch=round_number == 1 and several_sides,
+        sketch=_sketch(own, arm, round_number),
+        # A step may diverge only in a round that has more calls.
+        checks_last_call=not case.figure
+        and (round_number == 1 or (case.mode == "step" and not case.origin)),
         own_folders=station.own_folders(),
-        lists_all_modules=round_number == 1 and (arm.side.is_past or plan.is_saved),
+        lists_all_modules=round_number == 1 and plan.is_saved,
         code=station.shelf.cache_key(scenario.name),
         order=vars(station.order_for(case.origin)) if case.origin else None,
         benchmark=own.benchmark,

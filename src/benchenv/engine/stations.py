@@ -2,19 +2,23 @@
 
 import dataclasses
 import functools
+import json
+import os
 import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchenv import git
 from benchenv.config import placeholders
 from benchenv.config.project import Project
+from benchenv.engine import lent_benchmarks
 from benchenv.engine.cases import PlannedCase
 from benchenv.engine.collectors import Collector
-from benchenv.engine.leaks import Leaks
 from benchenv.engine.parents import Interpreter, Parent
 from benchenv.engine.plan import Plan
 from benchenv.engine.shelves import Shelf
+from benchenv.engine.twins import tree_of
 from benchenv.environments import caches
 from benchenv.environments.environment import Environment
 from benchenv.environments.variables import plainly
@@ -22,6 +26,7 @@ from benchenv.errors import ProvisionError
 from benchenv.files import remove, slug
 from benchenv.processes import interrupts, supervised
 from benchenv.processes.reactor import Reactor
+from benchenv.processes.traces import Trace
 from benchenv.results.records import Arm, Side
 from benchenv.worker.adapters import Order
 from benchenv.worker.outcomes import Skip, Stop
@@ -61,7 +66,11 @@ class Station:
     folder: Path  # the run's
     scratch: Path
     parent: Interpreter | None = None
-    collectors: dict[str, Collector] = dataclasses.field(default_factory=dict)  # by origin
+    # By origin, and by whether it is traced.
+    collectors: dict[tuple[str, bool], Collector] = dataclasses.field(default_factory=dict)
+    traces: dict[str, Trace] = dataclasses.field(default_factory=dict)  # of those, by origin
+    untraceable: set[str] = dataclasses.field(default_factory=set)  # origins
+    lent_files: set[Path] = dataclasses.field(default_factory=set)  # today's benchmark files
     modules: set[str] = dataclasses.field(default_factory=set)  # from outside its environment
     prepared: set[tuple[str, Arm]] = dataclasses.field(default_factory=set)  # by case
     preloads: bool = True
@@ -71,10 +80,6 @@ class Station:
     @property
     def project(self) -> Project:
         return self.plan.project_of(self.side)
-
-    @functools.cached_property
-    def leaks(self) -> Leaks | None:
-        return Leaks(self.project, self.environment) if self.side.is_past else None
 
     @functools.cached_property
     def shelf(self) -> Shelf:
@@ -91,6 +96,31 @@ class Station:
         made = (environment.cache, environment.variables["TMPDIR"], self.folder / "work")
         return (*environment.inventory.sites, *map(str, (*made, self.project.home / "builds")))
 
+    @functools.cached_property
+    def _machinery(self) -> tuple[str, ...]:
+        project, top = self.project, tree_of(self.project.host)
+        folders = [
+            *map(Path, self.own_folders()),
+            project.data,
+            project.home,
+            self.folder,
+            self.scratch,
+        ]
+        # An interpreter's environment may lie inside the project, as .venv does.
+        prefix = Path(self.environment.toolchain.interpreter or "/").absolute().parent.parent
+        if top in prefix.parents:
+            folders.append(prefix)
+        real = {os.path.realpath(folder) for folder in folders}
+        return tuple(f"{name}{os.sep}" for name in real if not top.is_relative_to(name))
+
+    def is_machinery(self, path: Path) -> bool:
+        """Whether it is of an environment, a cache, git or a copy, and so not the user's file."""
+        return f"{path}{os.sep}".startswith(self._machinery) or ".git" in path.parts
+
+    def new_trace(self, name: str) -> Trace:
+        file = self.scratch / "traces" / slug(f"{self.side.label}.{name}")
+        return Trace(self.reactor, file, self.environment.variables.get("PYTHONPYCACHEPREFIX", ""))
+
     def dep_modules(self) -> dict[str, str]:
         deps, site = self.environment.deps.values(), self.environment.deps_site
         return {module: str(site) for dep in deps for module in dep.modules}
@@ -99,15 +129,25 @@ class Station:
     def _top(self) -> Path:
         return git.top_of(self.project.root)
 
+    def has_import(self, origin: str) -> bool:
+        return origin in self.project.imports.origins or origin.endswith(lent_benchmarks.SUFFIX)
+
     def order_for(self, origin: str) -> Order:
-        found = self.project.imports.origins[origin]
+        if origin.endswith(lent_benchmarks.SUFFIX):
+            found = self.plan.project.imports.origins[origin.removesuffix(lent_benchmarks.SUFFIX)]
+            root, top = (
+                lent_benchmarks.root_for(self.project),
+                lent_benchmarks.tree_for(self.project),
+            )
+        else:
+            found, root, top = self.project.imports.origins[origin], self.project.root, self._top
         return Order(
             kind=found.kind,
             paths=list(found.paths),
             arguments=list(found.arguments),
             prefix=found.prefix,
-            root=str(self.project.root),
-            top=str(self._top),
+            root=str(root),
+            top=str(top),
             scratch=str(self.scratch / "imports" / slug(self.side.label) / slug(origin)),
             has_torch=self.environment.inventory.has_torch,
             dep_modules=self.dep_modules(),
@@ -117,24 +157,40 @@ class Station:
     def collection_log(self, origin: str) -> Path:
         return self._log(slug(origin))
 
-    def collector(self, origin: str) -> Collector:
+    def has_obstacles(self, origin: str) -> bool:
+        """Whether a part of the import did not load, when it was last collected."""
+        entries = json.loads(Path(self.order_for(origin).listing).read_bytes())
+        return any(entry["scope"] is not None for entry in entries)
+
+    def collector(self, origin: str, is_traced: bool = False) -> Collector:
         """This round's, which collects when it is first asked for. Raises Stop."""
-        if (known := self.collectors.get(origin)) and known.is_alive():
+        if (known := self.collectors.get((origin, is_traced))) and known.is_alive():
             return known
         if known:
-            self.collectors.pop(origin).close()
+            self.collectors.pop((origin, is_traced)).close()
         assert self.parent
         fresh = None if can_fork(self.plan) else self.fresh_variables()
+        if is_traced:
+            self.close_traced_collector(origin)
+            self.traces[origin] = self.new_trace(origin)
         made = Collector(self.reactor, self.parent, self.collection_log(origin), fresh)
-        self.collectors[origin] = made
-        usual = max(self.plan.timeout, _LEAST_COLLECTION_TIMEOUT)
-        made.collect(self.order_for(origin), self.plan.project.import_timeout or usual)
+        self.collectors[origin, is_traced] = made
+        timeout = self.plan.project.import_timeout or max(
+            self.plan.timeout, _LEAST_COLLECTION_TIMEOUT
+        )
+        made.collect(self.order_for(origin), timeout, self.traces[origin] if is_traced else None)
         return made
 
-    def parent_of(self, planned: PlannedCase) -> Parent:
+    def close_traced_collector(self, origin: str) -> None:
+        if collector := self.collectors.pop((origin, True), None):
+            collector.close()
+        if trace := self.traces.pop(origin, None):
+            trace.close()
+
+    def parent_of(self, planned: PlannedCase, is_traced: bool = False) -> Parent:
         assert self.parent
         if planned.case.origin and forks(planned, self.plan):
-            return self.collector(planned.case.origin)
+            return self.collector(planned.case.origin, is_traced)
         return self.parent
 
     def _log(self, name: str) -> Path:
@@ -162,12 +218,15 @@ class Station:
             "threads": self.plan.settings.threads,
         }
 
-    def prepare(self) -> bool:
+    @property
+    def prepare_commands(self) -> Sequence[tuple[str, ...]]:
+        return self.project.suites.get(str(self.plan.suite.name), self.plan.suite).prepare
+
+    def prepare(self, trace: Trace | None) -> bool:
         """Runs the suite's prepare commands up to the first that fails. True if some all worked."""
         workdir = self.folder / "work" / f"{slug(self.side.label)}.prepare"
-        suite = self.project.suites.get(str(self.plan.suite.name), self.plan.suite)
         remove(workdir)  # as an attempt that was killed left it
-        for words in suite.prepare:
+        for words in self.prepare_commands:
             caches.mend(self.environment.variables)
             workdir.mkdir(parents=True, exist_ok=True)
             try:
@@ -175,14 +234,25 @@ class Station:
             except KeyError as error:
                 self.broken = lacks_artifact(error), None
                 return False
-            command = supervised.Command(argv, self.project.root, self.fresh_variables())
             subject = f"the suite's prepare command `{shlex.join(words)}`"
-            log = self._log("prepare")
-            done = supervised.run(self.reactor, command, log, self.plan.timeout, subject)
-            if done.failure:
-                self._break(done.failure, log)
+            if failure := self._run_preparation(argv, subject, trace):
+                self._break(failure, self._log("prepare"))
                 return False
-        return bool(suite.prepare)
+        return bool(self.prepare_commands)
+
+    def _run_preparation(self, argv: list[str], subject: str, trace: Trace | None) -> Stop | None:
+        root, log = self.project.root, self._log("prepare")
+        command = supervised.Command(argv, root, self.fresh_variables(), trace=trace)
+        if trace:  # without the kernel's reports, this is all that is known of it
+            for file in filter(os.path.isfile, (root / word for word in argv)):
+                trace.note(str(file), os.O_RDONLY, exists=True)
+        done = supervised.run(self.reactor, command, log, self.plan.timeout, subject)
+        if trace:
+            trace.close()
+            is_its_fault = trace.met_setuid or "Interrupted system call" in done.output
+            if done.failure and is_its_fault:
+                return self._run_preparation(argv, subject, None)
+        return done.failure
 
     def _break(self, stop: Stop, log: Path) -> None:
         interrupts.await_own_signal(stop)
@@ -234,3 +304,5 @@ class Station:
         if self.parent:
             self.parent.close()
             self.parent = None
+        for trace in self.traces.values():
+            trace.close()

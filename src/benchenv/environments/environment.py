@@ -1,8 +1,10 @@
 """An environment that is ready to run in."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import unquote_to_bytes
 
 import msgspec
 
@@ -19,6 +21,11 @@ class BuiltDep(msgspec.Struct, frozen=True):
     package: str | None = None
     modules: list[str] = []
     requires: tuple[str, ...] = ()
+    used: list[str] | None = None  # the sources that its build read, from its folder, URL-quoted
+    folder: str = ""  # of those sources
+
+    def sources_read(self) -> list[Path]:
+        return [Path(self.folder, os.fsdecode(unquote_to_bytes(name))) for name in self.used or ()]
 
 
 @dataclasses.dataclass(frozen=True)

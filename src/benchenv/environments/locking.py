@@ -7,9 +7,10 @@ from pathlib import Path
 
 from benchenv.config.project import Project
 from benchenv.config.toolchains import FAMILY, Toolchain
-from benchenv.environments import clones, locks, verification
+from benchenv.environments import clones, locks, project_locks, verification
 from benchenv.environments.dep_sources import DepSource, name_of
 from benchenv.environments.locks import Lock, Pin
+from benchenv.environments.project_locks import ProjectLock
 from benchenv.environments.resolver import Resolver
 from benchenv.environments.targets import Target
 from benchenv.environments.torch_builds import loosened
@@ -91,10 +92,13 @@ def ensure_lock(
 ) -> Lock:
     path = lock_path(shop.project, toolchain, target)
     recipe, old = recipe_of(toolchain, target, sources), locks.read_lock(path)
+    own = project_locks.for_toolchain(shop.project, toolchain)
     if old is None:
         reason = f"there is no lock for {target.suffix}"
     elif old.recipe != recipe:
         reason = f"its recipe changed: {brief(differing(old.recipe, recipe))}"
+    elif moved := _moved_in(own, old):
+        reason = f"the project's own lock disagrees with it: {brief(moved)}"
     elif upgrade:
         reason = "an upgrade was asked for"
     elif (
@@ -125,7 +129,10 @@ def ensure_lock(
         if name_of(line) not in supplied
     ]
     preferred = {} if upgrade else _preferred(shop, toolchain, target, old)
-    new = Lock(recipe, Resolver(shop, toolchain, target, log, supplied).resolve(wanted, preferred))
+    resolver = Resolver(shop, toolchain, target, log, supplied)
+    new = _noting_declined(
+        shop, toolchain, Lock(recipe, _resolve(resolver, wanted, preferred, own)), own
+    )
     verification.check_lock(toolchain, target, new)
     ignored_folder(shop.project.data)
     write_atomically(path, str(new))
@@ -134,6 +141,38 @@ def ensure_lock(
     if not hosting:
         shop.say(f"{toolchain.name}: wrote {shown(path)}")
     return new
+
+
+def _moved_in(own: ProjectLock, lock: Lock) -> list[str]:
+    return [
+        f"{own.files[name]} has {name} {version}, not {lock.pins[name].version}"
+        for name, version in own.disagreements(lock.versions).items()
+        if lock.declined.get(name) != version
+    ]
+
+
+def _noting_declined(shop: Workshop, toolchain: Toolchain, lock: Lock, own: ProjectLock) -> Lock:
+    declined = own.disagreements(lock.versions)
+    if names := [f"{name} {version}" for name, version in declined.items()]:
+        shop.note(f"{toolchain.name} cannot follow the project's own lock to {brief(names)}")
+    return dataclasses.replace(lock, declined=declined)
+
+
+def _resolve(
+    resolver: Resolver, wanted: list[str], preferred: dict[str, Pin], own: ProjectLock
+) -> dict[str, Pin]:
+    """Holds packages to the project's own lock; failing that, as many as the recipe allows."""
+    kept = {name for name, pin in preferred.items() if pin.version in own.versions.get(name, ())}
+    preferred = preferred | {
+        name: Pin(name, max(held), ()) for name, held in own.versions.items() if name not in kept
+    }
+    if exact := [f"{name}=={min(held)}" for name, held in own.versions.items() if len(held) == 1]:
+        try:
+            return resolver.resolve(wanted, preferred, exact)
+        except ProvisionError:
+            if resolver.shop.sources.offline:
+                raise  # the version may well exist, and must not be given up for good
+    return resolver.resolve(wanted, preferred)
 
 
 def _preferred(

@@ -33,6 +33,8 @@ class Pin:
 class Lock:
     recipe: Mapping[str, Any]
     pins: Mapping[str, Pin]
+    # The versions in the project's own lock that the recipe does not allow.
+    declined: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def versions(self) -> dict[str, str]:
@@ -43,6 +45,8 @@ class Lock:
             f"# benchenv lock, format {FORMAT}. Change the toolchain's recipe, not this file.\n"
             f"# recipe: {json.dumps(self.recipe, sort_keys=True)}\n"
         )
+        if self.declined:
+            header += f"# declined: {json.dumps(self.declined, sort_keys=True)}\n"
         return header + "".join(map(str, self.pins.values()))
 
 
@@ -61,13 +65,17 @@ def parse_pins(text: str) -> dict[str, Pin]:
     return pins
 
 
+def _in_header(name: str, text: str) -> Any:
+    found = re.search(rf"^# {name}: (\{{.*\}})\s*$", text, re.MULTILINE)
+    return json.loads(found[1]) if found else {}
+
+
 def read_lock(path: Path) -> Lock | None:
     try:
         text = path.read_text(encoding="utf-8-sig")
         found = re.search(r"^# benchenv lock, format (\d+)", text, re.MULTILINE)
         require_format(int(found[1]) if found else 0, FORMAT, shown(path), ProvisionError)
-        recipe = re.search(r"^# recipe: (\{.*\})\s*$", text, re.MULTILINE)
-        return Lock(json.loads(recipe[1]) if recipe else {}, parse_pins(text))
+        return Lock(_in_header("recipe", text), parse_pins(text), _in_header("declined", text))
     except FileNotFoundError:
         return None
     except ValueError as error:

@@ -10,13 +10,14 @@ import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 import msgspec
 from packaging.utils import canonicalize_name
 
 from benchenv import git, trees
 from benchenv.config import placeholders
-from benchenv.environments import caches, dep_sources, stamps, verification
+from benchenv.environments import caches, dep_sources, reads, stamps, verification
 from benchenv.environments.dep_sources import DepSource
 from benchenv.environments.environment import BuiltDep, Environment
 from benchenv.environments.inventory import Inventory, inspect
@@ -103,7 +104,8 @@ class Overlay:
         }
 
     def _reason_to_build(self, source: DepSource) -> str | None:
-        if not (before := self.state.built.get(source.dep.name)):
+        before = self.state.built.get(source.dep.name)
+        if not before or before.used is None:
             return "it has not been built yet"
         for what, now in self._inputs(source).items():
             if before.inputs.get(what) != now:
@@ -175,7 +177,7 @@ class Overlay:
         copy = self.folder / "src" / slug(dep.name)
         remove(copy)
         _lend_history(source.folder, copy)
-        trees.copy(files.paths, source.folder, copy)
+        reads.forget(copies := trees.copy(files.paths, source.folder, copy))
         artifacts = {name: copy / path for name, path in dep.artifacts.items()}
         for path in artifacts.values() if dep.build else ():
             remove(path)  # one that came with the sources would hide a build that made none
@@ -216,6 +218,10 @@ class Overlay:
             glance=files.glance,
             sources=files.fingerprint,
             artifacts={name: str(path) for name, path in artifacts.items()},
+            used=[
+                quote(bytes(path.relative_to(copy)))
+                for path in reads.since_forgotten(copies, self.folder)
+            ],
         )
         return built if dep.build is not None else self._with_package(built, source, copy)
 

@@ -188,7 +188,7 @@ class _Provisioning:
             locks[clones.LOCK_NAME] = clones.lock_path(self.shop.project).read_text()
         built = {
             source.dep.name: msgspec.structs.replace(
-                state.built[source.dep.name], commit=source.commit
+                state.built[source.dep.name], commit=source.commit, folder=str(source.folder)
             )
             for source in sources
         }

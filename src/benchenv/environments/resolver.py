@@ -5,7 +5,7 @@ import json
 import re
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from benchenv.config.toolchains import FAMILY, Toolchain
@@ -34,6 +34,7 @@ class Resolver:
         self.log = log
         self.supplied = supplied  # by deps
         self.from_source: list[str] = []  # in a bisection, which builds nothing else
+        self._constraints: Sequence[str] = ()
         self.links = nightlies.links_for(shop, toolchain)
         # Whatever lies in a folder cannot tell us what is newest.
         wants_newest = toolchain.moves and not toolchain.varied
@@ -59,8 +60,11 @@ class Resolver:
             else torch_builds.pinned_version(self.toolchain, self.target),
         )
 
-    def resolve(self, for_deps: list[str], preferred: Mapping[str, Pin]) -> dict[str, Pin]:
+    def resolve(
+        self, for_deps: list[str], preferred: Mapping[str, Pin], constraints: Sequence[str] = ()
+    ) -> dict[str, Pin]:
         """Keeps preferred versions where the recipe allows, then those in wheel folders."""
+        self._constraints = constraints
         requirements = [*self.toolchain.requires, *for_deps]
         if self.toolchain.torch:
             requirements.append(self._torch_requirement())
@@ -139,10 +143,13 @@ class Resolver:
             output.write_text("".join(map(str, preferred.values())), encoding="utf-8")
             excluded = scratch / "excluded.txt"
             excluded.write_text("\n".join(self.supplied), encoding="utf-8")
+            constraints = scratch / "constraints.txt"
+            constraints.write_text("\n".join(self._constraints), encoding="utf-8")
             pages = wheels.remote(self.links) if indexes or self.shop.sources.no_index else []
             arguments: list[str | Path] = [
                 *("pip", "compile", project, "--output-file", output, "--quiet"),
                 *("--generate-hashes", "--no-header", "--no-annotate", "--excludes", excluded),
+                *(("--constraints", constraints) if self._constraints else ()),
                 *("--python", sys.executable, "--python-version", self.target.python),
                 *("--python-platform", self.target.uv_platform),
                 *(f"--prerelease-package={n}=allow" for n in FAMILY if self.toolchain.is_nightly),

@@ -4,15 +4,16 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from uv import find_uv_bin
 
+from benchenv import git
 from benchenv.config.project import Project
 from benchenv.environments.settings import Sources, read_sources
 from benchenv.errors import Declined, ProvisionError
-from benchenv.processes import supervised
+from benchenv.processes import credentials, supervised
 from benchenv.processes.reactor import Reactor
 from benchenv.processes.secrets import learn, redact
 
@@ -20,8 +21,19 @@ from benchenv.processes.secrets import learn, redact
 _UV_TIMEOUT = 3 * 3600
 
 
+def _loose_files(project: Project) -> Iterator[Path]:
+    """Where a project keeps its .env files and the like."""
+    top, scenarios = git.top_of(project.root), project.scenarios_folder
+    yield from git.untracked_and_ignored(top)
+    above = (folder for folder in project.root.parents if folder.is_relative_to(top))
+    for folder in (project.root, *above, scenarios, *scenarios.glob("*")):
+        yield from folder.glob("*")
+
+
 def learn_secrets(project: Project) -> None:
-    """Those in its configuration, which must be known before anything is logged or copied."""
+    """Those in its files, which must be known before anything is logged or copied."""
+    if not project.hosting:
+        credentials.learn_from(_loose_files(project))
     for toolchain in project.toolchains.values():
         learn(toolchain.env, [toolchain.torch_index, *toolchain.find_links])
     for dep in project.deps.values():

@@ -1,6 +1,7 @@
 """The runner's one place to wait. It has no threads, which would compete with what is timed."""
 
 import math
+import os
 import selectors
 import socket
 import struct
@@ -14,6 +15,7 @@ _SLICE = 0.1
 # A longer gap means that the runner was suspended, which is not the fault of what it waited for.
 _LONGEST_CHARGE = 2.0
 _SEND_PATIENCE = 10
+_TRACING = {"event": "tracing"}
 
 
 class Reactor:
@@ -54,6 +56,7 @@ class Mailbox:
     """The runner's end of a channel, filled while the reactor waits."""
 
     def __init__(self, reactor: Reactor, channel: Channel) -> None:
+        self.on_trace: Callable[[int], None] = os.close  # takes the descriptor of a trace
         self._reactor = reactor
         self._channel = channel
         self.inbox = channel.inbox
@@ -68,6 +71,10 @@ class Mailbox:
         try:
             if self._channel.read():
                 self.arrived = self._reactor.clock
+                if _TRACING in self.inbox:
+                    self.inbox.remove(_TRACING)
+                while self._channel.descriptors:
+                    self.on_trace(self._channel.descriptors.popleft())
                 return
         except ValueError:
             pass  # whoever writes other things than JSON here is past talking to

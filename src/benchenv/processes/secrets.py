@@ -12,7 +12,8 @@ from urllib.parse import quote, unquote
 BLANK = "****"
 _CERTAIN_NAME = re.compile(r"SECRET|PASSW|PASSPHRASE", re.IGNORECASE)
 _LIKELY_NAME = re.compile(
-    r"TOKEN(?!S|I[SZ])|CREDENTIAL|_PWD$|(?:^|_)(?:(?:API)?KEY|AUTH|PAT|PASS|DSN|COOKIE|WEBHOOK)(?:$|_)",
+    r"TOKEN(?!I[SZ])|CREDENTIAL|API_?KEY|_PWD$"
+    r"|(?:^|[_-])(?:KEYS?|JWT|BEARER|AUTH|AUTHORIZATION|PAT|PASS|DSN|COOKIES?|WEBHOOK)(?:$|[_-])",
     re.IGNORECASE,
 )
 _LOGIN = r"[^/\s\"'<>]{1,2000}(?=@)"
@@ -23,9 +24,17 @@ _SHORTEST_IN_SOURCES = 12  # where a mistaken blank would change what a baseline
 _ORDINARY = re.compile(r"[\d.,]{1,11}|(?i:enabled|disabled|default)")
 _WORDLIKE = re.compile(r"[a-z_<>|\[\] -]+")  # such as a tokenizer's EOS_TOKEN
 
-_SETTING = re.compile(r"""((?:TOKEN|SECRET|PASSW)\w{0,40}"? *= *["'])([^"'\n]+)""", re.IGNORECASE)
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=-]{16,}")
+# Tokens that say what they are: Hugging Face's, GitHub's, GitLab's, OpenAI's, AWS's, Slack's, JWTs.
+_TOKEN = re.compile(
+    r"\b(?:(?:hf|gh[pousr])_[A-Za-z0-9]{30,}|(?:github_pat_|glpat-|xox[abprs]-)[\w-]{20,}"
+    r"|sk-(?:proj-|ant-)[\w-]{30,}|sk-[A-Za-z0-9]{32,}|A[KS]IA[A-Z0-9]{16}\b"
+    r"|eyJ[\w-]{8,2000}\.eyJ[\w-]{8,}\.[\w-]+)"
+)
+_SETTING = re.compile(r"""(?<![\w-])(([\w-]{1,80})["']? *= *["'])([^"'\n]+)""")
 
 _configured: set[tuple[str, str]] = set()
+_suspected: set[tuple[str, str]] = set()
 
 
 def learn(variables: Mapping[str, str], urls: Iterable[str | None] = ()) -> None:
@@ -34,13 +43,38 @@ def learn(variables: Mapping[str, str], urls: Iterable[str | None] = ()) -> None
     _pattern.cache_clear()
 
 
+def learn_loosely(settings: Iterable[tuple[str, str]], words: Iterable[str]) -> None:
+    """Adds those of a file of credentials, in which any word that looks random may be one."""
+    _configured.update(settings)
+    _suspected.update(("KEY", word) for word in map(str.strip, words) if _is_random(word))
+    _pattern.cache_clear()
+
+
+def _is_random(word: str) -> bool:
+    """Unlike a model's name or a path, it has a long run without a separator."""
+    return bool(_RANDOM.fullmatch(word) and re.search(r"[A-Za-z0-9]{12}", word))
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether a setting in a file is clearly one."""
+    if len(value) < _SHORTEST or _ORDINARY.fullmatch(value) or not _is_secret_name(name):
+        return False
+    if _CERTAIN_NAME.search(name):
+        return True
+    return _is_random(value) or (name.isupper() and not _WORDLIKE.fullmatch(value))
+
+
+def has_a_key(text: str) -> bool:
+    return "PRIVATE KEY-----" in text or _TOKEN.search(text) is not None
+
+
 def _is_secret_name(name: str) -> bool:
     return bool(_CERTAIN_NAME.search(name) or _LIKELY_NAME.search(name))
 
 
-def _values() -> Iterator[tuple[str, bool]]:
+def _values(in_sources: bool) -> Iterator[tuple[str, bool]]:
     """Each secret, and whether it is certain to be one."""
-    for name, value in (*os.environ.items(), *_configured):
+    for name, value in (*os.environ.items(), *_configured, *(() if in_sources else _suspected)):
         if _is_secret_name(name) and not (os.path.isabs(value) and os.path.exists(value)):
             # Logs are written line by line, and a private key has many.
             for part in (value, *value.splitlines()):
@@ -58,7 +92,7 @@ def _values() -> Iterator[tuple[str, bool]]:
 @functools.cache
 def _pattern(in_sources: bool) -> re.Pattern[str]:
     found = set()
-    for value, certain in _values():
+    for value, certain in _values(in_sources):
         if in_sources:
             if len(value) >= _SHORTEST_IN_SOURCES and (certain or not _WORDLIKE.fullmatch(value)):
                 found.add(os.fsencode(value).decode("latin-1"))
@@ -69,7 +103,7 @@ def _pattern(in_sources: bool) -> re.Pattern[str]:
 
 
 def redact(text: str) -> str:
-    text = _pattern(in_sources=False).sub(BLANK, text)
+    text = _TOKEN.sub(BLANK, _pattern(in_sources=False).sub(BLANK, text))
     text = re.sub(f"://{_LOGIN}", f"://{BLANK}", text)
     return re.sub(f"({_IN_QUERY}){_QUERY_VALUE}", rf"\1{BLANK}", text)
 
@@ -94,9 +128,10 @@ def without_logins(text: str) -> str:
 
 
 def _blank_setting(match: re.Match[str]) -> str:
-    start, value = match.groups()
-    is_word = _WORDLIKE.fullmatch(value) and not _CERTAIN_NAME.search(start)
-    return match[0] if is_word or redact(value) != BLANK else start + BLANK
+    start, name, value = match.groups()
+    is_word = _WORDLIKE.fullmatch(value) and not _CERTAIN_NAME.search(name)
+    is_known = _is_secret_name(name) and not is_word and redact(value) == BLANK
+    return start + BLANK if is_known else match[0]
 
 
 def storable_argument(word: str) -> str:

@@ -13,6 +13,7 @@ from benchenv import worker
 from benchenv.processes import descendants
 from benchenv.processes.logs import Log
 from benchenv.processes.reactor import Mailbox, Reactor
+from benchenv.processes.traces import Trace
 from benchenv.worker.channel import Channel
 from benchenv.worker.outcomes import Stop, judge_exit
 
@@ -26,6 +27,7 @@ class Command:
     cwd: Path
     env: Mapping[str, str]
     memory: int | None = None  # the most that its whole tree may keep resident
+    trace: Trace | None = None
 
 
 class Supervised:
@@ -45,12 +47,15 @@ class Supervised:
                 start_new_session=True,  # Ctrl-C is for the runner alone
             )
         self._line = Mailbox(reactor, Channel(ours))
+        if command.trace:
+            self._line.on_trace = command.trace.listen
         self._line.send(
             {
                 "argv": list(command.argv),
                 "cwd": str(command.cwd),
                 "env": dict(command.env),
                 "descriptors": list(descriptors),
+                "asks_kernel": bool(command.trace and command.trace.asks_kernel),
             }
         )
 

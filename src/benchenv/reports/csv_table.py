@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from benchenv.config.placeholders import spell
 from benchenv.results.records import Side
-from benchenv.results.summary import Result, Summary
+from benchenv.results.summary import Result, Summary, Who
 from benchenv.wording import printable_lines
 
 _FIELDS = (
@@ -55,7 +55,11 @@ def _speed_ups(summary: Summary) -> Iterator[list[object]]:
     rows: dict[tuple[str, Side], dict[str, Result]] = defaultdict(dict)
     for result in summary.results:
         rows[result.case, result.who.side][result.backend] = result
-    yield ["dev", "name", *["toolchain"] * several, *(backends or ["seconds"])]
+    # Two stored runs are compared for these, and no other file has them.
+    across = {(c.case, c.candidate): c.ratio for c in summary.comparisons if c.axis == "run"}
+    compared = summary.backends if across else []
+    titles = ["ratio" if backend == "eager" else f"{backend} ratio" for backend in compared]
+    yield ["dev", "name", *["toolchain"] * several, *(backends or ["seconds"]), *titles]
     for (case, side), results in rows.items():
         eager = results["eager"]
         cells = [
@@ -67,7 +71,14 @@ def _speed_ups(summary: Summary) -> Iterator[list[object]]:
             case,
             *[side.label] * several,
             *(cells or [eager.seconds or eager.status]),
+            *(_ratio_across(results[backend], across) for backend in compared),
         ]
+
+
+def _ratio_across(result: Result, ratios: dict[tuple[str, Who], float]) -> object:
+    if result.status != "ok":
+        return result.status
+    return 1.0 if result.who.side.is_past else ratios.get((result.case, result.who), "")
 
 
 def _status(result: Result, eager: Result) -> str:
@@ -82,17 +93,20 @@ def _chosen_columns(summary: Summary) -> Iterator[list[object]]:
     columns = list(dict.fromkeys(["dev", "name", *(a for a in apart if a not in renamed), *chosen]))
     headed = [(column.partition("=")[0], column.rpartition("=")[2]) for column in columns]
     yield [heading for heading, _ in headed]
+    parameters = {name for result in summary.results for name in result.params}
     for result in summary.results:
         known = _known(result, ratios)
         # Eager has none of the figures that only another backend reports.
         has_some = any(column.rpartition("=")[2] in known for column in chosen)
         if has_some or result.status != "ok" or result.backend != "eager" or not apart:
             missing = "" if result.status == "ok" else result.status
+            known = dict.fromkeys(parameters, "") | known  # another scenario's
             yield [known.get(source, missing) for _, source in headed]
 
 
 def _known(result: Result, ratios: dict[tuple[str, Side, str], float]) -> dict[str, object]:
     known: dict[str, object] = {field: getattr(result, field) for field in _FIELDS}
+    known["toolchain"] = result.who.side.label
     if result.seconds is not None:
         known |= {"seconds": result.seconds, "milliseconds": result.seconds * 1e3}
         if result.backend == "eager":

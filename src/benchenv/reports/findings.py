@@ -8,8 +8,8 @@ from benchenv.reports import units
 from benchenv.results import outcome
 from benchenv.results.contrasts import reference_of
 from benchenv.results.gpu_use import GpuUse, Span
-from benchenv.results.records import FAILURES, Side
-from benchenv.results.summary import Comparison, Outputs, Result, Summary, Who
+from benchenv.results.records import FAILURES, Outputs, Side
+from benchenv.results.summary import Comparison, Result, Summary, Who
 from benchenv.wording import brief, plural
 
 _MOST_PACKAGES = 12
@@ -36,7 +36,11 @@ def side_name(summary: Summary, side: Side) -> str:
 def name_of(summary: Summary, found: Result | Comparison) -> str:
     if isinstance(found, Result):
         return arm_name(len(summary.sides), found.case, found.who)
-    return arm_name(sum(not side.is_past for side in summary.sides), found.case, found.candidate)
+    return candidate_name(summary, found.case, found.candidate)
+
+
+def candidate_name(summary: Summary, case: str, who: Who) -> str:
+    return arm_name(sum(not side.is_past for side in summary.sides), case, who)
 
 
 class Failure(NamedTuple):
@@ -48,7 +52,7 @@ class Failure(NamedTuple):
 
 def breaks(summary: Summary) -> Iterator[Failure]:
     """Each arm that works on the reference side only."""
-    for result in outcome.broken(summary.results, summary.sides):
+    for result in outcome.broken(summary):
         reference = side_name(summary, reference_of(result.who.side, summary.sides))
         what = f"{name_of(summary, result)}, which works on {reference}"
         yield Failure(f"broken: {what}: {result.status}: {result.reason}", result.log, result.case)
@@ -59,7 +63,7 @@ def problems(summary: Summary) -> Iterator[Failure]:
     for failure in summary.environment_failures:
         side = Side(failure.toolchain, failure.source)
         yield Failure(f"{side.label}: {failure.reason}", failure.log)
-    shown_first = {(r.case, r.who) for r in outcome.broken(summary.results, summary.sides)}
+    shown_first = {(r.case, r.who) for r in outcome.broken(summary)}
     for result in summary.results:
         if result.status in FAILURES and (result.case, result.who) not in shown_first:
             words = f"{result.status}: {name_of(summary, result)}: {result.reason}"
@@ -85,7 +89,9 @@ def remarks(summary: Summary, packages: bool = True) -> Iterator[str]:
     yield from _changed_scenarios(summary)
     yield from _outputs(summary)
     yield from _grouped(_reasons(summary))
-    yield from (f"note: {note}" for note in summary.notes)
+    yield from (f"note: {note}" for note in summary.notes if note not in summary.caveats)
+    if summary.untracked:
+        yield f"the run keeps untracked files that it used: {brief(summary.untracked, 10)}"
     yield from _gpu(summary.gpu) if summary.gpu else ()
 
 
@@ -164,6 +170,8 @@ def _changed_scenarios(summary: Summary) -> Iterator[str]:
     ):
         if cases := [case for case, found in summary.scenario_changes.items() if found == change]:
             yield f"{words}: {brief(cases, 10)}"
+    if renamed := [f"{old} as {new}" for new, old in summary.renamed.items()]:
+        yield f"renamed, and compared all the same: {brief(renamed, 10)}"
     if summary.gone:
         yield f"gone, so not measured: {brief(summary.gone, 10)}"
 
@@ -171,14 +179,24 @@ def _changed_scenarios(summary: Summary) -> Iterator[str]:
 def _outputs(summary: Summary) -> Iterator[str]:
     found: dict[str, list[tuple[str, Outputs]]] = defaultdict(list)
     for comparison in summary.comparisons:
-        if outputs := comparison.outputs:
-            found[outputs.state].append((name_of(summary, comparison), outputs))
+        if comparison.outputs and comparison.candidate.backend == "eager":
+            found[comparison.outputs.state].append(
+                (name_of(summary, comparison), comparison.outputs)
+            )
     for name, outputs in found["changed"]:
-        yield f"outputs changed: {name}: {outputs.where}"
+        yield f"outputs changed: {name}: {outputs.where}{_why_it_passes(outputs)}"
     if drifted := sorted(found["drifted"], key=lambda pair: -(pair[1].drift or 0)):
         amounts = [f"{name} by {outputs.drift:.1e}" for name, outputs in drifted]
         yield f"outputs drifted, relative to their largest value: {brief(amounts)}"
-    if other := [name for name, _ in found["other inputs"]]:
-        yield f"outputs not compared, as the inputs or weights differ: {brief(other)}"
+    yield from _grouped(
+        (f"outputs not compared: {outputs.where or 'the inputs or weights differ'}", name)
+        for name, outputs in (*found["other inputs"], *found["not compared"])
+    )
     if found["identical"]:
         yield f"outputs identical in {plural(len(found['identical']), 'comparison')}"
+
+
+def _why_it_passes(outputs: Outputs) -> str:
+    if outputs.waived:
+        return f"; waived: {outputs.waived}"
+    return "" if outputs.gates else "; this passes, as the scenario was edited or its gate is off"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchenv.reports import findings, markdown, verdict
 from benchenv.reports.report import Report
+from benchenv.results import outcome
 from benchenv.wording import printable
 
 _MOST_ANNOTATIONS = 9  # it shows ten of a kind for a step, and the outcome takes one
@@ -55,9 +56,8 @@ def _annotations(report: Report, root: Path) -> Iterator[str]:
     failures = findings.failures(summary)
     errors = [(each.case, each.words) for each in failures if each.gates]
     warnings = [(each.case, each.words) for each in failures if not each.gates]
-    errors += verdict.judged(summary, "slower")
-    doubts = verdict.judged(summary, "inconclusive", "incomparable")
-    (errors if summary.settings.strict else warnings).extend(doubts)
+    for complaint in verdict.complaints(summary):
+        (errors if complaint.fails else warnings).append((complaint.case, complaint.words))
     yield about("error" if summary.exit else "notice", None, f"benchenv: {summary.outcome}")
     for kind, found in (("error", errors), ("warning", warnings)):
         yield from (about(kind, *each) for each in found[:_MOST_ANNOTATIONS])
@@ -86,6 +86,8 @@ def publish(report: Report, page: Path, root: Path) -> None:
             "verdict": verdict.headline(summary),
             "outcome": summary.outcome,
             **{name: str(verdicts.count(name)) for name in counted},
+            "changed": str(len(outcome.changed(summary))),
+            "undecided": str(sum(doubt.is_undecided for doubt in outcome.doubts(summary))),
             "failed": str(sum(each.gates for each in findings.failures(summary))),
             "folder": str(report.folder),
             "results": str(report.folder / "results.json"),

@@ -61,7 +61,7 @@ def render(report: Report) -> str:
         report=report,
         title=verdict.title(summary),
         headline=verdict.headline(summary),
-        slower=[words for _, words in verdict.judged(summary, "slower")],
+        complaints=[each.words for each in verdict.complaints(summary) if each.fails],
         failures=[
             (problem, log, report.tail(log) if place < _MOST_LOGS else "")
             for place, (problem, log, *_) in enumerate(failures)

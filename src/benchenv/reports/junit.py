@@ -17,7 +17,7 @@ def _add(parent: Element, tag: str, body: str = "", **attributes: str) -> Elemen
     return element
 
 
-def _add_case(suite: Element, row: Row, report: Report) -> None:
+def _add_case(suite: Element, row: Row, report: Report, fault: verdict.Complaint | None) -> None:
     result, summary = row.result, report.summary
     name = findings.short_name(result.case, result.backend)
     case = _add(suite, "testcase", classname=f"{result.toolchain}.{result.scenario}", name=name)
@@ -25,13 +25,14 @@ def _add_case(suite: Element, row: Row, report: Report) -> None:
         case.set("file", printable(result.file))
     if result.seconds is not None:
         case.set("time", f"{result.seconds:.9f}")
-    doubts = ("inconclusive", "incomparable") * summary.settings.strict
     said = verdict.judgement(summary, row.gate) if row.gate else result.reason or ""
     if result.status in FAILURES and result.status != "wrong":
         _add(case, "error", report.tail(result.log), type=result.status, message=said)
-    elif row.tone == "bad" or row.status in doubts:
-        log = "" if row.gate else report.tail(result.log)
-        _add(case, "failure", log, type=row.status, message=said)
+    elif fault:
+        message = said if fault.kind == "slower" else fault.words
+        _add(case, "failure", type=fault.kind, message=message)
+    elif row.tone == "bad":
+        _add(case, "failure", report.tail(result.log), type=row.status, message=said)
     elif result.status != "ok":
         _add(case, "skipped", message=said)
     else:
@@ -53,9 +54,11 @@ def render(report: Report) -> str:
         for side in summary.sides
         if not side.is_past
     }
+    faults = {(each.case, each.who): each for each in verdict.complaints(summary) if each.fails}
     for row in rows_of(summary):
         if row.result.who.side in suites:
-            _add_case(suites[row.result.who.side], row, report)
+            fault = faults.get((row.result.case, row.result.who))
+            _add_case(suites[row.result.who.side], row, report, fault)
     # Such as an interruption, which no arm is to blame for. It must not read as a pass.
     if summary.exit and not (root.findall(".//failure") or root.findall(".//error")):
         case = _add(_add(root, "testsuite", name="run"), "testcase", classname="run", name="run")

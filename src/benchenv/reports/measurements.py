@@ -50,12 +50,16 @@ def measurements(report: Report, only_times: bool = False) -> list[Measurement]:
 
 
 def _named(report: Report) -> Iterator[Measurement]:
-    """A name stays the same when backends or toolchains are added, as a tracker's history needs."""
+    """A name depends on no other arm of the run, as a tracker's history needs."""
+    settings = report.summary.settings
     own = [result for result in report.summary.results if not result.who.side.is_past]
     taken: set[str] = set()
     for result in own:
         name = findings.short_name(result.case, result.backend)
-        name += f" on {result.toolchain}" * (result.toolchain != own[0].toolchain)
+        if result.toolchain != (settings.first_toolchain or own[0].toolchain):
+            name += f" on {result.toolchain}"
+        if variant := [*_unusual(result), *settings.variant]:
+            name += f" ({', '.join(variant)})"
         name = printable(name).strip()
         if len(name) > _LONGEST_NAME or name in taken or not name:
             mark = digest(result.case, result.backend, result.toolchain, length=8)
@@ -63,6 +67,13 @@ def _named(report: Report) -> Iterator[Measurement]:
         taken.add(name)
         if result.status == "ok":
             yield Measurement(name, result, report.rounds(result))
+
+
+def _unusual(result: Result) -> Iterator[str]:
+    if result.device != "cpu":
+        yield result.device
+    if result.dtype != "float32" and "dtype" not in result.params:
+        yield result.dtype
 
 
 def as_json(value: object) -> str:

@@ -22,7 +22,9 @@ def commands(summary: Summary, folder: Path) -> Iterator[str]:
         explain = ["benchenv", "explain", shown(folder), worst.case]
         yield shlex.join([*explain, *_backend(worst.candidate)])
         yield from _bisect(summary, worst.case, worst.candidate)
-    for result in outcome.broken(summary.results, summary.sides)[:1]:
+    for found in outcome.changed(summary)[:1] if not worst else ():
+        yield from _bisect(summary, found.case, found.candidate)
+    for result in outcome.broken(summary)[:1]:
         yield from _bisect(summary, result.case, result.who)
 
 

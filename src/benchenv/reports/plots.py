@@ -38,7 +38,11 @@ def forest(rows: list[Row]) -> list[Line]:
     arms = {(row.result.backend, row.side) for row, _ in judged}
     judged.sort(key=lambda pair: (TONES.index(pair[0].tone), -pair[1].ratio))
     return [
-        _line(row, _arm(row, arms), f"{units.ratio(gate)}  {gate.verdict or ''}".strip())
+        _line(
+            row,
+            _arm(row, arms),
+            f"{units.ratio(gate)}  {row.status if gate.verdict else ''}".strip(),
+        )
         | {"tone": row.tone, "threshold": gate.threshold, **_interval(gate, 1)}
         for row, gate in judged
     ]

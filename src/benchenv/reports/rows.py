@@ -27,12 +27,14 @@ class Row:
 
     @property
     def status(self) -> str:
+        if self.gate and self.gate.fails_by_outputs and self.gate.verdict != "slower":
+            return "changed"
         return (self.gate and self.gate.verdict) or self.result.status
 
     @property
     def tone(self) -> str:
         """One of bad, good, doubtful and plain."""
-        if self.is_broken or self.status in (*FAILURES, "slower"):
+        if self.is_broken or self.status in (*FAILURES, "slower", "changed"):
             return "bad"
         return {"faster": "good", **dict.fromkeys(_DOUBTS, "doubtful")}.get(self.status, "plain")
 
@@ -49,7 +51,7 @@ class Row:
 def rows_of(summary: Summary) -> list[Row]:
     comparisons = {(c.case, c.candidate, c.gates): c for c in summary.comparisons}
     order = {case: n for n, case in enumerate(dict.fromkeys(r.case for r in summary.results))}
-    broken = {(r.case, r.who) for r in outcome.broken(summary.results, summary.sides)}
+    broken = {(r.case, r.who) for r in outcome.broken(summary)}
     several = len(summary.sides) > 1
     # Where two sides found the cache in different states, their first rounds are no pair.
     compiled = {

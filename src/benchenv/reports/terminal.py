@@ -25,7 +25,7 @@ _ON_GPU = {
 }
 _SHOWN_ALREADY = ("peak_memory", "compile_time", "flops", "bytes")
 _MOST_METRICS = 5
-_STYLES = dict.fromkeys([*FAILURES, "slower"], "bold red") | {
+_STYLES = dict.fromkeys([*FAILURES, "slower", "changed"], "bold red") | {
     "faster": "green",
     "inconclusive": "yellow",
     "incomparable": "yellow",

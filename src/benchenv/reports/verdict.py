@@ -1,14 +1,18 @@
 """A run's verdict in a few words, as the top of a report gives it."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from benchenv.errors import Exit
 from benchenv.reports import findings, units
 from benchenv.results import outcome
-from benchenv.results.summary import Comparison, Summary
+from benchenv.results.summary import Comparison, Summary, Who
 
 PASSED = "passed"
 _FAILED = {
     Exit.FAILED: "failed",
     Exit.ENVIRONMENT: "an environment could not be made",
+    Exit.UNDECIDED: "no verdict",
     Exit.INTERRUPTED: "unfinished",
     Exit.SKIPPED: "nothing was measured",
 }
@@ -22,17 +26,23 @@ def title(summary: Summary) -> str:
 def headline(summary: Summary) -> str:
     """Only a run that leaves no doubt has simply passed."""
     verdicts = {found.verdict for found in summary.comparisons if found.gates}
+    has_doubts = any(outcome.doubts(summary))
     if summary.exit == Exit.SLOWER:
-        return "slower" if "slower" in verdicts else "not every case has a verdict"
+        if "slower" in verdicts:
+            return "slower"
+        if outcome.changed(summary):
+            return "outputs changed"
+        return "not every case has a verdict" if has_doubts else "a case is gone"
     if summary.exit:
         return _FAILED.get(Exit(summary.exit), "failed")
     if not any(result.status == "ok" for result in summary.results):
         return _FAILED[Exit.SKIPPED]
     if not verdicts - {None}:
         return "measured, with no verdict"
-    new = {case for case, change in summary.scenario_changes.items() if change == "new"}
-    if outcome.is_doubtful(summary.results, summary.sides, summary.comparisons, new):
+    if has_doubts:
         return "passed, but not every case has a verdict"
+    if any(found.has_changed_outputs for found in summary.comparisons):
+        return "passed, with changed outputs"
     return PASSED
 
 
@@ -43,10 +53,25 @@ def judgement(summary: Summary, found: Comparison) -> str:
     return f"{found.verdict or 'no verdict'}: {words}" + f"; {why}" * bool(why)
 
 
-def judged(summary: Summary, *verdicts: str) -> list[tuple[str | None, str]]:
-    """Each case with one of these verdicts and what to say of it, the slowest first."""
-    chosen = [found for found in summary.comparisons if found.gates and found.verdict in verdicts]
-    return [
-        (found.case, f"{findings.name_of(summary, found)} is {judgement(summary, found)}")
-        for found in sorted(chosen, key=lambda found: -found.ratio)
-    ]
+class Complaint(NamedTuple):
+    case: str
+    who: Who
+    kind: str
+    words: str
+    fails: bool  # whether it keeps the run from passing
+
+
+def complaints(summary: Summary) -> Iterator[Complaint]:
+    """What is to be said against the arms that work, the worst first. Every format shows these."""
+    for found in outcome.changed(summary):
+        words = f"{findings.name_of(summary, found)} has changed outputs"
+        where = found.outputs.where if found.outputs else ""
+        yield Complaint(found.case, found.candidate, "changed", f"{words}: {where}", True)
+    slower = [found for found in summary.comparisons if found.gates and found.verdict == "slower"]
+    for found in sorted(slower, key=lambda found: -found.ratio):
+        words = f"{findings.name_of(summary, found)} is {judgement(summary, found)}"
+        yield Complaint(found.case, found.candidate, "slower", words, True)
+    for doubt in outcome.doubts(summary):
+        name = findings.candidate_name(summary, doubt.case, doubt.who)
+        words = f"{name} is {doubt.kind}: {doubt.cause}"
+        yield Complaint(doubt.case, doubt.who, doubt.kind, words, outcome.fails(summary, doubt))

@@ -1,14 +1,13 @@
-"""How two sides differ beside their speed: inputs, outputs, memory, compile time and packages."""
+"""How two sides differ beside their speed: inputs, memory, compile time and packages."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean, median
 from typing import Any
 
 from benchenv.results.history import History
-from benchenv.results.records import Part, Provisioned, Side, Sketch
-from benchenv.results.summary import Comparison, Difference, Mean, Outputs, Pair, Result, Who
+from benchenv.results.records import SAME_WORKLOAD, Provisioned, Side
+from benchenv.results.summary import Comparison, Difference, Mean, Pair, Result, Who
 
 
 def reference_of(side: Side, sides: Sequence[Side]) -> Side:
@@ -25,20 +24,23 @@ def mismatch(reference: History, candidate: History) -> str | None:
             "make it a dep, or import it by a relative path"
         )
     if old.inputs != new.inputs:
-        return f"the inputs differ: {' '.join(old.inputs)} against {' '.join(new.inputs)}"
+        shapes = (" ".join(timing.inputs) or "none" for timing in (old, new))
+        return f"the inputs differ: {' against '.join(shapes)}; {SAME_WORKLOAD}"
     if old.threads != new.threads:
-        return f"the threads differ: {old.threads} against {new.threads}"
+        return f"the threads differ: {old.threads} against {new.threads}; {SAME_WORKLOAD}"
+    for name in sorted(old.precision.keys() & new.precision.keys()):
+        if old.precision[name] != new.precision[name]:
+            values = f"{old.precision[name]} against {new.precision[name]}"
+            return f"the precision differs: {name} {values}; {SAME_WORKLOAD}"
     return None
 
 
 def extras(reference: History, candidate: History) -> dict[str, Any]:
     """A comparison's fields beyond time."""
     peaks = [each.summarise_metrics().get("peak_memory") for each in (reference, candidate)]
-    old, new = reference.first.sketch, candidate.first.sketch
     return {
         "peak_memory": Pair(peaks[0].value, peaks[1].value) if peaks[0] and peaks[1] else None,
         "compile_time": _compile_times(reference, candidate),
-        "outputs": outputs(old, new) if old and new and (old.parts or new.parts) else None,
     }
 
 
@@ -48,39 +50,6 @@ def _compile_times(reference: History, candidate: History) -> Pair | None:
         if old and new:
             return Pair(median(old), median(new), cache)
     return None
-
-
-def outputs(reference: Sketch, candidate: Sketch) -> Outputs:
-    if reference.inputs != candidate.inputs:
-        return Outputs("other inputs")
-    if odd := sorted(reference.parts.keys() ^ candidate.parts.keys()):
-        return Outputs(
-            "changed", where=f"{odd[0]} is {'gone' if odd[0] in reference.parts else 'new'}"
-        )
-    drifts = []
-    for name, old in reference.parts.items():
-        new = candidate.parts[name]
-        if old.kind != new.kind:
-            return Outputs("changed", where=f"{name} was {old.kind} and is {new.kind}")
-        if old.digest != new.digest:
-            if math.isinf(drift := _drift(old, new)):
-                return Outputs("changed", where=f"{name} has another value")
-            drifts.append((drift, name))
-    return Outputs("drifted", *max(drifts)) if drifts else Outputs("identical")
-
-
-def _drift(old: Part, new: Part) -> float:
-    pairs = list(zip(old.values, new.values, strict=True))
-    if not pairs or any((a is None) != (b is None) for a, b in pairs):
-        return math.inf
-    finite = [(a, b) for a, b in pairs if a is not None and b is not None]
-    # The mean magnitude covers every value, so it notices a change between the sampled ones.
-    return max(_gap(finite), _gap([(old.size or 0, new.size or 0)]))
-
-
-def _gap(pairs: Sequence[tuple[float, float]]) -> float:
-    scale = max((abs(value) for pair in pairs for value in pair), default=0)
-    return max(abs(a / scale - b / scale) for a, b in pairs) if scale else 0.0
 
 
 def difference(reference: Provisioned, candidate: Provisioned) -> Difference:
@@ -104,7 +73,7 @@ def means(
 ) -> Iterator[Mean]:
     ratios: dict[Who, list[float]] = defaultdict(list)
     for found in comparisons:
-        if found.gates and found.verdict != "incomparable":
+        if found.gates and found.verdict != "incomparable" and not found.has_changed_outputs:
             ratios[found.candidate].append(found.ratio)
     cases = len({result.case for result in results}) + gone
     for who in dict.fromkeys(result.who for result in results):

@@ -18,6 +18,8 @@ class Done:
         default_factory=lambda: defaultdict(dict)
     )
 
+    used: dict[str, str] = dataclasses.field(default_factory=dict)
+
     def add(self, entry: records.Entry) -> None:
         match entry:
             case records.Timed():
@@ -32,6 +34,8 @@ class Done:
                 self.saved.add(entry.side)
             case records.Imported():
                 self.imported[entry.side].update(entry.files)
+            case records.Used():
+                self.used.update(entry.files)
 
     def modules(self) -> dict[str, str]:
         return {name: state for files in self.imported.values() for name, state in files.items()}

@@ -19,8 +19,17 @@ class History:
     pinned: bool = True
     metrics: dict[str, list[Metric]] = dataclasses.field(default_factory=dict)
     compile_times: dict[str | None, list[float]] = dataclasses.field(default_factory=dict)
+    sketches: int = 0
+    unsteady: set[str] = dataclasses.field(default_factory=set)  # outputs that vary by round
 
     def add(self, timing: records.Timing) -> None:
+        if timing.sketch and self.first.sketch:
+            self.sketches += 1
+            first, now = (
+                {(name, part.digest) for name, part in sketch.parts.items()}
+                for sketch in (self.first.sketch, timing.sketch)
+            )
+            self.unsteady.update(name for name, _ in first ^ now)
         self.medians.append(median(timing.blocks))
         self.blocks += len(timing.blocks)
         self.pinned &= timing.pinned

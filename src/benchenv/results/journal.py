@@ -9,7 +9,7 @@ import msgspec
 
 from benchenv.errors import UsageError, require_format
 from benchenv.files import naming, shown
-from benchenv.results.records import FORMAT, Entry
+from benchenv.results.records import FORMAT, JOURNAL_FORMAT, Entry
 from benchenv.trees import RUN_MARK
 
 NAME = RUN_MARK
@@ -59,7 +59,7 @@ def read(folder: Path) -> Iterator[Entry]:
             try:
                 if number == 1:
                     found = msgspec.json.decode(line, type=Versioned).format
-                    require_format(found, FORMAT, shown(path))
+                    require_format(found, JOURNAL_FORMAT, shown(path))
                 entry = decoder.decode(line)
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
                 raise UsageError(

@@ -1,14 +1,16 @@
 """The verdict on two arms of a case, and what would settle an open one."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
 
 from benchenv.results import contrasts, statistics
 from benchenv.results.history import History
-from benchenv.results.records import Arm, Case, Settings, Started
+from benchenv.results.records import Arm, Case, Doubted, Outputs, Settings, Started
 from benchenv.results.summary import Axis, Comparison, Who
 
 _UNEVEN = "judged by mean time, since some calls of one arm are much slower than its typical call"
+_OTHER_WORK = "its outputs changed, so less time is no speed-up"
 
 
 def compare(
@@ -19,8 +21,8 @@ def compare(
     histories: Mapping[Arm, History],
     rounds: list[statistics.Evidence],
 ) -> Comparison:
-    """`histories` holds the reference, then the candidate."""
-    settings, (reference, candidate), both = run.settings, histories, histories.values()
+    """By time alone. `histories` holds the reference, then the candidate."""
+    settings, (reference, candidate) = run.settings, histories
     gates = axis != "backend"
     confidence = level = statistics.CONFIDENCE
     if gates:
@@ -32,8 +34,7 @@ def compare(
             confidence, settings.min_rounds, settings.max_rounds
         )
     found = statistics.weigh(rounds, level, case.threshold)
-    mismatch = (case.mismatch or contrasts.mismatch(*both)) if gates else None
-    verdict = None if settings.quick else "incomparable" if mismatch else found.verdict
+    verdict = None if settings.quick else found.verdict
     open_ended = gates and verdict == "inconclusive"
     return Comparison(
         case.name,
@@ -46,10 +47,43 @@ def compare(
         confidence=confidence,
         threshold=case.threshold,
         rounds=len(rounds),
-        reason=mismatch or (_UNEVEN if found.uneven else None),
+        reason=_UNEVEN if found.uneven else None,
         advice=_advice(settings, case, rounds, found, level) if open_ended else None,
-        **(contrasts.extras(*both) if gates else {}),
     )
+
+
+def across_sides(
+    found: Comparison,
+    case: Case,
+    settings: Settings,
+    histories: Sequence[History],
+    outputs: Outputs | None,
+    doubts: Sequence[Doubted] = (),
+) -> Comparison:
+    """Completes a gating comparison with all that is known beside the two arms' times."""
+    found = replace(found, **contrasts.extras(*histories), outputs=_gated(outputs, case))
+    certain = [doubt.reason for doubt in doubts if not doubt.hides_only]
+    if reason := case.mismatch or next(iter(certain), None) or contrasts.mismatch(*histories):
+        return replace(found, verdict="incomparable", reason=reason, advice=None, undecided=True)
+    if doubts and found.verdict != "slower":
+        # An inconclusive one takes further rounds, which may yet show that it is slower.
+        verdict = found.verdict if found.verdict == "inconclusive" else "incomparable"
+        return replace(found, verdict=verdict, reason=doubts[0].reason, advice=None, undecided=True)
+    if found.verdict == "faster" and found.has_changed_outputs:
+        return replace(found, verdict="incomparable", reason=_OTHER_WORK)
+    if found.verdict == "inconclusive" and not settings.fixed_rounds:
+        is_wide = statistics.allows_a_large_slowdown(found.high, found.threshold)
+        return replace(found, undecided=is_wide)
+    return found
+
+
+def _gated(outputs: Outputs | None, case: Case) -> Outputs | None:
+    if not outputs or outputs.state != "changed" or case.code is None:
+        return outputs  # format 1 has no `code`, and its outputs did not gate
+    gates = not case.is_edited if case.gate_outputs is None else case.gate_outputs
+    if gates and case.waiver:
+        return replace(outputs, waived=case.waiver)
+    return replace(outputs, gates=gates)
 
 
 def _advice(
@@ -59,19 +93,20 @@ def _advice(
     found: statistics.Finding,
     level: float,
 ) -> str:
-    _, low, high = found.estimate
-    if low is None or high is None:
-        return "one round has no interval; take more rounds"
     ratios = [each.mean if found.uneven else each.typical for each in rounds]
-    needed = statistics.rounds_to_settle(ratios, level, case.threshold)
-    covering = math.ceil((max(high, 1 / low) - 1) * 200) / 2
-    wider = f"it would be the same at --threshold {covering:g}%"
-    if needed is None:
-        return f"its ratio is too near the threshold for more rounds to help; {wider}"
-    if settings.min_rounds == settings.max_rounds:
-        key = f"--rounds {needed}"
-    elif needed > settings.max_rounds:
-        key = f"max-rounds = {needed}"
-    else:
-        key = f"time for {needed} rounds"
-    return f"{key} should settle it" + f"; {wider}" * (covering < 100)
+    needed = statistics.rounds_to_settle(ratios, level, case.threshold) if rounds[1:] else None
+    if len(rounds) < settings.max_rounds and settings.budget:
+        return "the budget may end a run before it has a verdict; raise budget"
+    key = "--rounds {}" if settings.fixed_rounds else "max-rounds = {}"
+    if found.estimate.high is None:
+        return f"one round has no interval; try {key.format(statistics.CONFIRMING)}"
+    if needed and needed > settings.max_rounds:
+        return f"{key.format(needed)} should settle it"
+    if needed:
+        return f"time for {needed} rounds should settle it"
+    if statistics.is_narrow(found.estimate, case.threshold):
+        return "its ratio is too near the threshold for more rounds to help"
+    return (
+        "its rounds vary too much; raise time, stop other work on this machine, or make every "
+        "call do the same work"
+    )

@@ -4,8 +4,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-FORMAT = 1
+FORMAT = 1  # of results.json and the other whole files
+JOURNAL_FORMAT = 2
 WORKING = "working"
+SAME_WORKLOAD = "if that is intended, give --allow-undecided"
 
 Status = Literal["ok", "skipped", "failed", "wrong", "crashed", "timeout", "pending"]
 FAILURES = ("failed", "wrong", "crashed", "timeout")
@@ -58,6 +60,11 @@ class Case(Struct, frozen=True):
     origin: str | None = None  # the import that it comes from
     group: str | None = None
     figure: str | None = None  # the metric that it is about, if that is not time
+    renamed_from: str | None = None  # the reference side's name for it
+    code: str | None = None  # a digest of its own files, without settings and shared helpers
+    is_edited: bool = False  # whether the reference side runs other such files
+    gate_outputs: bool | None = None  # None: unless it is edited
+    waiver: str | None = None  # the reason for which changed outputs are accepted
 
     def differs_from(self, reference: "Case") -> str | None:
         """Which settings make this another workload than the reference's case of that name."""
@@ -71,7 +78,7 @@ class Case(Struct, frozen=True):
             for name, value in self.params.items()
             if name not in ("dtype", "batch") and reference.params.get(name, value) != value
         ]
-        return f"the settings differ: {', '.join(changes)}" if changes else None
+        return f"the settings differ: {', '.join(changes)}; {SAME_WORKLOAD}" if changes else None
 
 
 class Settings(Struct, frozen=True):
@@ -89,10 +96,15 @@ class Settings(Struct, frozen=True):
     allow_skip: bool
     table_file: str
     table_columns: list[str]
-    float32_matmul_precision: str = "highest"
-    cudnn_allow_tf32: bool = False
+    # What each arm starts with. In results.json: what all arms had, or None if they differed.
+    float32_matmul_precision: str | None = "highest"
+    cudnn_allow_tf32: bool | None = False
     jobs: int = 1  # how many arms compile at once
     cold: bool = False
+    allow_undecided: bool | None = None  # None in format 1, whose runs keep their exit codes
+    fixed_rounds: bool = False  # by --rounds or --quick
+    first_toolchain: str | None = None  # the project's
+    variant: list[str] = []  # what the suite and the flags change in every workload
 
 
 class Metric(Struct, frozen=True):
@@ -104,6 +116,7 @@ class Shard(Struct, frozen=True):
     number: int  # from 1
     count: int
     cases: list[str]  # of all shards
+    others_compare: bool = False  # whether another shard has a case that can get a verdict
 
 
 class Record(Struct, frozen=True, tag_field="record", tag=str.lower):
@@ -130,6 +143,31 @@ class Started(Record, frozen=True):
 
 class Noted(Record, frozen=True):
     text: str
+    is_caveat: bool = False  # it limits what the exit code means, so the last line has it
+
+
+class Doubted(Record, frozen=True):
+    """Why the sides of a case may not have measured what they stand for."""
+
+    case: str | None  # None: every case
+    reason: str
+    hides_only: bool = False  # it can hide a slowdown and cannot cause one, so `slower` stands
+
+
+class Outputs(Struct, frozen=True):
+    state: Literal["identical", "drifted", "changed", "other inputs", "not compared"]
+    drift: float | None = None  # the largest difference, relative to the largest value
+    where: str | None = None
+    gates: bool = False  # whether it fails the run
+    waived: str | None = None
+
+
+class Checked(Record, frozen=True):
+    """How a side's outputs compare with the reference side's."""
+
+    case: str
+    side: Side
+    outputs: Outputs | None  # None: the workload gives none
 
 
 class Collected(Record, frozen=True):
@@ -160,6 +198,7 @@ class Archived(Record, frozen=True):
     source: str
     file: str
     layout: Layout
+    untracked: list[str] = []  # the files in it that git does not track
 
 
 class Provisioned(Record, frozen=True):
@@ -202,6 +241,8 @@ class Sketch(Struct, frozen=True):
 
     inputs: str  # a digest of arguments and weights
     parts: dict[str, Part]
+    rtol: float | None = None  # None in format 1, where outputs did not gate
+    atol: float | None = None
 
 
 class Timing(Struct, frozen=True, omit_defaults=True):
@@ -215,8 +256,10 @@ class Timing(Struct, frozen=True, omit_defaults=True):
     metrics: dict[str, Metric]
     notes: list[str]
     log: str
-    sketch: Sketch | None = None  # in the first round, if there are several sides
-    foreign: str | None = None  # by which a past side reached the working tree's code
+    sketch: Sketch | None = None  # eager's; after the first round it has only digests
+    foreign: str | None = None  # format 1 has this in place of `Doubted`
+    precision: dict[str, str | bool] = {}  # torch's settings, as the scenario left them
+    device: str | None = None  # if it is not the case's
     group: str | None = None
     extra_info: dict[str, Any] = {}
 
@@ -259,6 +302,12 @@ class Imported(Record, frozen=True):
     files: dict[str, str]  # a digest of each, by its path from the project
 
 
+class Used(Record, frozen=True):
+    """Files that a run which saves a baseline has read, and that git does not track."""
+
+    files: dict[str, str]  # a digest of each, by its path from the project
+
+
 class Resumed(Record, frozen=True):
     time: str
 
@@ -277,6 +326,8 @@ class Finished(Record, frozen=True):
 Entry = (
     Started
     | Noted
+    | Doubted
+    | Checked
     | Collected
     | Withdrawn
     | Archived
@@ -286,6 +337,7 @@ Entry = (
     | Timed
     | Prepared
     | Imported
+    | Used
     | Resumed
     | Saved
     | Finished

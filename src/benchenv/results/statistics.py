@@ -8,11 +8,12 @@ from typing import Literal, NamedTuple
 
 Verdict = Literal["slower", "faster", "same", "incomparable", "inconclusive"]
 
-_CONFIRMING = 6  # rounds
+CONFIRMING = 6  # rounds
 CONFIDENCE = 0.99
 _FALSE_ALARM = 0.05  # the most that a whole run risks, however many comparisons it has
 _UNEVEN = 1.1  # a gap between the ratios of means and of medians that noise does not sustain
 _MOST_ADVISED = 500
+_LARGE_SLOWDOWN = 0.2
 
 
 class Estimate(NamedTuple):
@@ -115,19 +116,37 @@ def judge(found: Estimate, threshold: float) -> Verdict:
 def weigh(rounds: Sequence[Evidence], confidence: float, threshold: float) -> Finding:
     """Judges by typical blocks, which shrug off noise, unless the mean time contradicts them."""
     typical = estimate([each.typical for each in rounds], confidence)
-    mean = estimate([each.mean for each in rounds], confidence)
+    means = [each.mean for each in rounds]
+    mean = estimate(means, confidence)
     verdict, limit = judge(typical, threshold), 1 + threshold
-    agreed = {"slower": mean.ratio > 1, "faster": mean.ratio < 1}.get(verdict, False)
-    if mean.low is None or mean.high is None or agreed:
+    if mean.low is None or mean.high is None:
         return Finding(typical, verdict)
-    if 1 / _UNEVEN <= mean.ratio / typical.ratio <= _UNEVEN:
+    # A stall of the reference side in a few rounds is noise, and must not excuse the candidate.
+    # A stall of the candidate may be the very fault, so it counts however rare it is.
+    ratio = max(mean.ratio, math.exp(statistics.median(means)))
+    if (verdict == "slower" and ratio > 1) or (verdict == "faster" and ratio < 1):
         return Finding(typical, verdict)
     # This is a second test, so it must clear the threshold and not merely exclude 1.
-    if mean.low > limit or mean.high < 1 / limit or judge(mean, threshold) == "same":
+    if mean.low > limit:
+        return Finding(mean, "slower", uneven=True)
+    is_always_over = verdict == "same" and min(means) > math.log(limit)
+    if 1 / _UNEVEN <= ratio / typical.ratio <= _UNEVEN and not is_always_over:
+        return Finding(typical, verdict)
+    if mean.high < 1 / limit or judge(mean, threshold) == "same":
         return Finding(mean, judge(mean, threshold), uneven=True)
-    if verdict == "inconclusive":
+    if verdict == "inconclusive" and ratio < typical.ratio:
         return Finding(typical, verdict)
     return Finding(mean, "inconclusive", uneven=True)
+
+
+def allows_a_large_slowdown(high: float | None, threshold: float) -> bool:
+    """Whether an interval with this upper end is too wide for an inconclusive case to pass."""
+    return high is None or high > 1 + max(_LARGE_SLOWDOWN, 2 * threshold)
+
+
+def is_narrow(found: Estimate, threshold: float) -> bool:
+    """Whether the interval would fit inside the threshold if its middle were 1."""
+    return found.high is not None and found.high / found.ratio <= 1 + threshold
 
 
 def rounds_to_settle(
@@ -171,4 +190,4 @@ def needs_more(verdict: Verdict | None, rounds: int) -> bool:
     Some processors run a process in one of two states, 20% apart, by its memory layout. Three
     rounds then agree by chance too often, and their interval looks narrow.
     """
-    return verdict == "inconclusive" or (verdict in ("slower", "faster") and rounds < _CONFIRMING)
+    return verdict == "inconclusive" or (verdict in ("slower", "faster") and rounds < CONFIRMING)

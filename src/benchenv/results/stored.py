@@ -1,18 +1,20 @@
 """Compares two runs that were not measured together."""
 
-from collections.abc import Iterator
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
 from benchenv import machine
 from benchenv.errors import UsageError
-from benchenv.results import contrasts, statistics
-from benchenv.results.outcome import decide
-from benchenv.results.records import Arm, Side
+from benchenv.results import contrasts, judging, outcome, sketches, statistics
+from benchenv.results.records import Arm, Case, Side
 from benchenv.results.summary import Comparison, Result, Summary, Who
 from benchenv.results.tally import Tally
 
 THRESHOLD = 0.3  # runs of identical code on one shared machine can be this far apart
+_ADVICE = "give both runs more rounds, or measure them together with --against"
 
 
 def _pair_sides(old: Tally, new: Tally) -> dict[Side, Side]:
@@ -25,7 +27,43 @@ def _pair_sides(old: Tally, new: Tally) -> dict[Side, Side]:
     return shared
 
 
-def compare(old: Tally, new: Tally, threshold: float, strict: bool) -> Summary:
+@dataclasses.dataclass
+class _Judge:
+    old: Tally
+    new: Tally
+    threshold: float
+    confidence: float
+
+    def compare(self, then: Case, now: Case, was: Arm, arm: Arm, reference: Who) -> Comparison:
+        both = self.old.histories[now.name, was], self.new.histories[now.name, arm]
+        estimate = statistics.estimate_apart(both[0].medians, both[1].medians, self.confidence)
+        verdict = statistics.judge(estimate, self.threshold)
+        found = Comparison(
+            now.name,
+            "run",
+            reference,
+            Who.of(arm),
+            *estimate,
+            verdict=verdict,
+            gates=True,
+            confidence=self.confidence,
+            threshold=self.threshold,
+            rounds=min(len(history.medians) for history in both),
+            reason=None,
+            advice=_ADVICE if verdict == "inconclusive" else None,
+        )
+        eager = [
+            run.histories.get((now.name, Arm(each.side, "eager")))
+            for run, each in ((self.old, was), (self.new, arm))
+        ]
+        outputs = sketches.compare(eager[0], eager[1]) if eager[0] and eager[1] else None
+        case = replace(now, mismatch=now.differs_from(then), is_edited=now.code != then.code)
+        return judging.across_sides(found, case, self.new.started.settings, both, outputs)
+
+
+def compare(
+    old: Tally, new: Tally, threshold: float, strict: bool, allow_undecided: bool
+) -> Summary:
     """The second run's summary, with the first as its reference."""
     pairs, earlier = _pair_sides(old, new), {case.name: case for case in old.started.cases}
     cases = new.started.cases
@@ -37,61 +75,31 @@ def compare(old: Tally, new: Tally, threshold: float, strict: bool) -> Summary:
     results: list[Result] = []
     comparisons: list[Comparison] = []
     confidence = statistics.confidence_among(len(cases) * len(backends) * len(pairs))
-    for case, side, backend in ((c, s, b) for c in cases for s in pairs for b in backends):
-        arm, was = Arm(side, backend), Arm(pairs[side], backend)
-        if case.name in earlier:
-            results.append(replace(old.result(earlier[case.name], was), source=past[side].source))
+    judge = _Judge(old, new, threshold, confidence)
+    for case, side, backend in itertools.product(cases, pairs, backends):
+        arm, was, then = Arm(side, backend), Arm(pairs[side], backend), earlier.get(case.name)
+        if then:
+            results.append(replace(old.result(then, was), source=past[side].source))
         results.append(new.result(case, arm))
-        is_timed_twice = case.name in earlier and not case.figure
-        if is_timed_twice and results[-2].status == results[-1].status == "ok":
-            both = old.histories[case.name, was], new.histories[case.name, arm]
-            found = statistics.estimate_apart(both[0].medians, both[1].medians, confidence)
-            mismatch = case.differs_from(earlier[case.name]) or contrasts.mismatch(*both)
-            verdict = "incomparable" if mismatch else statistics.judge(found, threshold)
-            comparisons.append(
-                Comparison(
-                    case.name,
-                    "run",
-                    results[-2].who,
-                    Who.of(arm),
-                    *found,
-                    verdict=verdict,
-                    gates=True,
-                    confidence=confidence,
-                    threshold=threshold,
-                    rounds=min(len(history.medians) for history in both),
-                    reason=mismatch,
-                    advice="give both runs more rounds, or measure them together with --against"
-                    if verdict == "inconclusive"
-                    else None,
-                    **contrasts.extras(*both),
-                )
-            )
+        if then and not case.figure and results[-2].status == results[-1].status == "ok":
+            comparisons.append(judge.compare(then, case, was, arm, results[-2].who))
     gone = sorted(earlier.keys() - {case.name for case in cases})
-    added = {case.name for case in cases} - earlier.keys()
-    summary = new.summary()
-    settings = replace(summary.settings, strict=strict)
-    code, words = decide(
-        settings,
-        sides,
-        summary.complete,
-        summary.environment_failures,
-        results,
-        comparisons,
-        gone,
-        added,
-    )
-    return replace(
-        summary,
-        exit=code,
-        outcome=words,
-        settings=settings,
+    before, after = old.summary(), new.summary()
+    shown = {(result.case, result.who) for result in results}
+    over_eager = [
+        *_over_eager(before, {was: past[side] for side, was in pairs.items()}),
+        *_over_eager(after, {side: side for side in pairs}),
+    ]
+    summary = replace(
+        after,
+        settings=replace(after.settings, strict=strict, allow_undecided=allow_undecided),
         sides=sides,
         backends=backends,
         notes=list(_notes(old, new, threshold)),
-        environments=old.summary().environments | summary.environments,
+        caveats=[],
+        environments=before.environments | after.environments,
         results=results,
-        comparisons=comparisons,
+        comparisons=comparisons + [c for c in over_eager if (c.case, c.candidate) in shown],
         means=list(contrasts.means(sides, results, comparisons, len(gone))),
         differences=[
             replace(
@@ -101,9 +109,22 @@ def compare(old: Tally, new: Tally, threshold: float, strict: bool) -> Summary:
             for side, was in pairs.items()
             if was in old.provisioned and side in new.provisioned
         ],
-        scenario_changes={},
+        scenario_changes={case.name: "new" for case in cases if case.name not in earlier},
+        renamed={},
         gone=gone,
     )
+    return outcome.concluded(summary)
+
+
+def _over_eager(run: Summary, sides: Mapping[Side, Side]) -> Iterator[Comparison]:
+    """A run's own speed-ups, under the names that its sides have in the comparison."""
+    for found in run.comparisons:
+        if found.axis == "backend" and (side := sides.get(found.candidate.side)):
+            yield replace(
+                found,
+                reference=replace(found.reference, source=side.source),
+                candidate=replace(found.candidate, source=side.source),
+            )
 
 
 def _notes(old: Tally, new: Tally, threshold: float) -> Iterator[str]:

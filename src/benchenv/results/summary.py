@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from benchenv.results.gpu_use import GpuUse
-from benchenv.results.records import Arm, Metric, Settings, Side, Status
+from benchenv.results.records import Arm, Metric, Outputs, Settings, Side, Status
 from benchenv.results.statistics import Verdict
 
 Axis = Literal["backend", "toolchain", "git", "baseline", "run"]
@@ -68,6 +68,7 @@ class Result(Struct, frozen=True, kw_only=True):
     group: str | None = None
     figure: str | None = None  # the metric that the case is about, if that is not time
     extra_info: dict[str, Any] = {}
+    precision: dict[str, str | bool] = {}
 
     @property
     def who(self) -> Who:
@@ -80,12 +81,6 @@ class Pair(Struct, frozen=True):
     reference: float
     candidate: float
     cache: str | None = None  # for compile times, the state that both found it in
-
-
-class Outputs(Struct, frozen=True):
-    state: Literal["identical", "drifted", "changed", "other inputs"]
-    drift: float | None = None  # the largest difference, relative to the largest value
-    where: str | None = None
 
 
 class Comparison(Struct, frozen=True):
@@ -106,6 +101,15 @@ class Comparison(Struct, frozen=True):
     peak_memory: Pair | None = None
     compile_time: Pair | None = None
     outputs: Outputs | None = None
+    undecided: bool = False  # whether it is so far from a verdict that the run cannot pass
+
+    @property
+    def has_changed_outputs(self) -> bool:
+        return self.outputs is not None and self.outputs.state == "changed"
+
+    @property
+    def fails_by_outputs(self) -> bool:
+        return self.outputs is not None and self.outputs.gates
 
 
 class Mean(Struct, frozen=True):
@@ -154,3 +158,6 @@ class Summary(Struct, frozen=True):
     reproduces: str | None = None
     gpu: GpuUse | None = None
     shard: tuple[int, int] | None = None  # its number, and how many there are
+    caveats: list[str] = []  # the notes that limit what the exit code means
+    renamed: dict[str, str] = {}  # the reference side's name, by case
+    untracked: list[str] = []  # the files that the run keeps and git does not track

@@ -9,11 +9,10 @@ from msgspec.structs import asdict, replace
 
 from benchenv.errors import UsageError
 from benchenv.files import shown
-from benchenv.results import contrasts, journal, judging, records, statistics
+from benchenv.results import contrasts, journal, judging, outcome, records, sketches, statistics
 from benchenv.results.done import Done
 from benchenv.results.gpu_use import GpuUse
 from benchenv.results.history import History
-from benchenv.results.outcome import decide
 from benchenv.results.records import Arm, Case, Side
 from benchenv.results.summary import (
     Axis,
@@ -33,6 +32,9 @@ class Tally:
         self.is_collected = False
         self._arrange(started.sides)
         self.notes: list[str] = []
+        self.caveats: list[str] = []
+        self.doubts: dict[str | None, list[records.Doubted]] = defaultdict(list)  # by case
+        self.checked: dict[tuple[str, Side], records.Checked] = {}
         self.archives: dict[str, records.Archived] = {}
         self.provisioned: dict[Side, records.Provisioned] = {}
         self.unprovisioned: dict[Side, records.Unprovisioned] = {}
@@ -79,8 +81,8 @@ class Tally:
     def add(self, entry: records.Entry) -> None:
         self.done.add(entry)
         match entry:
-            case records.Noted():
-                self.notes.append(entry.text)
+            case records.Noted() | records.Doubted() | records.Checked():
+                self._add_finding(entry)
             case records.Collected():
                 self.started = replace(self.header, **asdict(entry))
                 self.is_collected = True
@@ -99,6 +101,16 @@ class Tally:
                 self._add_round(entry)
             case records.Finished() | records.Resumed():
                 self.finished = entry if isinstance(entry, records.Finished) else None
+
+    def _add_finding(self, entry: records.Noted | records.Doubted | records.Checked) -> None:
+        if isinstance(entry, records.Doubted):
+            self.doubts[entry.case].append(entry)
+        elif isinstance(entry, records.Checked):
+            self.checked[entry.case, entry.side] = entry
+        else:
+            self.notes.append(entry.text)
+            if entry.is_caveat:
+                self.caveats.append(entry.text)
 
     def _add_round(self, timed: records.Timed) -> None:
         if timed.apart:
@@ -128,11 +140,11 @@ class Tally:
     def result(self, case: Case, arm: Arm) -> Result:
         provisioned = self.provisioned.get(arm.side)
         history = self.histories.get((case.name, arm))
-        outcome: dict[str, object]
+        fields: dict[str, object]
         if stopped := self.stopped.get((case.name, arm)):
-            outcome = {"status": stopped.status, "reason": stopped.reason, "log": stopped.log}
+            fields = {"status": stopped.status, "reason": stopped.reason, "log": stopped.log}
         elif history:
-            outcome = {
+            fields = {
                 "status": "ok",
                 "seconds": median(history.medians),
                 "metrics": history.summarise_metrics(),
@@ -143,11 +155,12 @@ class Tally:
                 "notes": history.first.notes,
                 "log": history.first.log,
                 "extra_info": history.first.extra_info,
+                "precision": history.first.precision,
             }
         elif arm.side in self.unprovisioned:
-            outcome = {"status": "pending", "reason": "its environment could not be made"}
+            fields = {"status": "pending", "reason": "its environment could not be made"}
         else:
-            outcome = {"status": "pending", "reason": "the run ended before its turn"}
+            fields = {"status": "pending", "reason": "the run ended before its turn"}
         return Result(
             case=case.name,
             scenario=case.scenario,
@@ -156,7 +169,7 @@ class Tally:
             toolchain=arm.side.toolchain,
             source=arm.side.source,
             backend=arm.backend,
-            device=case.device,
+            device=(history.first.device if history else None) or case.device,
             dtype=case.dtype,
             batch=case.batch,
             threads=history.first.threads if history else self.started.settings.threads,
@@ -164,7 +177,7 @@ class Tally:
             file=case.file,
             group=(history.first.group if history else None) or case.group,
             figure=case.figure,
-            **outcome,  # type: ignore[arg-type]
+            **fields,  # type: ignore[arg-type]
         )
 
     def comparisons(self, case: Case) -> Iterator[Comparison]:
@@ -172,7 +185,29 @@ class Tally:
             works = all((case.name, arm) not in self.stopped for arm in (reference, candidate))
             if works and (rounds := self._evidence.get((case.name, reference, candidate))):
                 histories = {arm: self.histories[case.name, arm] for arm in (reference, candidate)}
-                yield judging.compare(self.started, len(self.sides), case, axis, histories, rounds)
+                sides = len(self.sides)
+                found = judging.compare(self.started, sides, case, axis, histories, rounds)
+                yield self._across_sides(found, case, histories) if found.gates else found
+
+    def _across_sides(
+        self, found: Comparison, case: Case, histories: dict[Arm, History]
+    ) -> Comparison:
+        both, doubts = list(histories.values()), [*self.doubts[case.name], *self.doubts[None]]
+        # Each backend is held to its own side's eager, so eager's outputs speak for all.
+        checked = self.checked.get((case.name, found.candidate.side))
+        outputs = checked.outputs if checked else None
+        if self.header.format == 1:
+            outputs = sketches.compare(*both)
+        return judging.across_sides(found, case, self.started.settings, both, outputs, doubts)
+
+    def _settings_in_force(self) -> records.Settings:
+        """A scenario may choose another precision than each arm starts with."""
+        seen: dict[str, set[str | bool]] = defaultdict(set)
+        for history in self.histories.values():
+            for name, value in history.first.precision.items():
+                seen[name].add(value)
+        shared = {name: each.pop() if len(each) == 1 else None for name, each in seen.items()}
+        return replace(self.started.settings, **shared)
 
     def summary(self) -> Summary:
         started, finished = self.started, self.finished
@@ -185,17 +220,14 @@ class Tally:
         complete = self.is_complete
         compared = self.sides[0].is_past  # unless that side was withdrawn
         changes = {case.name: case.change for case in started.cases if case.change and compared}
-        new = {name for name, change in changes.items() if change == "new"}
         gone = started.gone if compared else []
-        exit_code, outcome = decide(
-            started.settings, self.sides, complete, failures, results, comparisons, gone, new
-        )
         reference = self.provisioned.get(self.sides[0])
-        return Summary(
+        kept = self.archives.get(records.WORKING)
+        summary = Summary(
             format=records.FORMAT,
             complete=complete,
-            exit=exit_code,
-            outcome=outcome,
+            exit=0,
+            outcome="",
             id=started.id,
             time=started.time,
             seconds=finished.seconds if finished else None,
@@ -204,7 +236,7 @@ class Tally:
             suite=started.suite,
             machine=started.machine,
             git=started.git,
-            settings=started.settings,
+            settings=self._settings_in_force(),
             sides=self.sides,
             backends=started.backends,
             notes=self.notes,
@@ -233,4 +265,8 @@ class Tally:
             reproduces=started.reproduces,
             gpu=self._gpu,
             shard=(started.shard.number, started.shard.count) if started.shard else None,
+            caveats=self.caveats,
+            renamed={c.name: c.renamed_from for c in started.cases if c.renamed_from and compared},
+            untracked=kept.untracked if kept else [],
         )
+        return outcome.concluded(summary, bool(started.shard and started.shard.others_compare))

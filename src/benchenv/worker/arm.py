@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from . import command, placement, provenance, tree
+from . import command, placement, provenance, tracing, tree
 from .call_job import CallJob
 from .channel import Channel, Message
 from .outcomes import PREPARING, Skip, as_stop
@@ -48,6 +48,8 @@ class Arm:
 
     def run(self) -> Message:
         self.spec = spec = Spec(**(self.runner.receive() or {}))
+        if spec.trace:
+            tracing.start(spec.trace, self.runner)
         _settle_in(spec)
         if spec.benchmark:
             from .adapters import collecting
@@ -77,11 +79,13 @@ class Arm:
                 self._answer(job.profile(order["calls"], order["trace"]))
             else:
                 self._answer(job.block(order["calls"], order["lead"]))
+        if isinstance(job, CallJob):
+            job.end_turns()
 
 
 def _settle_in(spec: Spec) -> None:
     placement.confine(spec.cpus)
-    os.chdir(spec.folder)
+    os.chdir(spec.order["root"] if spec.order else spec.folder)
     provenance.tag_compile_caches(spec.code)
     if spec.is_profiled:
         from . import profiling

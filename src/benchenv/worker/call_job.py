@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import gc
+import statistics
 import sys
 import traceback
 from collections.abc import Iterator
@@ -12,15 +13,29 @@ from time import perf_counter
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from . import backends, checks, cuda, float64, memory, provenance, runtime, sketches
+from . import (
+    backends,
+    checks,
+    contents,
+    cuda,
+    float64,
+    labels,
+    memory,
+    provenance,
+    runtime,
+    tolerances,
+    values,
+)
 from .building import Built
 from .channel import Message
+from .observation import Observation
 from .outcomes import Stop, describe
 from .placement import Pinning
 from .spec import Spec
 from .timing import SHORT_CALL, Timer
 
 _MOST_WARM_UPS = 20
+_STILL_FALLING = "its times were still falling, so it may be faster than this; raise --time"
 
 
 class CallJob:
@@ -34,6 +49,11 @@ class CallJob:
         self.torch = self.workload.torch
         self.gauge: cuda.Gauge | None = None
         self.is_foreign = False  # whether something other than torch drives the device
+        self.device = spec.device  # the one that it turns out to use
+        self.observation: Observation | None = None
+        self.samples: list[float] = []  # the seconds of a call, for each block
+        self.was_finite = False  # in its first call
+        self.has_outputs = False
 
     def get_ready(self) -> Message:
         self.compile()
@@ -42,10 +62,7 @@ class CallJob:
     def compile(self) -> Message:
         """Compiles, and checks the first calls. None of this needs a quiet machine."""
         spec, workload = self.spec, self.workload
-        self.sketch: Message | None = None
-        if spec.sketch:
-            with self._sketching():
-                self.sketch = {"inputs": sketches.of_inputs(workload)}
+        self.begin_observing()
         witness: checks.Recorder | checks.Checker | None = None
         if spec.reference and self.torch:
             witness = (
@@ -71,6 +88,7 @@ class CallJob:
                 stop.status, stop.reason + self.compiled.hint * (stop.status == "wrong")
             ) from None
         self.compiled.verify()
+        labels.note_dropout(workload)
         return {"peak": memory.peak()}
 
     def warm_up(self) -> Message:
@@ -91,50 +109,95 @@ class CallJob:
             "compile_cache": self.compiled.cache_state(),
             "peak": peak_before_timing,
             "threads": self.torch.get_num_threads() if self.torch else spec.threads,
-            "notes": [*map(str, self.compiled.notes), *self.workload.notes],
             "inputs": self._describe_inputs(),
-            "sketch": self.sketch,
+            "precision": tolerances.precision(self.torch) if self.torch else {},
+            "device": None if self.device == spec.device else self.device,
             "gpu": self.gauge.uuid() if self.gauge else None,
         }
 
+    def begin_observing(self) -> None:
+        if self.spec.sketch or self.spec.observation:
+            with self.observing():
+                self.observation = Observation(self.workload)
+
     @contextlib.contextmanager
-    def _sketching(self) -> Iterator[None]:
-        """An exotic value costs the comparison of outputs, not the measurement."""
+    def observing(self) -> Iterator[None]:
+        """An unusual value costs the comparison of outputs, not the measurement."""
         try:
             yield
         except Exception:
             traceback.print_exc()
-            self.sketch = None
+            self.observation = None
+
+    def observe(self, output: Any) -> None:
+        self.has_outputs |= output is not None
+        if self.observation:
+            with self.observing():
+                self.observation.see(output)
+
+    def untimed_call(self) -> tuple[Any, float]:
+        """Its output, and how long it took."""
+        autocast = set(self.workload.autocast)
+        is_watched = self.spec.backend == "eager" and hasattr(self.torch, "autocast")
+        with (
+            checks.noting_autocast(self.torch, autocast) if is_watched else contextlib.nullcontext()
+        ):
+            started = perf_counter()
+            output = self.timer.call()
+            if self.timer.synchronize:
+                self.timer.synchronize()
+            seconds = perf_counter() - started
+        self.workload.autocast = sorted(autocast)
+        return output, seconds
 
     def _check(self, witness: checks.Recorder | checks.Checker | None) -> list[float]:
         """Makes the first calls and judges their outputs. Returns how long each took."""
-        durations = []
-        for number in range(checks.CALLS if witness else 1):
+        workload, durations = self.workload, []
+        wanted = self.observation.calls_wanted if self.observation else 1
+        for number in range(checks.CALLS if witness else wanted):
             self.built.start_call()
-            started = perf_counter()
-            output = witness.call(self.timer.call) if witness else self.timer.call()
-            if self.timer.synchronize:
-                self.timer.synchronize()
-            durations.append(perf_counter() - started)
+            output, seconds = self.untimed_call()
+            durations.append(seconds)
             if witness:
                 witness.see(output)
+            self.observe(output)
             if number == 0:
-                provenance.check_imports(self.spec)
-                self.is_foreign = provenance.bypasses_torch(self.spec, self.backends_own)
-                if not self.is_foreign:
-                    provenance.check_device(self.workload, output)
-                self._check_alone(output)
-                if self.sketch:
-                    with self._sketching():
-                        self.sketch["parts"] = sketches.of_output(self.workload, output)
+                self._check_first(output)
+        labels.check_dtype(workload, output)
         return durations
+
+    def _check_first(self, output: Any) -> None:
+        provenance.check_imports(self.spec)
+        self.is_foreign = provenance.bypasses_torch(self.spec, self.backends_own)
+        if not self.is_foreign:
+            labels.check_device(self.workload, output)
+        if self.spec.device == "cpu":
+            self.follow_device()
+        self._check_alone(output)
+        self.was_finite = not self.not_finite(output)
+
+    def follow_device(self) -> None:
+        """Without a wait for the device that it uses, only the launch would be timed."""
+        self.device = labels.device_in_use(self.torch)
+        if self.device != self.spec.device:
+            self.workload.note(f"it uses {self.device}, and not the suite's {self.spec.device}")
+        wait = runtime.synchronizer(self.torch, self.device)
+        self.timer = dataclasses.replace(self.timer, synchronize=wait)
+
+    def not_finite(self, output: Any) -> str | None:
+        found = checks.first_not_finite(self.torch, output, "output", with_inf=True)
+        if self.torch and self.spec.mode == "step" and output is None:
+            return checks.first_not_finite(self.torch, self.workload.trained, "weights", True)
+        return found
 
     def _check_alone(self, output: Any) -> None:
         if isinstance(output, GeneratorType | CoroutineType | AsyncGeneratorType):
             kind = type(output).__name__
             raise Stop("failed", f"fn returns a {kind} without running it; have fn consume it")
         if not (check := self.built.hook("check")):
-            checks.refuse_nan(self.workload, output)
+            # Eager has nothing to be compared with, but NaN is wrong by itself.
+            if found := checks.first_not_finite(self.torch, output, "output", with_inf=False):
+                raise Stop("wrong", f"{found}; if that is intended, give the scenario a check")
             return
         try:
             verdict = check(output)
@@ -157,9 +220,13 @@ class CallJob:
         for _ in range(_MOST_WARM_UPS):
             self.compilations = self.compiled.compilations()
             self.pinning = Pinning(self.spec.cpus)
-            estimate, self.step = self.timer.warm_up(self.spec.warm_up)
+            estimate, self.step, is_falling = self.timer.warm_up(
+                self.spec.warm_up, self.first_calls
+            )
             if self.compiled.compilations() == self.compilations:
                 self.pinning.pin()
+                if is_falling:
+                    self.workload.note(_STILL_FALLING)
                 return estimate
         raise Stop("failed", f"{self.spec.backend} keeps recompiling, so it cannot be timed")
 
@@ -182,6 +249,7 @@ class CallJob:
             raise Stop("failed", f"{self.spec.backend} recompiled while it was being timed")
         if self.pinning.undo_if_threads_appeared():
             return self.block(calls, lead)
+        self.samples.append(seconds)
         return {"seconds": seconds, "spent": spent, "pinned": bool(self.pinning.pinned)}
 
     def profile(self, calls: int, trace: str | None) -> Message:
@@ -189,15 +257,67 @@ class CallJob:
 
         return profiling.profile(self.spec, self.torch, self.timer, calls, trace)
 
-    def finish(self) -> Message:
+    def end_turns(self) -> None:
+        """Reads what the timed calls used, and then checks one more call."""
         self.compiled.verify()
-        peak = memory.peak()
-        for name, (value, unit) in self.figures.items():
-            self.built.ctx.metric(name, value, unit)
+        self.peak = memory.peak()
         sees_memory = not (self.is_foreign or backends.backend_of(self.spec).has_own_allocator)
-        gauged = self.gauge.metrics(sees_memory) if self.gauge else {}
+        self.gauged = self.gauge.metrics(sees_memory) if self.gauge else {}
+        if self.spec.checks_last_call:
+            self.check_last_call()
+        if self.observation:
+            self.observation.save()
+
+    def check_last_call(self) -> None:
+        self.start_last_call()
+        output, seconds = self.untimed_call()
+        if self.samples and SHORT_CALL < seconds < statistics.median(self.samples) / 2:
+            self.workload.note(_STILL_FALLING)
+        if self.was_finite and (found := self.not_finite(output)):
+            self.on_divergence(f"it diverged while it was timed: in the last call, {found}")
+        if self.observation:
+            with self.observing():
+                self.observation.see_last(output)
+        if self.built.hook("check") and self.spec.mode != "step":
+            try:
+                self._check_alone(output)
+            except Stop as stop:
+                if not self._keeps_state(output):
+                    raise Stop(stop.status, f"in the last call, {stop.reason}") from None
+
+    def _keeps_state(self, output: Any) -> bool:
+        """If it does, `check` may well hold for the first call only."""
+
+        def state(value: Any) -> list[object]:
+            held = self.workload.tensors if self.torch else []
+            found = contents.find(self.torch, [value, held, self.workload.args], "")
+            return [values.describe(self.torch, each.value).value for each in found]
+
+        before = state(output)
+        self.start_last_call()
+        return state(self.untimed_call()[0]) != before
+
+    def start_last_call(self) -> None:
+        self.built.start_call()
+
+    def on_divergence(self, words: str) -> None:
+        remedy = "define reset(ctx) to restore its state, or lower the learning rate"
+        raise Stop("wrong", f"{words}; {remedy}")
+
+    def finish(self) -> Message:
+        for name, (value, unit) in self.figures.items():
+            is_taken = name in self.built.metrics
+            self.built.ctx.metric(f"{self.spec.backend}.{name}" if is_taken else name, value, unit)
+        sketched = self.observation if self.spec.sketch else None
         return {
-            "peak": peak,
-            "metrics": {"peak_memory": memory.metric(peak), **gauged, **self.built.metrics},
+            "peak": self.peak,
+            "metrics": {
+                "peak_memory": memory.metric(self.peak),
+                **self.gauged,
+                **self.built.metrics,
+            },
+            "notes": [*map(str, self.compiled.notes), *self.workload.notes],
+            "sketch": sketched.sketch() if sketched else None,
+            "has_outputs": self.has_outputs,
             "modules": provenance.loose_modules(self.spec, self.inherited),
         }

@@ -17,7 +17,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import runtime, structures, tolerances
+from . import contents, runtime, structures, tolerances
 from .outcomes import Skip, Stop
 from .workload import Workload
 
@@ -29,20 +29,26 @@ Observation = dict[str, Any]
 InFloat64 = Callable[[Workload, list[int]], list[Observation] | str]
 
 
-def refuse_nan(workload: Workload, output: Any) -> None:
-    """Eager has nothing to be compared with, but NaN is wrong by itself."""
+def first_not_finite(torch: Any, value: Any, path: str, with_inf: bool) -> str | None:
+    """Says where a value has NaN, or infinity too."""
     numpy = sys.modules.get("numpy")
-    for path, leaf in itertools.islice(structures.leaves(output, "output"), 10_000):
-        if numpy and isinstance(leaf, numpy.ndarray | numpy.generic):
-            has_nan = leaf.dtype.kind in "fc" and numpy.isnan(leaf).any()
-        elif isinstance(leaf, float):
-            has_nan = math.isnan(leaf)
+    for found in itertools.islice(contents.find(torch, value, path), 10_000):
+        leaf = found.value
+        if found.is_private:
+            continue
+        if isinstance(leaf, float | contents.Numbers):
+            numbers = [leaf] if isinstance(leaf, float) else leaf.values
+            has_nan, has_inf = (any(map(test, numbers)) for test in (math.isnan, math.isinf))
+        elif numpy and isinstance(leaf, numpy.ndarray):
+            has_nan, has_inf = numpy.isnan(leaf).any(), with_inf and numpy.isinf(leaf).any()
+        elif (tensor := as_tensor(torch, leaf)) is not None:
+            tensor = tensor.float() if "float8" in str(tensor.dtype) else tensor
+            has_nan, has_inf = tensor.isnan().any(), with_inf and tensor.isinf().any()
         else:
-            has_nan = (
-                tensor := as_tensor(workload.torch, leaf)
-            ) is not None and tensor.isnan().any()
-        if has_nan:
-            raise Stop("wrong", f"{path} has NaN; if that is intended, give the scenario a check")
+            continue
+        if has_nan or (with_inf and has_inf):
+            return f"{found.path} has {'NaN' if has_nan else 'infinity'}"
+    return None
 
 
 def as_tensor(torch: Any, leaf: Any) -> Any:
@@ -70,7 +76,7 @@ def version(tensor: Any) -> int:
 
 
 @contextlib.contextmanager
-def _noting_autocast(torch: Any, noted: set[str]) -> Iterator[None]:
+def noting_autocast(torch: Any, noted: set[str]) -> Iterator[None]:
     """Under autocast, no stored tensor shows how imprecise the arithmetic is."""
     enter = torch.autocast.__enter__
 
@@ -88,13 +94,28 @@ def _noting_autocast(torch: Any, noted: set[str]) -> Iterator[None]:
 
 def observe(workload: Workload, output: Any, changed: list[int]) -> Observation:
     """Copies of all that a call produced: its output, its gradients and what it changed."""
-    found = {path: leaf for path, leaf in structures.leaves(output, "output") if leaf is not None}
+    found = dict(_checkable(workload, output))
     for index in changed:
         tensor = workload.tensors[index]
         found[f"changed tensor {index} of shape {list(tensor.shape)}"] = tensor
     if workload.spec.mode == "train":
         found |= {f"{_GRADIENT}{i}": tensor.grad for i, tensor in enumerate(workload.trained)}
     return _copied(workload, found)
+
+
+def _checkable(workload: Workload, output: Any) -> Iterator[tuple[str, Any]]:
+    torch = workload.torch
+    for found in contents.find(torch, output, "output"):
+        leaf = found.value
+        if isinstance(leaf, contents.Unknown):
+            note = f"{found.path} is {leaf.what}, so it was not compared with eager's"
+            if workload.spec.backend != "eager" and not found.is_private:
+                workload.note(note)
+        elif isinstance(leaf, contents.Numbers):
+            kind = torch.int64 if type(leaf.values[0]) is int else torch.float64
+            yield found.path, torch.tensor(leaf.values, dtype=kind)
+        elif hasattr(leaf, "shape") or not found.is_private:
+            yield found.path, leaf
 
 
 def observe_graph(
@@ -128,13 +149,8 @@ class Recorder:
         self.changed: list[int] = []
         self.fingerprint = _fingerprint(workload)
         self.versions = list(map(version, workload.tensors))
-        self.autocast: set[str] = set()
         runtime.seed(workload.torch, workload.spec.device)
         self.seeded = runtime.random_state(workload.torch, workload.spec.device)
-
-    def call(self, function: Callable[[], Any]) -> Any:
-        with _noting_autocast(self.workload.torch, self.autocast):
-            return function()
 
     def see(self, output: Any) -> None:
         workload = self.workload
@@ -158,7 +174,6 @@ class Recorder:
 
     def _save(self) -> None:
         workload = self.workload
-        workload.autocast = sorted(self.autocast)
         changes = self.changed or difference(workload, self.calls[0], self.calls[1])
         record = {
             "calls": self.calls,
@@ -181,7 +196,7 @@ class Checker:
         if not record["calls"][0]:
             raise Skip(
                 "the workload returns nothing that can be checked; return its result or its loss, "
-                "as tensors or numbers in tuples, lists, dicts or dataclasses"
+                "as tensors, arrays or numbers"
             )
         self.workload = workload
         self.expected: list[Observation] = record["calls"]
@@ -196,9 +211,6 @@ class Checker:
             self.workload.notes.append(f"{found}, so fixed tolerances judged its output")
             return [{}] * CALLS
         return found
-
-    def call(self, function: Callable[[], Any]) -> Any:
-        return function()
 
     def see(self, output: Any) -> None:
         number = CALLS - len(self.expected) + 1

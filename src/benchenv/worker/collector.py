@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from . import placement, tree
+from . import placement, tracing, tree
 from .adapters import Order, collecting
 from .channel import Channel
 from .outcomes import as_stop
@@ -29,7 +29,10 @@ def main(descriptor: str) -> NoReturn:
         Parent(runner).serve()
 
     try:
-        order = Order(**(runner.receive() or {}))
+        message = runner.receive() or {}
+        if trace := message.pop("trace"):
+            tracing.start(trace, runner)
+        order = Order(**message)
         collecting.collect(order, serve)
     except BaseException as error:
         stop = as_stop(error)

@@ -12,7 +12,7 @@ import os
 import select
 import signal
 
-from . import tree
+from . import seccomp, tree
 from .channel import Channel, Message
 
 
@@ -52,6 +52,8 @@ def _become(order: Message, runner: Channel) -> None:
         tree.die_with_parent()
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         os.chdir(order["cwd"])
+        if order["asks_kernel"]:
+            runner.send({"event": "tracing"}, seccomp.listen())
         os.execvpe(order["argv"][0], order["argv"], order["env"])
     except OSError as error:
         runner.send({"error": f"cannot start {order['argv'][0]}: {error.strerror}"})

@@ -8,11 +8,9 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any
 
 from .outcomes import Stop
 from .spec import Spec
-from .workload import Workload
 
 # These drive a GPU without torch's allocator, where we cannot watch them.
 _OTHER_GPU_LIBRARIES = ("cupy", "numba.cuda", "pycuda", "jax", "warp", "tensorrt")
@@ -70,14 +68,3 @@ def bypasses_torch(spec: Spec, excused: set[str]) -> bool:
     return any(re.search(rb"(?m)^\s*(from|import) cuda\b", text) for text in code) or any(
         module.partition(".")[0] in ("cuda", *_OTHER_GPU_LIBRARIES) for module in spec.needs
     )
-
-
-def check_device(workload: Workload, output: Any) -> None:
-    torch, device = workload.torch, workload.spec.device
-    if device == "cpu":
-        return
-    tensors = [*workload.tensors, *workload.tensors_in(output)]
-    if any(tensor.device.type == device for tensor in tensors):
-        return
-    if not (device == "cuda" and torch.cuda.max_memory_allocated()):
-        raise Stop("failed", f"the workload never used {device}; move its tensors to ctx.device")

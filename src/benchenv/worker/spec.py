@@ -31,7 +31,10 @@ class Spec:
     reference: str | None
     rtol: float | None
     atol: float | None
-    sketch: bool = False  # whether to describe the first call, for comparison with other sides
+    sketch: str | None = None  # what the journal keeps of the first call: "samples" or "digests"
+    observation: str | None = None  # where to record calls in full, for another side
+    checks_last_call: bool = False
+    trace: dict[str, Any] | None = None  # how to note what it uses. Such an arm is never timed
     own_folders: tuple[str, ...] = ()  # the environment's
     lists_all_modules: bool = False  # from elsewhere, those of the parent interpreter too
     flush_l2: bool = False

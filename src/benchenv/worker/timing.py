@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import repeat
 from time import perf_counter
+from typing import NamedTuple
 
 # Below this, the caches that the other arm evicted would show in the first call of a block.
 SHORT_CALL = 0.01
 # A full launch queue holds the host up, and would turn its time into the device's.
 _MOST_ENQUEUED = 128
+_LONGEST_WARM_UP = 1.5
+_STEADY_SAMPLES = 3
+_CLEAR_GAIN = 0.8
+
+
+class WarmUp(NamedTuple):
+    estimate: float  # the best time of a call
+    step: float  # that, with its reset
+    is_falling: bool  # whether it ended before times had settled
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,15 +60,32 @@ class Timer:
             synchronize()
         return seconds
 
-    def warm_up(self, seconds: float) -> tuple[float, float]:
-        """Calls for about this long. Returns the best time of a call, and that with its reset."""
-        deadline = perf_counter() + seconds
+    def warm_up(self, seconds: float, earlier: Sequence[float] = ()) -> WarmUp:
+        """Calls for about this long, and then until times stop falling.
+
+        `earlier` are the times of calls that were made already.
+        """
+        began = perf_counter()
+        deadline, samples = began + seconds, list(earlier)
         calls, estimate, step = 1, float("inf"), float("inf")
         while True:
             started = perf_counter()
-            estimate = min(estimate, self.time(calls))
+            samples.append(self.time(calls))
             now = perf_counter()
-            step = min(step, (now - started) / calls)
-            if now >= deadline:
-                return estimate, step
-            calls = max(1, min(calls * 4, int((deadline - now) / step)))
+            estimate, step = min(estimate, samples[-1]), min(step, (now - started) / calls)
+            if now < deadline:
+                calls = max(1, min(calls * 4, int((deadline - now) / step)))
+            elif not seconds or not _is_falling(samples):
+                return WarmUp(estimate, step, False)
+            elif now - began > _LONGEST_WARM_UP:
+                # The very first call is nearly always slow, and says nothing of a trend.
+                return WarmUp(estimate, step, len(samples) > 2 and _is_falling(samples[1:], 1))
+            else:
+                calls = max(1, int(seconds / 10 / step))
+
+
+def _is_falling(samples: Sequence[float], recent: int = _STEADY_SAMPLES) -> bool:
+    """Whether one of the last samples clearly beat all before them."""
+    if len(samples) <= recent:
+        return True
+    return min(samples[-recent:]) < _CLEAR_GAIN * min(samples[:-recent])

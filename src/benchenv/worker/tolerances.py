@@ -17,6 +17,33 @@ _NEAR = 0.05
 _LEAST_NARROW_ERROR, _LEAST_ERROR = 2.5e-4, 3e-5
 
 
+FULL_PRECISION = {"float32_matmul_precision": "highest", "cudnn_allow_tf32": False}
+
+
+def precision(torch: Any) -> dict[str, Any]:
+    """The settings in force. Torch refuses the older question once its newer API was used."""
+    try:
+        matmul = torch.get_float32_matmul_precision()
+    except RuntimeError:
+        both = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
+        matmul = " and ".join(backend.fp32_precision for backend in both)
+    try:
+        allows_tf32 = torch.backends.cudnn.allow_tf32
+    except RuntimeError:
+        allows_tf32 = torch.backends.cudnn.conv.fp32_precision == "tf32"
+    return {"float32_matmul_precision": matmul, "cudnn_allow_tf32": allows_tf32}
+
+
+def relative_by_name(kinds: Iterable[str]) -> float:
+    """As `relative_for`, without torch. A Python float has often come from a float32 tensor."""
+    known = {"bfloat16": _BFLOAT16, "float": _RELATIVE[32], "complex": _RELATIVE[32]}
+    for bits, relative in _RELATIVE.items():
+        known |= {f"float{bits}": relative, f"complex{2 * bits}": relative}
+    narrow = ("float8", "float4", "qint", "quint")
+    found = (_NARROWER if kind.startswith(narrow) else known.get(kind, 0.0) for kind in kinds)
+    return max(found, default=0.0)
+
+
 def relative_for(torch: Any, kinds: Iterable[Any]) -> float:
     """The tolerance of the least precise of some types."""
     return max(

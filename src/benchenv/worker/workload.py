@@ -16,6 +16,7 @@ from .outcomes import Skip, Stop
 from .spec import Spec
 
 Function = Callable[..., Any]
+_MOST_NOTES = 10
 
 
 @dataclasses.dataclass
@@ -50,6 +51,10 @@ class Workload:
         """A folder for this arm of this case alone, kept with the run."""
         os.makedirs(self.spec.workdir, exist_ok=True)
         return Path(self.spec.workdir)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes and len(self.notes) < _MOST_NOTES:
+            self.notes.append(text)
 
     def skip(self, reason: str) -> NoReturn:
         raise Skip(str(reason))

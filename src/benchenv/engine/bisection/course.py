@@ -145,7 +145,7 @@ class Course:
             ticket = Ticket(FORMAT, list(plan.request.arguments), ".")
             with folders.claimed(plan, ticket, resumed=False) as claim:
                 scratch = dataclasses.replace(self.scratch, folder=Path(name))
-                tally, _ = execute(plan, claim, self.observer, scratch)
+                tally = execute(plan, claim, self.observer, scratch).tally
         if not tally.is_complete:
             raise KeyboardInterrupt
         self.on_run(tally, out)

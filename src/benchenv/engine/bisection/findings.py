@@ -82,12 +82,14 @@ def judge(duel: Duel, state: Bisection) -> Finding:
     if state.symptom == "broken":
         is_other = duel.candidate.status == "skipped" and not ends.words.startswith("skipped")
         return "good" if duel.candidate.status == "ok" else "untestable" if is_other else "bad"
-    if not found or found.verdict == "incomparable":
+    if not found or (found.verdict == "incomparable" and found.undecided):
         return "untestable"
     if state.symptom == "outputs":
         if not found.outputs or found.outputs.state == "other inputs":
             return "untestable"
         return "bad" if duel.drift > _LEAST_DRIFT else "good"
+    if found.verdict == "incomparable":  # it is faster, with other outputs
+        return "untestable"
     if found.verdict == "inconclusive":  # so it goes with the end that it is nearer to
         return "bad" if found.ratio > _midway(state, found) else "good"
     return "bad" if found.verdict == "slower" else "good"

@@ -8,10 +8,9 @@ import gc
 import inspect
 import types
 from collections.abc import Callable
-from time import perf_counter
 from typing import Any
 
-from .. import memory, provenance, runtime, sketches
+from .. import memory, provenance
 from ..backends import Compiled
 from ..building import Built
 from ..call_job import CallJob
@@ -58,7 +57,6 @@ class ImportedJob(CallJob):
         super().__init__(stage.spec, _Adopted(workload))
         self.inherited = min(self.inherited, stage.since)
         self.without_gc = without_gc
-        self.samples: list[float] = []
         self.figures = {}
 
     def compile(self) -> Message:
@@ -66,35 +64,32 @@ class ImportedJob(CallJob):
         workload = self.workload
         self.compiled, self.compiling = Compiled(workload.fn), 0.0
         self.timer = Timer(workload.bind(workload.fn), workload.reset, None, enqueue_only=False)
-        self.sketch = None
-        if self.spec.sketch:
-            with self._sketching():
-                self.sketch = {"inputs": sketches.of_inputs(workload)}
+        self.begin_observing()
         self.timer.prepare()
-        started = perf_counter()
-        self.first_output = self.timer.call()
-        if wait := self._synchronizer():
-            wait()
-        self.first_calls = [perf_counter() - started]
-        self.timer = dataclasses.replace(self.timer, synchronize=wait)
+        self.first_output, seconds = self.untimed_call()
+        self.first_calls = [seconds]
+        self.follow_device()  # it picks one by itself, whatever the suite's is
         provenance.check_imports(self.spec)
         if inspect.isgenerator(self.first_output) or inspect.iscoroutine(self.first_output):
             workload.notes.append("the call makes a generator or coroutine, and does not run it")
-        if self.sketch:
-            with self._sketching():
-                self.sketch["parts"] = sketches.of_output(workload, self.first_output)
+        self.was_finite = not self.not_finite(self.first_output)
+        self.observe(self.first_output)
+        for _ in range(1, self.observation.calls_wanted if self.observation else 1):
+            self.timer.prepare()
+            self.observe(self.untimed_call()[0])
         return {"peak": memory.peak()}
 
-    def _synchronizer(self) -> Callable[[], object] | None:
-        """Such a benchmark picks its device by itself, whatever the suite's is."""
-        torch, device = self.torch, self.spec.device
-        if device == "cpu" and torch and torch.cuda.is_initialized():
-            device = "cuda"
-        elif device == "cpu" and torch and torch.backends.mps.is_available():
-            device = "mps" if torch.mps.current_allocated_memory() else device
-        if device != self.spec.device:
-            self.workload.notes.append(f"it uses {device}, and its time includes the wait for that")
-        return runtime.synchronizer(torch, device)
+    def not_finite(self, output: Any) -> str | None:
+        with contextlib.suppress(Exception):  # its output may be anything
+            return super().not_finite(output)
+        return None
+
+    def start_last_call(self) -> None:
+        self.timer.prepare()
+
+    def on_divergence(self, words: str) -> None:
+        """Such a benchmark cannot be asked to define a reset."""
+        self.workload.note(words)
 
     def _describe_inputs(self) -> list[str]:
         with contextlib.suppress(RecursionError):  # an argument that holds itself
@@ -106,12 +101,10 @@ class ImportedJob(CallJob):
         if collects:
             gc.disable()
         try:
-            answer = super().block(calls, lead)
+            return super().block(calls, lead)
         finally:
             if collects:
                 gc.enable()
-        self.samples.append(answer["seconds"])
-        return answer
 
 
 class OneCallJob(ImportedJob):
@@ -122,5 +115,4 @@ class OneCallJob(ImportedJob):
             "estimate": max(self.first_calls[0], 1e-9),
             "step": None,
             "peak": memory.peak(),
-            "notes": self.workload.notes,
         }

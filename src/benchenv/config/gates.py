@@ -1,0 +1,48 @@
+"""The `[gate]` and `[[waivers]]` tables: what fails a run, beside time."""
+
+import dataclasses
+import datetime
+from typing import Any
+
+from benchenv.config import values
+from benchenv.config.tables import key, table_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Gate:
+    """None leaves the choice to the next level: scenario, suite, project, default."""
+
+    outputs: bool | None = key(values.boolean)
+
+
+def _date(value: Any) -> datetime.date:
+    try:
+        return datetime.date.fromisoformat(str(value).strip())
+    except ValueError:
+        raise ValueError(f"expected a date as in 2027-03-01, not {value!r}") from None
+
+
+@dataclasses.dataclass(frozen=True)
+class Waiver:
+    """Accepts a known change in the cases that match."""
+
+    case: str = key(values.text, "")
+    metric: str = key(values.choice("metric", ("outputs",)), "")
+    reason: str = key(values.text, "")
+    until: datetime.date | None = key(_date)
+
+    @property
+    def has_expired(self) -> bool:
+        return self.until is not None and self.until < datetime.datetime.now(datetime.UTC).date()
+
+
+def _waiver(table: Any) -> Waiver:
+    waiver = table_of(Waiver)(table)
+    if not (waiver.case and waiver.metric and waiver.reason):
+        raise ValueError('a waiver needs a case, metric = "outputs" and a reason')
+    return waiver
+
+
+def waivers(value: Any) -> tuple[Waiver, ...]:
+    tables = value if isinstance(value, list) else [value]
+    return tuple(values.each(_waiver, ((table,) for table in tables)))

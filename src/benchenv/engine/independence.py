@@ -1,0 +1,196 @@
+"""Judges from the traces whether each side ran its own files, so that a change could show."""
+
+import functools
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from benchenv import trees
+from benchenv.engine import installs
+from benchenv.engine.cases import PlannedCase
+from benchenv.engine.ledger import Ledger
+from benchenv.engine.new_cases import OwnCode
+from benchenv.engine.plan import Plan
+from benchenv.engine.probes import Probe, Probes
+from benchenv.engine.source_changes import SourceChanges
+from benchenv.engine.stations import Station
+from benchenv.engine.twins import Twins
+from benchenv.files import shown
+from benchenv.processes import credentials
+from benchenv.results.records import Side
+from benchenv.wording import brief
+from benchenv.worker.outcomes import Skip
+
+_LONGEST_SEARCHED = 1_000_000
+_VERSION_FILES = ("_version.py", "version.py", "__version__.py")  # as builds write them
+
+
+def _is_program(path: Path) -> bool:
+    is_library = ".so" in path.suffixes or path.suffix in (".dylib", ".pyc")
+    is_source = trees.is_code(path) and path.suffix != ".toml"
+    return is_library or is_source or (not path.suffix and os.access(path, os.X_OK))
+
+
+def _has_own(path: Path, twins: Twins) -> Path | None:
+    """The side's own copy of a file of the working tree, unless that is only a link to it."""
+    twin = twins.of(path)
+    return twin if twin and twin.exists() and twin.resolve() != path else None
+
+
+class Independence:
+    def __init__(
+        self, plan: Plan, stations: Mapping[Side, Station], probes: Probes, ledger: Ledger
+    ) -> None:
+        assert plan.reference
+        self._plan, self._stations, self._probes, self._ledger = plan, stations, probes, ledger
+        self._reference, self._past = plan.reference, stations[plan.reference.side]
+        self._changes = SourceChanges(plan, plan.reference)
+        self._shared_data: set[Path] = set()
+        self._resolve = functools.cache(lambda path: Path(os.path.realpath(path)))
+
+    def judge(self) -> None:
+        for station in (each for each in self._stations.values() if each.project.hosting):
+            twins = Twins(station.project.host, station.project)
+            if preparation := self._probes.preparations.get(station.side):
+                self._judge(None, station, twins, [preparation])
+            for planned in self._plan.cases:
+                self._judge(planned, station, twins, self._probes.of_case(planned, station.side))
+        if self._have_the_same_packages():
+            self._leave_out_new_cases()
+        self._tell_what_is_shared()
+
+    def _real(self, paths: Iterable[str]) -> set[Path]:
+        return set(map(self._resolve, paths))
+
+    def _judge(
+        self, planned: PlannedCase | None, station: Station, twins: Twins, probes: list[Probe]
+    ) -> None:
+        for probe in (probe for probe in probes if probe.outside is None):
+            probe.outside = [p for p in self._real(probe.uses.read) if not station.is_machinery(p)]
+        case = planned.case.name if planned else None
+        read = sorted(path for probe in probes for path in probe.outside or ())
+        if reason := next(filter(None, (self._doubt(p, station, twins) for p in read)), None):
+            self._ledger.doubt(case, reason)
+        elif station is self._past:
+            shared = [path for path in read if twins.of(path) and not _has_own(path, twins)]
+            self._shared_data.update(path for path in shared if not _is_program(path))
+            is_command = not planned or bool(planned.on(station.side).scenario.command)
+            if reason := next(self._suspicions(probes, shared, is_command), None):
+                self._ledger.doubt(case, reason, hides_only=True)
+
+    def _doubt(self, path: Path, station: Station, twins: Twins) -> str | None:
+        """Why a side that read this file did not measure what it stands for."""
+        has_changed = self._reference.has_changed if station is self._past else None
+        if own := _has_own(path, twins):
+            if trees.have_same_content(path, own):
+                return None
+        elif has_changed:
+            if credentials.has_such_a_name(path) or not has_changed(path):
+                return None
+            return (
+                f"{shown(path)} has changed since {station.side.source} was saved, and the "
+                "baseline has no copy of it; have git track it, or save the baseline again"
+            )
+        elif not (twins.of(path) and self._changes.could_include(path)):
+            return None
+        return (
+            f"the reference side used the working tree's {shown(path)}, which differs from its "
+            "own; reach it by a relative path, or make it a dep"
+        )
+
+    def _suspicions(
+        self, probes: list[Probe], shared: list[Path], is_command: bool
+    ) -> Iterator[str]:
+        """Ways in which both sides may have run what was made from only one side's sources."""
+        for install in self._installs:
+            if any(not install.files.isdisjoint(probe.uses.read) for probe in probes):
+                for change in (p for p in self._unused if p.is_relative_to(install.source)):
+                    yield (
+                        f"both sides import the one installed copy of {install.name}, so the "
+                        f"change to {shown(change)} is not measured; add it to [deps] by its path"
+                    )
+        for path in shared:
+            if source := self._possible_source_of(path):
+                yield (
+                    f"both sides use the one {shown(path)}, which git does not track, and which "
+                    f"may be made from the changed {shown(source)}; make it in the suite's "
+                    "prepare commands, or in a dep"
+                )
+        is_blind = is_command and not all(probe.sees_programs for probe in probes)
+        if is_blind and (way := installs.way_to_the_working_tree(self._past)) and self._unused:
+            yield f"a command can reach the working tree through {way}; make that code a dep"
+
+    @functools.cached_property
+    def _installs(self) -> list[installs.Install]:
+        return list(installs.of_the_project(self._past))
+
+    @functools.cached_property
+    def _unused(self) -> list[Path]:
+        """The changed files that no case has used, code first."""
+        read = self._real(path for side in self._stations for path in self._probes.all_read(side))
+        for station in self._stations.values():
+            read.update(p for dep in station.environment.deps.values() for p in dep.sources_read())
+        return sorted(self._changes.unused(read), key=lambda path: not trees.is_code(path))
+
+    def _possible_source_of(self, path: Path) -> Path | None:
+        if path.name in _VERSION_FILES or credentials.has_such_a_name(path):
+            return None
+        if _is_program(path):
+            return next(iter(self._unused), None)
+        # Data is usually downloaded. It is taken for generated if a changed program names it.
+        name = os.fsencode(path.name)
+        return next((change for change, text in self._unused_code if name in text), None)
+
+    @functools.cached_property
+    def _unused_code(self) -> list[tuple[Path, bytes]]:
+        files = (path for path in self._unused if path.is_file() and trees.is_code(path))
+        return [(p, p.read_bytes()) for p in files if p.stat().st_size < _LONGEST_SEARCHED]
+
+    def _have_the_same_packages(self) -> bool:
+        first, *others = (
+            (each.inventory.python, each.inventory.packages, each.toolchain.env)
+            for each in (station.environment for station in self._stations.values())
+        )
+        return all(other == first for other in others)
+
+    def _leave_out_new_cases(self) -> None:
+        """One that runs today's code on both sides would be called the same, whatever it does."""
+        side, own_code = self._past.side, OwnCode(self._past)
+        reason = Skip("the case is new, and runs none of the reference side's code")
+        for planned in (planned for planned in self._plan.cases if planned.case.change == "new"):
+            probes = self._probes.of_case(planned, side)
+            read = self._real(path for probe in probes for path in probe.uses.read)
+            has_run = probes and not probes[0].has_failed
+            if has_run and not own_code.is_among(read, bool(planned.case.origin)):
+                for arm in (arm for arm in self._ledger.tally.arms if arm.side == side):
+                    self._ledger.stop(planned.case, arm, reason)
+
+    def _tell_what_is_shared(self) -> None:
+        ledger = self._ledger
+        if names := [shown(p) for p in self._shared_data if not credentials.has_such_a_name(p)]:
+            ledger.note(f"both sides read the same untracked data: {brief(sorted(names), 3)}")
+        if not self._reference.has_changed and (outside := self._modules_from_outside()):
+            ledger.caveat(
+                f"both sides import {brief(outside, 3)} from outside the repository, so a change "
+                "there is not measured; make it a dep"
+            )
+        commits = {
+            frozenset((name, dep.commit) for name, dep in station.environment.deps.items())
+            for station in self._stations.values()
+        }
+        is_alike = len(commits) == 1 and self._have_the_same_packages()
+        if is_alike and not any(ledger.tally.doubts.values()) and not self._changes.all:
+            ledger.caveat(
+                "both sides have the same sources and packages, so no change was measured"
+            )
+
+    def _modules_from_outside(self) -> list[str]:
+        past = self._past
+        twins = Twins(past.project.host, past.project)
+        probes = (found[past.side] for found in self._probes.cases.values() if past.side in found)
+        return sorted(
+            shown(path)
+            for path in self._real({module for probe in probes for module in probe.modules})
+            if not (twins.of(path) or past.is_machinery(path) or path.match("sitecustomize.py"))
+            if "site-packages" not in path.parts and "dist-packages" not in path.parts
+        )

@@ -1,0 +1,207 @@
+"""Runs each case once on each side under a trace, before anything is timed."""
+
+import contextlib
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from benchenv.engine import specs
+from benchenv.engine.arms import Bounds, LiveArm
+from benchenv.engine.cases import PlannedCase
+from benchenv.engine.ledger import Ledger
+from benchenv.engine.lending import Lender
+from benchenv.engine.lent_benchmarks import SUFFIX
+from benchenv.engine.plan import Plan
+from benchenv.engine.stations import Station
+from benchenv.environments import caches
+from benchenv.files import remove
+from benchenv.processes import interrupts
+from benchenv.processes.logs import Log
+from benchenv.processes.traces import Trace, Uses
+from benchenv.results.records import Arm, Side
+from benchenv.worker.outcomes import Stop
+
+_MOST_ATTEMPTS = 5  # each may show one more file that is missing
+
+
+@dataclasses.dataclass
+class Probe:
+    """What a side used for one piece of work."""
+
+    uses: Uses = dataclasses.field(default_factory=Uses)
+    has_failed: bool = False
+    modules: list[str] = dataclasses.field(default_factory=list)  # from outside its environment
+    sees_programs: bool = True
+    outside: list[Path] | None = None  # what it read beyond its own folders, once that is known
+
+
+class Probes:
+    def __init__(self, stations: Mapping[Side, Station], ledger: Ledger, is_wanted: bool) -> None:
+        self._stations = stations
+        self._ledger = ledger
+        self._is_wanted = is_wanted
+        self.preparations: dict[Side, Probe] = {}
+        self.collections: dict[str, dict[Side, Probe]] = defaultdict(dict)  # by import
+        self.cases: dict[str, dict[Side, Probe]] = defaultdict(dict)
+
+    def of_case(self, planned: PlannedCase, side: Side) -> list[Probe]:
+        """Its own, then that of the collection that it comes from."""
+        collections = self.collections[str(planned.on(side).case.origin)]
+        found = (self.cases[planned.case.name].get(side), collections.get(side))
+        return [probe for probe in found if probe]
+
+    def all_read(self, side: Side) -> set[str]:
+        groups = (self.preparations, *self.collections.values(), *self.cases.values())
+        return {path for group in groups if side in group for path in group[side].uses.read}
+
+    def _today(self, found: Mapping[Side, Probe]) -> Uses:
+        uses = Uses()
+        for side, probe in found.items():
+            if not self._stations[side].project.hosting:
+                uses.add(probe.uses)
+        return uses
+
+    def _lend(
+        self,
+        station: Station,
+        today: Uses,
+        probe: Probe,
+        again: Callable[[], Probe],
+        lender: Lender | None = None,
+    ) -> Probe:
+        """Repeats the work of a copy of the project for as long as it gains files."""
+        if not station.project.hosting:
+            return probe
+        lender, offered = lender or Lender(station), today
+        asked: set[str] = set()
+        for _ in range(_MOST_ATTEMPTS):
+            own = Uses(missing=probe.uses.missing - asked)
+            asked |= own.missing
+            if not lender.lend(offered, own, probe.has_failed):
+                break
+            had_failed, probe = probe.has_failed, again()
+            offered = today if probe.has_failed and not had_failed else Uses()
+        return probe
+
+    def prepare(self, station: Station) -> bool:
+        """Runs the suite's prepare commands. True if there were some, and all worked."""
+        if not self._is_wanted:
+            return station.prepare(None)
+        if not station.prepare_commands:
+            return False
+
+        def attempt() -> Probe:
+            station.broken = None
+            with contextlib.closing(station.new_trace("prepare")) as trace:
+                has_worked = station.prepare(trace)
+                return Probe(trace.take(), not has_worked, sees_programs=trace.sees_programs)
+
+        probe = attempt()
+        if probe.has_failed:
+            probe = self._lend(station, self._today(self.preparations), probe, attempt)
+        self.preparations[station.side] = probe
+        return not probe.has_failed
+
+    def collect(self, station: Station, origin: str) -> None:
+        """Comes before the real collection, which may need files that this one finds missing."""
+        if not self._is_wanted or not station.has_import(origin):
+            return
+
+        def attempt() -> Probe:
+            station.close_traced_collector(origin)
+            station.await_parent(1)
+            if station.broken:
+                return Probe(has_failed=True)
+            self._ledger.observer.doing(f"tracing the {origin} benchmarks of {station.side.label}")
+            try:
+                station.collector(origin, is_traced=True)
+            except Stop as stop:
+                interrupts.await_own_signal(stop)
+                station.untraceable.add(origin)
+                return Probe(station.traces[origin].take(), has_failed=True)
+            station.untraceable.discard(origin)
+            return Probe(station.traces[origin].take(), station.has_obstacles(origin))
+
+        today = self._today(self.collections[origin.removesuffix(SUFFIX)])
+        self.collections[origin][station.side] = self._lend(station, today, attempt(), attempt)
+
+    def run_cases(self, plan: Plan) -> None:
+        """Every side tries every case by itself first, so that it makes what it can make."""
+        if not self._is_wanted:
+            return
+        due = [(p, station) for p in plan.cases for station in self._stations.values()]
+        due = [(planned, station) for planned, station in due if self._is_due(planned, station)]
+        for _, station in due:
+            station.open(1)
+        for planned, station in due:
+            self.cases[planned.case.name][station.side] = self._run(planned, station)
+        lenders = {
+            side: Lender(each) for side, each in self._stations.items() if each.project.hosting
+        }
+        for planned, station in due:
+            found, side = self.cases[planned.case.name], station.side
+            again = functools.partial(self._run, planned, station, anew=True)
+            if side in lenders and self._is_due(planned, station):
+                found[side] = self._lend(
+                    station, self._today(found), found[side], again, lenders[side]
+                )
+        for station in self._stations.values():
+            for origin in list(station.traces):
+                station.close_traced_collector(origin)
+            if self._ledger.tally.histories:  # a resumed run goes on with another hash seed
+                station.close()
+
+    def _is_due(self, planned: PlannedCase, station: Station) -> bool:
+        is_stopped = (planned.case.name, Arm(station.side, "eager")) in self._ledger.tally.stopped
+        return not is_stopped and not planned.on(station.side).exclusion("eager")
+
+    def _run(self, planned: PlannedCase, station: Station, anew: bool = False) -> Probe:
+        """A failure is left for the timed arm to report, since the trace may have caused it."""
+        arm, own = Arm(station.side, "eager"), planned.on(station.side)
+        self._ledger.observer.doing(f"tracing {planned.case.name} on {station.side.label}")
+        if anew:
+            station.prepared.discard((planned.case.name, arm))
+        station.open(1)
+        station.await_parent(1)
+        if station.broken or own.case.origin in station.untraceable:
+            return Probe(has_failed=True)
+        try:
+            parent = station.parent_of(own, is_traced=True)
+            spec = specs.for_trace(station, own, arm)
+        except (Stop, KeyError):
+            return Probe(has_failed=True)
+        # The fork of a traced collector is under that one's trace already.
+        is_inherited = parent is not station.parent
+        trace = station.traces[str(own.case.origin)] if is_inherited else station.new_trace("arm")
+        spec = dataclasses.replace(spec, trace=None if is_inherited else trace.order)
+        caches.mend(station.environment.variables)
+        if spec.prepare:
+            remove(Path(spec.workdir))
+        path = self._ledger.folder / "logs" / f"{specs.arm_path(own, arm)}.log"
+        bounds = Bounds(planned.case.timeout, own.scenario.memory, Path(own.case.file or "").name)
+        live = LiveArm(station.reactor, parent, Log(station.reactor, path, "trace"), bounds)
+        probe = Probe()
+        try:
+            live.start(spec, specs.variables_for(station, own, arm, station.scratch), trace)
+            station.prepared.add((planned.case.name, arm))
+            probe.modules = live.ask({"do": "finish"}).get("modules", [])
+        except Stop as stop:
+            interrupts.await_own_signal(stop)
+            probe.has_failed = True
+            if stop.status in ("timeout", "crashed"):
+                caches.drop_unfinished(station.environment.variables)
+            if stop.status == "timeout":  # to wait for it twice would break the promise of a limit
+                self._ledger.stop(planned.case, arm, stop, path)
+        finally:
+            _end(live, None if is_inherited else trace)
+        probe.uses, probe.sees_programs = trace.take(), trace.sees_programs
+        return probe
+
+
+def _end(live: LiveArm, trace: Trace | None) -> None:
+    with contextlib.closing(live), live.parent.ending([live.pid] if live.pid else []):
+        pass
+    if trace:
+        trace.close()

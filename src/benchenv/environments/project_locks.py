@@ -1,0 +1,108 @@
+"""Reads the versions that a project's own lock holds, such as uv.lock or requirements.txt."""
+
+import contextlib
+import dataclasses
+import re
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from benchenv.config.project import Project
+from benchenv.config.toolchains import FAMILY, Toolchain
+from benchenv.errors import ProvisionError
+from benchenv.files import shown
+
+# Where several hold a package, the first decides.
+NAMES = ("uv.lock", "pylock.toml", "poetry.lock", "pdm.lock", "requirements.txt")
+_UNPUBLISHED = ("vcs", "git", "directory", "path", "archive")
+_INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)")
+
+
+@dataclasses.dataclass(frozen=True)
+class ProjectLock:
+    # A lock may hold several versions of a package, for different platforms or Pythons.
+    versions: Mapping[str, frozenset[Version]]
+    files: Mapping[str, str]  # the name of the file that holds each
+
+    def disagreements(self, locked: Mapping[str, str]) -> dict[str, str]:
+        """The project's version, for each package that is locked at another."""
+        return {
+            name: str(max(held))
+            for name, held in self.versions.items()
+            if name in locked
+            and {Version(locked[name]), Version(locked[name].split("+")[0])}.isdisjoint(held)
+        }
+
+
+def for_toolchain(project: Project, toolchain: Toolchain) -> ProjectLock:
+    """Without torch's family, and without what the toolchain itself decides otherwise."""
+    if not toolchain.project_lock:
+        return ProjectLock({}, {})
+    found = read(project)
+    versions = {name: held for name, held in found.versions.items() if name not in FAMILY}
+    for own in map(Requirement, toolchain.requires):
+        held = versions.pop(name := canonicalize_name(own.name), frozenset())
+        if fitting := frozenset(own.specifier.filter(held, prereleases=True)):
+            versions[name] = fitting
+    return ProjectLock(versions, found.files)
+
+
+def read(project: Project) -> ProjectLock:
+    """From the project's folder, or else the nearest one above it in the repository."""
+    root = project.root.resolve()
+    upwards = [root, *root.parents]
+    top = next((folder for folder in upwards if (folder / ".git").exists()), root)
+    versions: dict[str, frozenset[Version]] = {}
+    files = {}
+    for folder in upwards[: upwards.index(top) + 1]:
+        for file in (folder / name for name in NAMES if (folder / name).is_file()):
+            for name, held in _versions_in(file).items():
+                if name not in versions:
+                    versions[name], files[name] = frozenset(held), file.name
+        if versions:
+            break
+    return ProjectLock(versions, files)
+
+
+def _versions_in(file: Path) -> dict[str, set[Version]]:
+    found = defaultdict(set)
+    try:
+        pins = _requirements(file, {file.resolve()}) if file.suffix == ".txt" else _packages(file)
+        for name, version in pins:
+            with contextlib.suppress(InvalidVersion):  # such as 1.*
+                found[str(canonicalize_name(name))].add(Version(version))
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise ProvisionError(
+            f"{shown(file)} cannot be read ({error}); mend it and save it as UTF-8, or set "
+            "project-lock = false in the toolchain"
+        ) from None
+    return found
+
+
+def _packages(file: Path) -> Iterator[tuple[str, str]]:
+    tables = tomllib.loads(file.read_text("utf-8-sig"))
+    for package in tables.get("package", tables.get("packages", ())):
+        source = package.get("source", {})
+        is_published = not source or "registry" in source or source.get("type") == "legacy"
+        if is_published and "version" in package and package.keys().isdisjoint(_UNPUBLISHED):
+            yield package["name"], package["version"]
+
+
+def _requirements(file: Path, seen: set[Path]) -> Iterator[tuple[str, str]]:
+    for line in file.read_text("utf-8-sig").replace("\\\n", " ").splitlines():
+        line = re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", line).strip()
+        if included := _INCLUDE.fullmatch(line):
+            other = (file.parent / included[1]).resolve()
+            if other.is_file() and other not in seen:
+                seen.add(other)
+                yield from _requirements(other, seen)
+            continue
+        with contextlib.suppress(InvalidRequirement):  # an option, a path or a URL
+            requirement = Requirement(line)
+            exact = (each for each in requirement.specifier if each.operator in ("==", "==="))
+            yield from ((requirement.name, each.version) for each in exact)
