@@ -1,14 +1,12 @@
 """What is stored stays inside its folder, and is fit to be made public."""
 
 import base64
-import itertools
-import tarfile
 
 import pytest
 
 from benchenv.processes import logs, secrets
 from benchenv.processes.reactor import Reactor
-from support.projects import FAST, files_in, reporting, seen
+from support.projects import FAST, everything_in, files_in, reporting, seen
 
 TOKEN, PASSWORD, OWN = "hf_AbCdEfGh0123456789", "p4ss/w0rd+0123456", "own-Key-0123456789"
 PEM = "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0B\n-----END KEY-----"
@@ -21,15 +19,6 @@ def build(ctx):
     ctx.metric(token + "\\udcff", len(os.environ["OWN_API_KEY"]), token)
     return lambda: {token: 1}
 """
-
-
-def everything_in(*folders):
-    for path in itertools.chain.from_iterable(folder.rglob("*") for folder in folders):
-        if path.name.endswith(".tar.gz"):
-            with tarfile.open(path) as archive:
-                yield from ((m.name, archive.extractfile(m).read()) for m in archive if m.isfile())
-        elif path.is_file() and not path.is_symlink():
-            yield str(path), path.read_bytes()
 
 
 def test_nothing_stored_holds_a_secret_and_the_baseline_still_works(project, index):

@@ -1,8 +1,10 @@
 import dataclasses
+import itertools
 import json
 import os
 import subprocess
 import sys
+import tarfile
 import textwrap
 import time
 from pathlib import Path
@@ -227,6 +229,16 @@ def claiming(seconds):
     return (
         f"command = {json.dumps(['{python}', '-S', '-c', code + '.replace(chr(39), chr(34)))'])}\n"
     )
+
+
+def everything_in(*folders):
+    """The name and content of each file, and of each file in an archive."""
+    for path in itertools.chain.from_iterable(folder.rglob("*") for folder in folders):
+        if path.name.endswith(".tar.gz"):
+            with tarfile.open(path) as archive:
+                yield from ((m.name, archive.extractfile(m).read()) for m in archive if m.isfile())
+        elif path.is_file() and not path.is_symlink():
+            yield str(path), path.read_bytes()
 
 
 def files_in(folder):

@@ -1,0 +1,69 @@
+"""However a project is laid out, a slowdown is seen or the run stops, and no change passes."""
+
+import re
+import shutil
+
+import pytest
+
+from support.layouts import LAYOUTS, absolute_import, ignored_data, own_code
+
+HEAD = ("--against", "git:HEAD", "--threshold", "50%", "--time", "0.02")
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_three_times_slower_never_passes_and_unchanged_does(project, name):
+    if name == "large_file_storage" and not shutil.which("git-lfs"):
+        pytest.skip("this machine has no git-lfs")
+    write, reason = LAYOUTS[name]
+    flags = write(project, 2) or ()
+    project.benchenv("lock")
+    project.commit()
+    project.write("README.md", "A change to the docs.")
+    project.git("add", "README.md")
+    unchanged = project.run(*flags, *HEAD, flags=("--rounds", "1"))
+    assert [found["gates"] for found in unchanged.json["comparisons"]] == [True]
+    flags = write(project, 6) or ()
+    rounds = ("--rounds", "1" if reason else "5")
+    ran = project.run(*flags, *HEAD, flags=rounds, expect=5 if reason else 3)
+    assert (reason or "1 slower") in ran.stdout.splitlines()[-1]
+    if not reason:
+        (found,) = ran.json["comparisons"]
+        assert found["verdict"] == "slower"
+
+
+def test_shards_and_their_merge_keep_a_missing_verdict(project):
+    absolute_import(project, 2)
+    project.scenario("t", own_code(2))
+    project.commit()
+    absolute_import(project, 6)
+    first = project.run(*HEAD, "--shard", "1/2", expect=5)
+    second = project.run(*HEAD, "--shard", "2/2")
+    merged = project.benchenv("merge", first.folder, second.folder, expect=5)
+    assert "no verdict for s: incomparable" in merged.stdout.splitlines()[-1]
+
+
+def test_a_run_is_reproduced_and_bisected_with_its_ignored_data(project):
+    ignored_data(project, 2)
+    good = project.commit()
+    project.run(project.run(*HEAD).folder, command="reproduce", flags=())
+    project.write("lib.py", "raise ValueError")
+    bad = project.commit()
+    found = project.benchenv("bisect", "s", "--git", "--good", good, "--bad", bad, "--rounds", "1")
+    assert f"first bad: {bad[:10]}" in found.stdout
+
+
+def test_only_an_untimed_process_is_traced(project):
+    project.scenario(
+        "s",
+        """
+        import re
+
+        def build(ctx):
+            print(re.search(r"Seccomp_filters:\\s*(\\d+)", open("/proc/self/status").read())[1])
+            return int
+        """,
+    )
+    commit = project.commit()
+    log = project.run(*HEAD).log("s", source=f"git:{commit}")
+    traced, timed = map(int, re.fullmatch(r"=== trace\n(\d+)\n=== round 1\n(\d+)\n", log).groups())
+    assert traced == timed + 1
