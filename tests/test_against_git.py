@@ -1,5 +1,3 @@
-import venv
-
 import pytest
 
 from support.packages import make_package, make_wheel
@@ -78,7 +76,7 @@ def test_scenarios_are_marked_as_differing_new_or_gone(project):
         **dict.fromkeys(["new", "grown[n=2]"], "new"),
     }
     assert seen(ran, "edited") == seen(ran, "helped") == {"git": 1, "working": 2}
-    assert seen(ran, "grown[n=2]") == {"git": 2, "working": 2}
+    assert seen(ran, "grown[n=2]") == {"git": 1, "working": 2}
     assert seen(ran, "new") == {"git": 11, "working": 12}
     assert "gone, so not measured: gone" in ran.stdout
     assert "edited (differs)" in ran.stdout
@@ -86,12 +84,12 @@ def test_scenarios_are_marked_as_differing_new_or_gone(project):
     assert project.run(*HEAD, "--only", "kept").json["gone"] == []
 
 
-def test_a_break_is_shown_first_and_a_failure_in_the_past_is_only_reported(project):
+def test_a_break_is_shown_first_and_a_failure_in_the_past_leaves_no_verdict(project):
     project.scenario("mended", "raise ValueError('old')")
     project.scenario("s")
     project.commit()
     project.scenario("mended")
-    ran = project.run(*HEAD)
+    ran = project.run(*HEAD, expect=5)
     assert "ValueError: old" in ran.stdout
     assert "1 not compared" in ran.json["outcome"]
     project.scenario("s", "raise ValueError('new')")
@@ -106,18 +104,8 @@ def test_other_settings_make_a_case_incomparable(project):
     (found,) = project.run(*HEAD, "--strict", expect=3).json["comparisons"]
     assert (found["verdict"], found["reason"]) == (
         "incomparable",
-        "the settings differ: batch 4 against 8",
+        "the settings differ: batch 4 against 8; if that is intended, give --allow-undecided",
     )
-
-
-def test_a_past_side_that_imports_todays_code_is_not_called_the_same(project):
-    project.write("model.py", "VALUE = 1")
-    path = f"import sys; sys.path.append({str(project.root)!r}); import model"
-    project.scenario("s", reporting("model.VALUE", path))
-    project.commit()
-    (found,) = project.run(*HEAD).json["comparisons"]
-    assert found["verdict"] == "incomparable"
-    assert "reaches the working tree's code (model.py)" in found["reason"]
 
 
 @pytest.mark.parametrize("has_lock", [True, False])
@@ -188,7 +176,7 @@ def test_shallow_and_partial_clones_and_worktrees_serve(project, tmp_path):
         assert seen(ran) == {"git": 1, "working": 2}
 
 
-def test_a_refs_unreadable_scenario_is_replaced_and_its_configuration_is_not(project):
+def test_a_refs_unreadable_scenario_gets_todays_settings_and_its_configuration_does_not(project):
     project.scenario("s", toml="bach = 1")
     project.commit()
     project.configure("timeuot = 1")
@@ -197,19 +185,18 @@ def test_a_refs_unreadable_scenario_is_replaced_and_its_configuration_is_not(pro
     project.scenario("s", toml="batch = 1")
     ran = project.run("--against", "git:HEAD~1")
     assert "cannot be read: scenarios/s/scenario.toml: bach" in ran.stdout
-    assert ran.json["scenario_changes"] == {"s": "new"}
+    assert ran.json["scenario_changes"] == {"s": "differs"}
     assert "is unusable: benchenv.toml: timeuot" in project.run(*HEAD, expect=4).stderr
 
 
 def test_strict_fails_where_the_reference_could_not_run_unless_the_case_is_new(project):
-    project.write(".gitignore", "generated.py")
-    project.write("generated.py", "")
-    project.scenario("s", reporting(1, FROM_ROOT + "import generated"))
+    project.scenario("s", reporting(1, FROM_ROOT + "import added"))
     project.commit()
-    assert "nothing could be compared" in project.run(*HEAD).stdout
+    project.write("added.py", "")
     project.run(*HEAD, "--strict", expect=3)
-    project.scenario("new", reporting(1, FROM_ROOT + "import generated"))
-    project.run(*HEAD, "--strict", "--only", "new")
+    project.scenario("new", reporting(1, FROM_ROOT + "import added"))
+    assert "nothing could be compared" in project.run(*HEAD, "--only", "new", expect=5).stdout
+    project.run(*HEAD, "--strict", "--only", "new", "--allow-undecided")
 
 
 @pytest.mark.parametrize("absolute", [False, True])
@@ -236,17 +223,3 @@ def test_linked_scenarios_are_marked_and_a_dangling_link_stops_nothing(project):
     project.write("elsewhere/scenario.py", reporting(2))
     project.scenario("new")
     assert project.run(*HEAD).json["scenario_changes"] == {"s": "differs", "new": "new"}
-
-
-def test_an_editable_install_makes_scenarios_and_commands_incomparable(project, tmp_path):
-    venv.create(tmp_path / "venv", symlinks=True)
-    next(tmp_path.glob("venv/lib/*/site-packages")).joinpath("lib.pth").write_text(
-        f"{project.root}/src"
-    )
-    project.write("src/lib.py", "")
-    project.write("bench/benchenv.toml", f'toolchains.t.interpreter = "{tmp_path}/venv/bin/python"')
-    project.write("bench/scenarios/s/scenario.py", reporting(1, "import lib"))
-    project.write("bench/scenarios/c/scenario.toml", 'command = ["{python}", "-c", "import lib"]')
-    project.commit()
-    verdicts = [c["verdict"] for c in project.run(*HEAD, cwd="bench").json["comparisons"]]
-    assert verdicts == ["incomparable"] * 2

@@ -31,7 +31,7 @@ def test_a_baseline_holds_its_lock_and_the_sources_as_they_were(project):
     assert (saved / manifest["lock"]).read_text().startswith("# benchenv lock")
     assert (saved / "sources/model.py").read_text() == "edited"
     assert {path.name for path in (saved / "sources").iterdir()} == {
-        *(".gitignore", "benchenv.toml", "constraints", "model.py", "new.py", "scenarios")
+        *(".gitignore", "benchenv.toml", "model.py", "scenarios")
     }
     assert manifest["git"]["dirty"]
     assert project.git("status", "--porcelain") == status

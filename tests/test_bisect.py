@@ -112,7 +112,7 @@ def test_versions_that_cannot_be_tested_are_stepped_round(project, lib, index, t
     [
         ("raise ImportError('gone')", "", "failed: ImportError: gone"),
         ("VALUE = 2.0", "def check(ctx, output): assert output == 1", "wrong: check raised"),
-        ("VALUE = 2.0", "", "outputs drifted"),
+        ("VALUE = 2.0", "", "outputs changed"),
     ],
 )
 def test_the_first_that_fails_or_is_wrong(project, lib, code, check, said):

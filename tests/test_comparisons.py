@@ -56,7 +56,7 @@ def test_outputs_are_compared_across_sides(project):
     for name, output in outputs.items():
         project.scenario(name, f"import os\ndef build(ctx):\n    return lambda: {output}")
     project.scenario("inputs", f"import os\ndef build(ctx):\n    return float, ({ON_B},)")
-    ran = project.run(*BOTH)
+    ran = project.run(*BOTH, expect=3)
     assert {name: found["outputs"]["state"] for name, found in comparisons(ran).items()} == {
         "same": "identical",
         "drift": "drifted",
@@ -69,7 +69,7 @@ def test_outputs_are_compared_across_sides(project):
 def test_peak_memory_is_listed_for_both_sides(project):
     project.configure(TWO)
     project.scenario(
-        "s", f"import os\ndef build(ctx):\n    return lambda: len(b'x' * {ON_B} * 10**8)"
+        "s", f"import os\ndef build(ctx):\n    return lambda: len(b'x' * {ON_B} * 10**8) < 0"
     )
     memory = comparisons(project.run(*BOTH))["s"]["peak_memory"]
     assert 0.9e8 < memory["candidate"] - memory["reference"] < 1.1e8
@@ -91,11 +91,11 @@ def test_sides_with_real_torch_compare_weights_outputs_and_like_compile_times(to
     only = ("--only", "drifting")
     saved = project.run(*only, "-b", "inductor", "--name", "drift", command="baseline")
     assert "warning" not in saved.stdout
-    project.scenario("drifting", code.format(1.001))
+    project.scenario("drifting", code.format(1.00005))
     flags = ("--against", "baseline:drift", "-b", "inductor", "--threshold", "900%")
     ran = project.run(*only, *flags, flags=("--rounds", "2", "--time", "0.005"))
     eager, inductor = (found for found in ran.json["comparisons"] if found["gates"])
     for found in (eager, inductor):
         assert found["outputs"]["state"] == "drifted"
-        assert 0.0009 < found["outputs"]["drift"] < 0.0011
+        assert 4e-5 < found["outputs"]["drift"] < 6e-5
     assert inductor["compile_time"]["cache"] in ("cold", "warm")

@@ -72,7 +72,7 @@ def test_verdicts_gate_and_only_undecided_cases_get_more_rounds(project):
     assert "0.33x [0.33, 0.33]" in ran.stdout
     faster = project.run("-t", "b", "-t", "a", "--only", "slower", flags=())
     assert faster.json["comparisons"][0]["verdict"] == "faster"
-    project.run(*BOTH, "--only", "noisy", flags=())
+    project.run(*BOTH, "--only", "noisy", flags=(), expect=5)
     project.run(*BOTH, "--only", "noisy", "--strict", flags=(), expect=3)
     (quick,) = project.run(*BOTH, "--only", "slower", flags=["--quick"]).json["comparisons"]
     assert (quick["verdict"], quick["low"], quick["ratio"]) == (None, None, pytest.approx(3))
@@ -98,7 +98,7 @@ def test_a_skip_where_the_reference_ran_is_a_failure(project):
         """,
     )
     assert "skipped where a ran" in project.run(*BOTH, expect=1).stdout
-    project.run("-t", "b", "-t", "a")
+    project.run("-t", "b", "-t", "a", expect=5)
 
 
 def test_arms_take_turns_and_a_waiting_arm_uses_no_cpu(project):

@@ -167,7 +167,7 @@ def test_a_flush_precedes_each_call_and_is_in_neither_time_nor_memory(project):
     flushed = project.run("gpu", "--only", "s", "--flush-l2", flags=["--quick"])
     assert (
         "flush-l2 False against True"
-        in project.benchenv("compare", ran.folder, flushed.folder).stdout
+        in project.benchenv("compare", ran.folder, flushed.folder, expect=5).stdout
     )
     assert "is for a GPU" in project.run("--flush-l2", expect=2).stderr
 

@@ -191,11 +191,11 @@ def test_each_side_runs_its_own_code_and_a_slower_one_fails(project, index, is_p
     project.write("tests/test_a.py", test + "def test_old(benchmark): benchmark(int)")
     project.commit()
     project.write("lib/__init__.py", work.format(0.02))
-    project.write("tests/test_a.py", test + "def test_new(benchmark): benchmark(int)")
+    project.write("tests/test_a.py", test + "def test_new(benchmark): benchmark(lib.work)")
     ran = project.run("--against", "git:main", flags=("--time", "0.05"), expect=3)
-    assert [(c["case"], c["verdict"]) for c in ran.json["comparisons"]] == [
-        ("tests/test_a.py::test_work", "slower")
-    ]
+    verdicts = {c["case"]: c["verdict"] for c in ran.json["comparisons"]}
+    assert verdicts["tests/test_a.py::test_work"] == "slower"
+    assert "tests/test_a.py::test_new" in verdicts
     assert ran.json["gone"] == ["tests/test_a.py::test_old"]
     assert ran.json["scenario_changes"]["tests/test_a.py::test_new"] == "new"
 

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from support.layouts import LAYOUTS, absolute_import, ignored_data, own_code
+from support.projects import eventually, reporting, seen
 
 HEAD = ("--against", "git:HEAD", "--threshold", "50%", "--time", "0.02")
 
@@ -50,6 +51,32 @@ def test_a_run_is_reproduced_and_bisected_with_its_ignored_data(project):
     bad = project.commit()
     found = project.benchenv("bisect", "s", "--git", "--good", good, "--bad", bad, "--rounds", "1")
     assert f"first bad: {bad[:10]}" in found.stdout
+
+
+def test_a_link_to_one_file_does_not_keep_the_reference_from_generating_its_neighbour(project):
+    project.scenario("a", "open('../../cache/data').close()\n" + own_code(2))
+    project.write("cache/data", "")
+    project.write(".gitignore", "cache/")
+    code = "import os\nif not os.path.exists(F := '../../cache/made'): open(F, 'w').write('{}')"
+    project.scenario("s", reporting("int(open(F).read())", code.format(1)))
+    project.commit()
+    project.scenario("s", reporting("int(open(F).read())", code.format(2)))
+    assert seen(project.run(*HEAD)) == {"git": 1, "working": 2}
+    assert (project.root / "cache/made").read_text() == "2"
+
+
+def test_a_resumed_run_lends_ignored_data_again(project, tmp_path):
+    ignored_data(project, 2)
+    mark = tmp_path / "stuck"
+    hang = f"if not os.path.exists({str(mark)!r}): open({str(mark)!r}, 'w'); time.sleep(600)"
+    project.scenario("z", f"import os, time\n{hang}\ndef build(ctx): return int")
+    project.commit()
+    folder = project.new_folder()
+    process = project.start("benchenv", "run", *HEAD, "--rounds", "2", "--out", folder)
+    eventually(mark.exists)
+    process.terminate()
+    project.finish(process, expect=130)
+    assert [found["rounds"] for found in project.resume(folder).json["comparisons"]] == [2, 2]
 
 
 def test_only_an_untimed_process_is_traced(project):

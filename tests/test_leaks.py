@@ -28,7 +28,9 @@ def kept(ran):
 
 
 @pytest.mark.parametrize("repository", [True, False])
-def test_an_untracked_file_is_kept_only_if_it_was_used_and_holds_no_credentials(project, repository):
+def test_an_untracked_file_is_kept_only_if_it_was_used_and_holds_no_credentials(
+    project, repository
+):
     make_package(project, ".", "lib", "from . import fresh")
     project.configure('deps.lib.path = "."')
     read = "[open(f'../../{name}').read() for name in ('prod.env', 'login.yaml')]"

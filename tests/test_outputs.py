@@ -125,11 +125,17 @@ def test_an_imported_benchmark_and_two_stored_runs_fail_on_changed_outputs(proje
     project.write("lib.py", "VALUE = 2")
     assert "was 1 and is 2" in project.run(*HEAD, expect=3).stdout
     after = project.run(flags=flags)
-    assert "outputs changed" in project.benchenv("compare", before.folder, after.folder, expect=3).stdout
+    assert (
+        "outputs changed"
+        in project.benchenv("compare", before.folder, after.folder, expect=3).stdout
+    )
 
 
 def test_check_judges_the_last_call_too_unless_the_workload_keeps_state(project):
-    code = PREAMBLE + "def build(ctx):\n    return lambda: {}\ndef check(ctx, out):\n    return out == 1"
+    code = (
+        PREAMBLE
+        + "def build(ctx):\n    return lambda: {}\ndef check(ctx, out):\n    return out == 1"
+    )
     project.configure(TWO)
     project.scenario("stale", code.format("int(next(calls) < 9)"))
     project.scenario("counter", code.format("next(calls)"))
@@ -270,12 +276,14 @@ def test_a_row_is_true_to_its_type_device_and_precision(bare_torch_project):
     project.write("scenarios/_side.py", "B = True")
     ran = project.run("--only", "precision", "--against", "baseline:precision", expect=5)
     assert "float32_matmul_precision highest against high" in ran.json["outcome"]
-    assert ran.result("precision", source="working")["precision"]["float32_matmul_precision"] == "high"
+    assert (
+        ran.result("precision", source="working")["precision"]["float32_matmul_precision"] == "high"
+    )
 
 
 def test_a_backend_is_held_to_tensors_inside_objects_and_keeps_its_figures(bare_torch_project):
     project = bare_torch_project
-    project.configure('backends.forgetful.function = "scenarios/_backend.py:forgetful"\n' + project.toolchain)
+    project.configure('backends.forgetful = "_backend:forgetful"\n' + project.toolchain)
     project.write(
         "scenarios/_backend.py",
         """

@@ -267,7 +267,7 @@ def test_a_waiting_arms_daemon_is_stopped_too_and_a_bystander_is_left_alone(proj
             open("../seen", "w").write("".join(seen))
     seen = set()
     def build(ctx):
-        return int if "BAD" in os.environ else look
+        return (lambda: None) if "BAD" in os.environ else look
     """
     project.scenario("s", program(DAEMON) + textwrap.dedent(watch))
     with subprocess.Popen(["sleep", "600"], cwd=project.root) as bystander:

@@ -74,7 +74,7 @@ def test_shards_that_do_not_belong_together_are_refused(project, index):
     def refusal(*flags):
         return merge(project, first, project.run("--shard=2/2", *flags), expect=2).stderr
 
-    assert "differ in one of --threshold" in refusal("--threshold", "50%")
+    assert "have different flags: --threshold" in refusal("--threshold", "50%")
     assert "different cases: slows" in refusal("--only", "grid")
     assert "different settings: strict" in refusal("--strict")
     index.publish("lib", "2.0")

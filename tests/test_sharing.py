@@ -68,7 +68,7 @@ def test_a_baseline_leaves_out_what_git_ignores(project, repository):
         project.write(name, "CONFIDENTIAL")
     (project.root / "link").symlink_to("a.key")
     project.write("kept.txt", "")
-    project.scenario("s")
+    project.scenario("s", reporting(1, "open('../../kept.txt').close(); open('b.key').close()"))
     if repository:
         project.commit()
     ran = project.run(command="baseline")
@@ -167,4 +167,5 @@ def test_a_baseline_says_that_it_lacks_an_ignored_helper_of_a_command(project):
     project.scenario("s", None, 'command = ["{python}", "../_local.py"]')
     project.commit()
     assert "scenarios/_local.py" in project.run(command="baseline").stdout
-    project.run("--strict", expect=3)
+    project.write("scenarios/_local.py", "# edited")
+    assert "_local.py has changed since" in project.run(expect=5).json["outcome"]

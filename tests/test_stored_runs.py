@@ -69,6 +69,7 @@ def test_a_run_without_its_sources_says_why_it_cannot_be_reproduced(project):
     assert "copy the run's whole folder" in again(project, damaged, expect=2).stderr
     project.configure('sources-limit = "1kB"')
     project.write("weights.bin", "x" * 2000)
+    project.commit()
     ran = project.run()
     assert "raise sources-limit" in ran.stdout
     assert "did not keep the sources" in again(project, ran.folder, expect=2).stderr

@@ -36,11 +36,11 @@ def test_the_csv_of_two_stored_runs_has_their_ratio(project):
         project.scenario("s", None, claiming(seconds))
         runs.append(project.run(flags=FLAGS).folder)
     table = project.benchenv("compare", *runs, "--format", "csv", expect=3).stdout
-    assert "0.5" in ",".join(rows(table)[-1].values())
+    assert [row["ratio"] for row in rows(table)] == ["1", "2"]
 
 
 def test_a_tracker_gets_one_stable_name_for_each_series(project):
-    project.configure(TWO + 'suites.half.dtype = "bfloat16"')
+    project.configure(TWO + '[suites.half]\ndtype = "bfloat16"')
     project.scenario("s")
 
     def names(*flags):
@@ -64,7 +64,12 @@ def test_columns_name_the_side_and_keep_the_parameters_of_a_failed_arm(project):
 
 
 def test_warm_up_lasts_until_times_stop_falling_or_the_row_says_so(project):
-    code = "import time\ntimes = iter({})\ndef build(ctx):\n    return lambda: time.sleep(next(times, 9) / 1000)"
+    code = """
+        import time
+        times = iter({})
+        def build(ctx):
+            return lambda: time.sleep(next(times, 9) / 1000)
+        """
     project.scenario("settles", code.format([117, 117, 76, 123, 40]))
     project.scenario("falls", code.format([1000, 900, 600, 400, 200, 100]))
     ran = project.run(flags=["--quick"])

@@ -33,7 +33,7 @@ def test_every_output_says_no_verdict_when_the_reference_side_fails(project, tmp
     ran = project.run(*HEAD, env={"GITHUB_ACTIONS": "true", **files}, expect=5)
     assert last_line(ran).startswith("no verdict for s: not compared: its reference arm is failed")
     assert "::error file=scenarios/s/scenario.py" in ran.stdout
-    assert "no verdict" in (tmp_path / "STEP_SUMMARY").read_text().splitlines()[0].lower()
+    assert "no verdict" in (tmp_path / "STEP_SUMMARY").read_text().strip().splitlines()[0].lower()
     assert "no verdict" in (tmp_path / "OUTPUT").read_text()
     heading = (ran.folder / "report.html").read_text().partition("<h1")[2].partition("</h1>")[0]
     assert "no verdict" in heading.lower()

@@ -184,7 +184,9 @@ def new_parameter_axis(project, ms):
     if ms == 2:
         project.scenario("s", own_code("2 * 10 / 10"))
     else:
-        code = own_code("6 * SIZE[0] / 10").replace("return work", "SIZE[0] = ctx.params['size']\n    return work")
+        code = own_code("6 * SIZE[0] / 10").replace(
+            "return work", "SIZE[0] = ctx.params['size']\n    return work"
+        )
         project.scenario("s", "SIZE = [0]\n" + code, "params.size = [1, 10]")
 
 
@@ -204,7 +206,9 @@ def scenario_replaced_by_another(project, ms):
 def renamed_pytest_benchmark(project, ms):
     importing(project, "pytest")
     project.write("lib.py", library(ms))
-    project.write("bench/test_s.py", f"import lib\ndef test_{ms}(benchmark):\n    benchmark(lib.work)")
+    project.write(
+        "bench/test_s.py", f"import lib\ndef test_{ms}(benchmark):\n    benchmark(lib.work)"
+    )
 
 
 @layout()
@@ -287,7 +291,9 @@ def prepare_command_by_an_absolute_path(project, ms):
 @layout("the working tree's lib.py")
 def absolute_import(project, ms):
     project.write("lib.py", library(ms))
-    project.scenario("s", calling(f"import sys; sys.path.insert(0, {str(project.root)!r})\nimport lib"))
+    project.scenario(
+        "s", calling(f"import sys; sys.path.insert(0, {str(project.root)!r})\nimport lib")
+    )
 
 
 @layout("the working tree's src/lib.py")
@@ -326,7 +332,9 @@ def other_batch(project, ms):
 def _with_two_releases(project):
     for release in (2, 6):
         make_wheel(project.root.parent / "wheels", "lib", f"{release}.0", code=library(release))
-    project.configure(f'toolchains.t = {{requires = "lib", find-links = "{project.root.parent}/wheels"}}')
+    project.configure(
+        f'toolchains.t = {{requires = "lib", find-links = "{project.root.parent}/wheels"}}'
+    )
     project.scenario("s", calling("import lib"))
 
 
@@ -334,7 +342,9 @@ def _with_two_releases(project):
 def update_in_uv_lock(project, ms):
     _with_two_releases(project)
     source = 'source = { registry = "https://example.invalid/simple" }'
-    project.write("uv.lock", f'version = 1\n[[package]]\nname = "lib"\nversion = "{ms}.0"\n{source}')
+    project.write(
+        "uv.lock", f'version = 1\n[[package]]\nname = "lib"\nversion = "{ms}.0"\n{source}'
+    )
 
 
 @layout()

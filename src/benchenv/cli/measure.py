@@ -50,7 +50,7 @@ def run(options: Namespace) -> Outcome:
                 station = run.stations[side]
                 saved = baselines.save(options.name, station, run.tally, run.sources, fingerprint)
                 terminal.line(console, f"{title} saved: {shown(saved)}")
-                if unsaved := baselines.lacking(run.sources, station):
+                if unsaved := baselines.lacking(run.sources, station, run.tally):
                     warning = f"warning: it lacks imported code ({brief(unsaved, 3)})"
                     terminal.line(console, f"{warning}; make that a dep", "yellow")
     return outputs.conclude(summary, console)

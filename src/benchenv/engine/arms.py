@@ -42,6 +42,7 @@ class LiveArm:
         self.parent = parent
         self.log = log
         self.pid: int | None = None
+        self.modules_at_failure: list[str] = []
         self.reactor = reactor
         self._bounds = bounds
         self._time_left = bounds.timeout
@@ -112,6 +113,7 @@ class LiveArm:
             raise judge_exit(code, "the scenario, before it was measured," if code >= 0 else "it")
         answer = self._line.inbox.popleft()
         if "status" in answer:
+            self.modules_at_failure = answer.get("modules", [])
             raise Stop(answer["status"], answer["reason"])
         descendants.hold_to_limit(answer.get("peak", 0), self._bounds.memory)
         if answer.get("children"):

@@ -66,7 +66,8 @@ class Manifest(msgspec.Struct, frozen=True):
         if self.unsaved or any(self.has_changed(path, project) for path in named):
             return True
         found = (f for entry in git.ignored(tree_of(project)) for f in _files_in(entry))
-        return any(file.exists() and self._is_older_than(file) for file in found)
+        files = (file for file in found if file.parent != project.locks_folder and file.exists())
+        return any(map(self._is_older_than, files))
 
 
 def _files_in(entry: Path) -> Iterator[Path]:
@@ -78,10 +79,12 @@ def _files_in(entry: Path) -> Iterator[Path]:
         yield from (path for path in trees.walk(entry) if path.suffix != ".pyc")
 
 
-def lacking(copy: Copy, station: Station) -> list[str]:
-    """The modules that the side imported, and of which the baseline has no copy."""
+def lacking(copy: Copy, station: Station, tally: Tally) -> list[str]:
+    """The Python code that the side ran, and of which the baseline has no copy."""
     kept = set(map(os.path.realpath, copy.files))
-    return [shown(Path(file)) for file in sorted(station.modules - kept)]
+    read = (inputs.path_of(name, station.project) for name in tally.done.used)
+    scripts = {os.path.realpath(path) for path in read if path.suffix == ".py"}
+    return [shown(Path(file)) for file in sorted((station.modules | scripts) - kept)]
 
 
 def _shelf(project: Project, name: str, toolchain: str) -> Path:
@@ -146,7 +149,7 @@ def save(name: str, station: Station, tally: Tally, sources: Copy, fingerprint: 
         layout=sources.snapshot.layout,
         environment=environment.identity,
         interpreter=environment.toolchain.interpreter,
-        unsaved=list(map(storable, lacking(sources, station))),
+        unsaved=list(map(storable, lacking(sources, station, tally))),
         unkept={name: state for name, state in tally.done.used.items() if name not in kept},
     )
     folder = shelf / f"{summary.time[:19].replace(':', '')}-{secrets.token_hex(2)}"

@@ -18,6 +18,7 @@ from benchenv.engine.ledger import Ledger
 from benchenv.engine.output_check import OutputCheck
 from benchenv.engine.plan import Plan
 from benchenv.engine.stations import Station, lacks_artifact, not_prepared_again
+from benchenv.engine.tracing import Tracing
 from benchenv.engine.turns import Player, take_turns
 from benchenv.environments import caches
 from benchenv.files import remove
@@ -42,6 +43,7 @@ class Round:
     scratch: Path
     clock: Callable[[], float]
     outputs: OutputCheck
+    tracing: Tracing
     watch: Watch | None = None
     is_recorded: bool = True  # False if it only settles whether outputs changed
 
@@ -91,6 +93,7 @@ class Bout:
 
     def enter(self, compilers: Compilers) -> None:
         """Starts its arms ahead of `play`. They build one by one, and compile side by side."""
+        self.within.tracing.before_case(self.planned, self.round)
         self._entered = []
         for arm in self._in_order():
             backend = self._backend(arm)
@@ -117,6 +120,7 @@ class Bout:
                 self._drop(player, stop)
 
     def play(self) -> None:
+        self.within.tracing.before_case(self.planned, self.round)
         while True:
             timings: list[records.Timing] = []
             try:
@@ -264,6 +268,9 @@ class Bout:
             return None
         self._note_modules(player.arm, answer.get("modules", []))
         self._has_outputs |= answer.get("has_outputs", False)
+        if doubt := answer.get("doubt"):
+            remedy = "have the benchmark consume it"
+            self.ledger.doubt(self.case.name, f"{doubt}; {remedy}", hides_only=True)
         ready = cleansed(player.ready)
         metrics = {name: Metric(**metric) for name, metric in cleansed(answer["metrics"]).items()}
         if ready.get("compile_seconds") is not None:
@@ -299,6 +306,7 @@ class Bout:
         if self.within.watch and len(self.live) > 1 and is_short_of_room(stop):
             raise _CrowdedError
         interrupts.await_own_signal(stop)
+        self._note_modules(player.arm, player.live.modules_at_failure)
         with self._ending([player.live]):
             self.ledger.stop(self.case, player.arm, stop, player.live.log.path)
         if stop.status in ("timeout", "crashed"):

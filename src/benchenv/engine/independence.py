@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from benchenv import trees
 from benchenv.engine import installs
@@ -37,6 +38,14 @@ def _has_own(path: Path, twins: Twins) -> Path | None:
     return twin if twin and twin.exists() and twin.resolve() != path else None
 
 
+class _Sharing(NamedTuple):
+    """What the reference side used, and has no copy of."""
+
+    files: list[Path]
+    installs: list[installs.Install]
+    way: str | None  # by which an untraced command may have reached the working tree
+
+
 class Independence:
     def __init__(
         self, plan: Plan, stations: Mapping[Side, Station], probes: Probes, ledger: Ledger
@@ -45,38 +54,57 @@ class Independence:
         self._plan, self._stations, self._probes, self._ledger = plan, stations, probes, ledger
         self._reference, self._past = plan.reference, stations[plan.reference.side]
         self._changes = SourceChanges(plan, plan.reference)
-        self._shared_data: set[Path] = set()
+        self._sharing: dict[str | None, _Sharing] = {}  # by case
+        self._twins = {
+            side: Twins(station.project.host, station.project)
+            for side, station in stations.items()
+            if station.project.hosting
+        }
+        self._own_code = OwnCode(self._past)
+        self._has_told_of_modules = False
         self._resolve = functools.cache(lambda path: Path(os.path.realpath(path)))
-
-    def judge(self) -> None:
-        for station in (each for each in self._stations.values() if each.project.hosting):
-            twins = Twins(station.project.host, station.project)
-            if preparation := self._probes.preparations.get(station.side):
-                self._judge(None, station, twins, [preparation])
-            for planned in self._plan.cases:
-                self._judge(planned, station, twins, self._probes.of_case(planned, station.side))
-        if self._have_the_same_packages():
-            self._leave_out_new_cases()
-        self._tell_what_is_shared()
 
     def _real(self, paths: Iterable[str]) -> set[Path]:
         return set(map(self._resolve, paths))
 
-    def _judge(
-        self, planned: PlannedCase | None, station: Station, twins: Twins, probes: list[Probe]
-    ) -> None:
+    def judge_preparation(self) -> None:
+        for side in self._twins:
+            if probe := self._probes.preparations.get(side):
+                self._judge(None, self._stations[side], [probe])
+
+    def judge_case(self, planned: PlannedCase) -> bool:
+        """Returns whether the sides share anything that `conclude` will have to weigh."""
+        for side in self._twins:
+            self._judge(planned, self._stations[side], self._probes.of_case(planned, side))
+        if planned.case.change == "new" and self._have_the_same_packages():
+            self._leave_out_if_all_is_new(planned)
+        self._tell_of_outside_modules(planned)
+        return bool(self._sharing)
+
+    def _judge(self, planned: PlannedCase | None, station: Station, probes: list[Probe]) -> None:
         for probe in (probe for probe in probes if probe.outside is None):
             probe.outside = [p for p in self._real(probe.uses.read) if not station.is_machinery(p)]
-        case = planned.case.name if planned else None
+        case, twins = planned.case.name if planned else None, self._twins[station.side]
         read = sorted(path for probe in probes for path in probe.outside or ())
         if reason := next(filter(None, (self._doubt(p, station, twins) for p in read)), None):
             self._ledger.doubt(case, reason)
         elif station is self._past:
-            shared = [path for path in read if twins.of(path) and not _has_own(path, twins)]
-            self._shared_data.update(path for path in shared if not _is_program(path))
             is_command = not planned or bool(planned.on(station.side).scenario.command)
-            if reason := next(self._suspicions(probes, shared, is_command), None):
+            is_blind = is_command and not all(probe.sees_programs for probe in probes)
+            found = _Sharing(
+                [path for path in read if twins.of(path) and not _has_own(path, twins)],
+                [i for i in self._installs if any(i.files & probe.uses.read for probe in probes)],
+                installs.way_to_the_working_tree(station) if is_blind else None,
+            )
+            if any(found):
+                self._sharing[case] = found
+
+    def conclude(self) -> None:
+        """Only now is it known which of the changed files no case has used."""
+        for case, found in self._sharing.items():
+            if reason := next(self._suspicions(found), None):
                 self._ledger.doubt(case, reason, hides_only=True)
+        self._tell_what_is_shared()
 
     def _doubt(self, path: Path, station: Station, twins: Twins) -> str | None:
         """Why a side that read this file did not measure what it stands for."""
@@ -98,27 +126,23 @@ class Independence:
             "own; reach it by a relative path, or make it a dep"
         )
 
-    def _suspicions(
-        self, probes: list[Probe], shared: list[Path], is_command: bool
-    ) -> Iterator[str]:
+    def _suspicions(self, found: _Sharing) -> Iterator[str]:
         """Ways in which both sides may have run what was made from only one side's sources."""
-        for install in self._installs:
-            if any(not install.files.isdisjoint(probe.uses.read) for probe in probes):
-                for change in (p for p in self._unused if p.is_relative_to(install.source)):
-                    yield (
-                        f"both sides import the one installed copy of {install.name}, so the "
-                        f"change to {shown(change)} is not measured; add it to [deps] by its path"
-                    )
-        for path in shared:
+        for install in found.installs:
+            for change in (path for path in self._unused if path.is_relative_to(install.source)):
+                yield (
+                    f"both sides import the one installed copy of {install.name}, so the change "
+                    f"to {shown(change)} is not measured; add it to [deps] by its path"
+                )
+        for path in found.files:
             if source := self._possible_source_of(path):
                 yield (
                     f"both sides use the one {shown(path)}, which git does not track, and which "
                     f"may be made from the changed {shown(source)}; make it in the suite's "
                     "prepare commands, or in a dep"
                 )
-        is_blind = is_command and not all(probe.sees_programs for probe in probes)
-        if is_blind and (way := installs.way_to_the_working_tree(self._past)) and self._unused:
-            yield f"a command can reach the working tree through {way}; make that code a dep"
+        if found.way and self._unused:
+            yield f"a command can reach the working tree through {found.way}; make that code a dep"
 
     @functools.cached_property
     def _installs(self) -> list[installs.Install]:
@@ -153,27 +177,40 @@ class Independence:
         )
         return all(other == first for other in others)
 
-    def _leave_out_new_cases(self) -> None:
-        """One that runs today's code on both sides would be called the same, whatever it does."""
-        side, own_code = self._past.side, OwnCode(self._past)
-        reason = Skip("the case is new, and runs none of the reference side's code")
-        for planned in (planned for planned in self._plan.cases if planned.case.change == "new"):
-            probes = self._probes.of_case(planned, side)
-            read = self._real(path for probe in probes for path in probe.uses.read)
-            has_run = probes and not probes[0].has_failed
-            if has_run and not own_code.is_among(read, bool(planned.case.origin)):
-                for arm in (arm for arm in self._ledger.tally.arms if arm.side == side):
-                    self._ledger.stop(planned.case, arm, reason)
+    def _leave_out_if_all_is_new(self, planned: PlannedCase) -> None:
+        """If it runs today's code on both sides, it would be called the same, whatever it does."""
+        side = self._past.side
+        probes = self._probes.of_case(planned, side)
+        read = self._real(path for probe in probes for path in probe.uses.read)
+        has_run = probes and not probes[0].has_failed
+        if has_run and not self._own_code.is_among(read, bool(planned.case.origin)):
+            reason = Skip("the case is new, and runs none of the reference side's code")
+            for arm in (arm for arm in self._ledger.tally.arms if arm.side == side):
+                self._ledger.stop(planned.case, arm, reason)
 
-    def _tell_what_is_shared(self) -> None:
-        ledger = self._ledger
-        if names := [shown(p) for p in self._shared_data if not credentials.has_such_a_name(p)]:
-            ledger.note(f"both sides read the same untracked data: {brief(sorted(names), 3)}")
-        if not self._reference.has_changed and (outside := self._modules_from_outside()):
-            ledger.caveat(
+    def _tell_of_outside_modules(self, planned: PlannedCase) -> None:
+        past, twins = self._past, self._twins[self._past.side]
+        probe = self._probes.cases[planned.case.name].get(past.side)
+        if not probe or self._reference.has_changed or self._has_told_of_modules:
+            return  # a baseline names what it lacks by itself
+        outside = sorted(
+            shown(path)
+            for path in self._real(probe.modules)
+            if not (twins.of(path) or past.is_machinery(path) or path.match("sitecustomize.py"))
+            if "site-packages" not in path.parts and "dist-packages" not in path.parts
+        )
+        if outside:
+            self._has_told_of_modules = True
+            self._ledger.caveat(
                 f"both sides import {brief(outside, 3)} from outside the repository, so a change "
                 "there is not measured; make it a dep"
             )
+
+    def _tell_what_is_shared(self) -> None:
+        ledger = self._ledger
+        files = {path for found in self._sharing.values() for path in found.files}
+        if names := sorted(shown(p) for p in files if not credentials.has_such_a_name(p)):
+            ledger.note(f"both sides use the same untracked files: {brief(names, 3)}")
         commits = {
             frozenset((name, dep.commit) for name, dep in station.environment.deps.items())
             for station in self._stations.values()
@@ -183,14 +220,3 @@ class Independence:
             ledger.caveat(
                 "both sides have the same sources and packages, so no change was measured"
             )
-
-    def _modules_from_outside(self) -> list[str]:
-        past = self._past
-        twins = Twins(past.project.host, past.project)
-        probes = (found[past.side] for found in self._probes.cases.values() if past.side in found)
-        return sorted(
-            shown(path)
-            for path in self._real({module for probe in probes for module in probe.modules})
-            if not (twins.of(path) or past.is_machinery(path) or path.match("sitecustomize.py"))
-            if "site-packages" not in path.parts and "dist-packages" not in path.parts
-        )

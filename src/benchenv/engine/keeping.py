@@ -1,27 +1,27 @@
 """Keeps the sources of a run: what git tracks, and of the rest only what the run used."""
 
 import os
+import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from benchenv import git, trees
+from benchenv import trees
 from benchenv.engine import inputs, snapshots
 from benchenv.engine.ledger import Ledger
 from benchenv.engine.plan import Plan
 from benchenv.engine.snapshots import Copy, Snapshot
+from benchenv.engine.twins import tree_of
 from benchenv.environments.environment import Environment
 from benchenv.files import slug
-from benchenv.processes import credentials
+from benchenv.processes import credentials, interrupts
 from benchenv.processes.secrets import storable
 from benchenv.results import records
 from benchenv.results.records import WORKING, Side
 from benchenv.wording import brief
 
-
-def baseline_folder(scratch: Path) -> Path:
-    return scratch / "kept" / "for the baseline"
+_SCRIPT = re.compile(rb"(?<![\w-])[\w-]{1,100}\.py\b")
 
 
 class Keeping:
@@ -39,13 +39,25 @@ class Keeping:
 
     @property
     def needs_a_trace(self) -> bool:
-        has_choice = self._for_run and self._sources.optional and not self._tracked_only
-        return bool(has_choice or self.for_baseline)
+        """Arms list the modules that they import, so mere modules are no reason for one."""
+        if self.for_baseline or self._tracked_only or not self._for_run:
+            return bool(self.for_baseline)
+        if not (optional := self._sources.optional):
+            return False
+        scenarios = (planned.scenario for planned in self._plan.cases)
+        if self._plan.suite.prepare or any(each.command or each.prepare for each in scenarios):
+            return True
+        if any(path.suffix != ".py" for path in optional):
+            return True
+        # One that is started as a program is named somewhere, with its suffix.
+        code = [path for path in self._sources.files if path.suffix == ".py" and path.is_file()]
+        named = {name for path in code for name in _SCRIPT.findall(path.read_bytes())}
+        return any(os.fsencode(path.name) in named for path in optional)
 
     def begin(self) -> None:
         sources, tally, project = self._sources, self._ledger.tally, self._plan.project
         if self._plan.is_saved:
-            self.for_baseline = Copy(sources, baseline_folder(self._scratch))
+            self.for_baseline = Copy(sources, self._scratch / "kept" / "for the baseline")
             self.for_baseline.add(sources.always_kept())
             # Any case can be compared with a baseline, not only those that this run measures.
             scenarios = project.scenarios_folder.resolve()
@@ -53,17 +65,29 @@ class Keeping:
             self.for_baseline.add(
                 p for p in helpers if trees.is_code(p) and not credentials.holds_some(p)
             )
-            earlier = {os.path.realpath(inputs.path_of(name, project)) for name in tally.done.used}
-            self.for_baseline.add(sources.used_among(earlier), are_used=True)
-        if tally.is_complete:
-            return
-        side, kept = Side("", WORKING), tally.archives.get(WORKING)
-        self._for_run = self._copy(side, sources, sources.always_kept(self._tracked_only))
-        if self._for_run and kept:
-            named = {os.path.realpath(project.root / name) for name in kept.untracked}
-            self._for_run.add(sources.used_among(named), are_used=True)
-        elif self._for_run:
+        if not tally.is_complete:
+            side = Side("", WORKING)
+            self._for_run = self._copy(side, sources, sources.always_kept(self._tracked_only))
+        self._add_copies(self._real(tally.done.used))  # as an earlier attempt found them
+        if self._for_run and WORKING not in tally.archives:
             self._archive(side, self._for_run)
+
+    def _real(self, names: Iterable[str]) -> set[str]:
+        return {os.path.realpath(inputs.path_of(name, self._plan.project)) for name in names}
+
+    def finish(self) -> None:
+        """Also when the run is interrupted."""
+        if self._ledger.tally.is_complete:
+            return
+        with interrupts.deferred():
+            self.add_used(self._real(self._ledger.tally.done.modules()))
+            kept = self._ledger.tally.archives.get(WORKING)
+            if self._for_run and kept and kept.untracked != self._names(self._for_run):
+                self._archive(Side("", WORKING), self._for_run)
+
+    def _names(self, copy: Copy) -> list[str]:
+        root = self._plan.project.root.resolve()
+        return [storable(os.path.relpath(path, root)) for path in copy.untracked()]
 
     def keep_reference(self, side: Side, snapshot: Snapshot) -> None:
         is_kept = side.source in self._ledger.tally.archives
@@ -92,9 +116,7 @@ class Keeping:
         snapshots.pack(copy.folder, ledger.folder / file)
         if copy.blanked:
             ledger.note(f"a secret was blanked out in the kept copy of {brief(copy.blanked)}")
-        root = self._plan.project.root.resolve()
-        untracked = [] if side.is_past else copy.untracked()
-        names = [storable(os.path.relpath(path, root)) for path in untracked]
+        names = [] if side.is_past else self._names(copy)
         ledger.record(records.Archived(side.source, file, copy.snapshot.layout, names))
 
     def add_built(self, environment: Environment) -> None:
@@ -109,34 +131,39 @@ class Keeping:
 
     def add_used(self, read: Collection[str]) -> None:
         """Takes the real paths of files that the working side has read."""
+        if not (self._for_run or self.for_baseline):
+            return
+        project, known = self._plan.project, self._ledger.tally.done.used
+        files = {
+            *self._add_copies(read),
+            *(self._untracked_among(read) if self.for_baseline else ()),
+        }
+        if fresh := [path for path in files if inputs.name_of(path, project) not in known]:
+            self._ledger.record(records.Used(inputs.states(fresh, project)))
+
+    def _add_copies(self, read: Collection[str]) -> list[Path]:
         used = self._sources.used_among(read)
         if self.for_baseline:
             self.for_baseline.add(used, are_used=True)
-            self._record_untracked(read)
-        if not (copy := self._for_run) or self._tracked_only:
-            return
-        if snapshots.size_of({*copy.files, *used}) > self._plan.project.sources_limit:
+        if used and (copy := self._for_run) and not self._tracked_only:
             large = [path.name for path in used if path not in copy.files]
-            self._ledger.note(
-                f"the run is over sources-limit with {brief(large, 3)}, which it used and does not "
-                "keep; have git ignore large files, or raise sources-limit"
-            )
-        elif copy.add(used, are_used=True):
-            self._archive(Side("", WORKING), copy)
+            limit = self._plan.project.sources_limit
+            if large and snapshots.size_of({*copy.files, *used}) > limit:
+                self._ledger.note(
+                    f"the run does not keep {brief(large, 3)}, which it used; have git ignore "
+                    "large files, or raise sources-limit"
+                )
+            else:
+                copy.add(used, are_used=True)
+        return used
 
-    def _record_untracked(self, read: Collection[str]) -> None:
-        """So that a later run can tell whether what the baseline lacks has changed."""
-        project, tracked = self._plan.project, self._sources.tracked
-        imported = self._ledger.tally.done.modules()
-        modules = {os.path.realpath(inputs.path_of(name, project)) for name in imported}
-        folders = {git.top_of(project.root), *self._sources.folders}
-        files = [
+    def _untracked_among(self, read: Collection[str]) -> list[Path]:
+        """With their digests, a later run can tell whether what a baseline lacks has changed."""
+        modules = self._real(self._ledger.tally.done.modules())
+        folders = {tree_of(self._plan.project), *self._sources.folders}
+        return [
             path
             for path in map(Path, read)
-            if path not in tracked and not credentials.has_such_a_name(path)
+            if path not in self._sources.tracked and not credentials.has_such_a_name(path)
             if str(path) in modules or not folders.isdisjoint(path.parents)
         ]
-        known = self._ledger.tally.done.used
-        fresh = [path for path in files if inputs.name_of(path, project) not in known]
-        if fresh:
-            self._ledger.record(records.Used(inputs.states(fresh, project)))

@@ -115,10 +115,9 @@ def make_plan(project: Project, request: Request) -> Plan:
 
 
 def _with_code(cases: list[PlannedCase], project: Project) -> list[PlannedCase]:
-    shelf = Shelf(project)
+    code_of = functools.cache(Shelf(project).code_of)
     return [
-        dataclasses.replace(p, case=replace(p.case, code=shelf.code_of(p.scenario.name)))
-        for p in cases
+        dataclasses.replace(p, case=replace(p.case, code=code_of(p.scenario.name))) for p in cases
     ]
 
 

@@ -1,4 +1,4 @@
-"""Runs each case once on each side under a trace, before anything is timed."""
+"""Runs work once on each side under a trace, in processes that are never timed."""
 
 import contextlib
 import dataclasses
@@ -13,7 +13,6 @@ from benchenv.engine.cases import PlannedCase
 from benchenv.engine.ledger import Ledger
 from benchenv.engine.lending import Lender
 from benchenv.engine.lent_benchmarks import SUFFIX
-from benchenv.engine.plan import Plan
 from benchenv.engine.stations import Station
 from benchenv.environments import caches
 from benchenv.files import remove
@@ -38,10 +37,10 @@ class Probe:
 
 
 class Probes:
-    def __init__(self, stations: Mapping[Side, Station], ledger: Ledger, is_wanted: bool) -> None:
+    def __init__(self, stations: Mapping[Side, Station], ledger: Ledger) -> None:
         self._stations = stations
         self._ledger = ledger
-        self._is_wanted = is_wanted
+        self._lenders = {s: Lender(each) for s, each in stations.items() if each.project.hosting}
         self.preparations: dict[Side, Probe] = {}
         self.collections: dict[str, dict[Side, Probe]] = defaultdict(dict)  # by import
         self.cases: dict[str, dict[Side, Probe]] = defaultdict(dict)
@@ -63,32 +62,32 @@ class Probes:
                 uses.add(probe.uses)
         return uses
 
-    def _lend(
-        self,
-        station: Station,
-        today: Uses,
-        probe: Probe,
-        again: Callable[[], Probe],
-        lender: Lender | None = None,
+    def has_lent(self) -> bool:
+        return any(lender.has_lent for lender in self._lenders.values())
+
+    def _with_lending(
+        self, station: Station, others: Mapping[Side, Probe], attempt: Callable[[], Probe]
     ) -> Probe:
-        """Repeats the work of a copy of the project for as long as it gains files."""
-        if not station.project.hosting:
-            return probe
-        lender, offered = lender or Lender(station), today
-        asked: set[str] = set()
+        """A copy of the project repeats the work for as long as it gains files that it lacked."""
+        if not (lender := self._lenders.get(station.side)):
+            return attempt()
+        today = self._today(others)
+        lender.take_back(today)
+        probe = attempt()
         for _ in range(_MOST_ATTEMPTS):
-            own = Uses(missing=probe.uses.missing - asked)
-            asked |= own.missing
-            if not lender.lend(offered, own, probe.has_failed):
+            if not lender.lend(today, probe.uses, probe.has_failed):
                 break
-            had_failed, probe = probe.has_failed, again()
-            offered = today if probe.has_failed and not had_failed else Uses()
+            probe = attempt()
+        working = (other for side, other in others.items() if side not in self._lenders)
+        is_hopeless = any(other.has_failed for other in working)
+        if probe.has_failed and not is_hopeless and (lent := lender.lend_all()):
+            if not (last := attempt()).has_failed:
+                return last
+            lender.give_up(lent)
         return probe
 
     def prepare(self, station: Station) -> bool:
         """Runs the suite's prepare commands. True if there were some, and all worked."""
-        if not self._is_wanted:
-            return station.prepare(None)
         if not station.prepare_commands:
             return False
 
@@ -98,15 +97,13 @@ class Probes:
                 has_worked = station.prepare(trace)
                 return Probe(trace.take(), not has_worked, sees_programs=trace.sees_programs)
 
-        probe = attempt()
-        if probe.has_failed:
-            probe = self._lend(station, self._today(self.preparations), probe, attempt)
+        probe = self._with_lending(station, self.preparations, attempt)
         self.preparations[station.side] = probe
         return not probe.has_failed
 
     def collect(self, station: Station, origin: str) -> None:
         """Comes before the real collection, which may need files that this one finds missing."""
-        if not self._is_wanted or not station.has_import(origin):
+        if not station.has_import(origin):
             return
 
         def attempt() -> Probe:
@@ -124,48 +121,31 @@ class Probes:
             station.untraceable.discard(origin)
             return Probe(station.traces[origin].take(), station.has_obstacles(origin))
 
-        today = self._today(self.collections[origin.removesuffix(SUFFIX)])
-        self.collections[origin][station.side] = self._lend(station, today, attempt(), attempt)
+        others = self.collections[origin.removesuffix(SUFFIX)]
+        self.collections[origin][station.side] = self._with_lending(station, others, attempt)
 
-    def run_cases(self, plan: Plan) -> None:
-        """Every side tries every case by itself first, so that it makes what it can make."""
-        if not self._is_wanted:
-            return
-        due = [(p, station) for p in plan.cases for station in self._stations.values()]
-        due = [(planned, station) for planned, station in due if self._is_due(planned, station)]
-        for _, station in due:
-            station.open(1)
-        for planned, station in due:
-            self.cases[planned.case.name][station.side] = self._run(planned, station)
-        lenders = {
-            side: Lender(each) for side, each in self._stations.items() if each.project.hosting
-        }
-        for planned, station in due:
-            found, side = self.cases[planned.case.name], station.side
-            again = functools.partial(self._run, planned, station, anew=True)
-            if side in lenders and self._is_due(planned, station):
-                found[side] = self._lend(
-                    station, self._today(found), found[side], again, lenders[side]
-                )
-        for station in self._stations.values():
-            for origin in list(station.traces):
-                station.close_traced_collector(origin)
-            if self._ledger.tally.histories:  # a resumed run goes on with another hash seed
-                station.close()
+    def run_case(self, planned: PlannedCase, round_number: int) -> None:
+        """Today's sides come first, and show what the others will need."""
+        found = self.cases[planned.case.name]
+        for side, station in self._stations.items():
+            if self._is_due(planned, station):
+                attempt = functools.partial(self._run, planned, station, round_number)
+                found[side] = self._with_lending(station, found, attempt)
 
     def _is_due(self, planned: PlannedCase, station: Station) -> bool:
         is_stopped = (planned.case.name, Arm(station.side, "eager")) in self._ledger.tally.stopped
         return not is_stopped and not planned.on(station.side).exclusion("eager")
 
-    def _run(self, planned: PlannedCase, station: Station, anew: bool = False) -> Probe:
+    def _run(self, planned: PlannedCase, station: Station, round_number: int) -> Probe:
         """A failure is left for the timed arm to report, since the trace may have caused it."""
         arm, own = Arm(station.side, "eager"), planned.on(station.side)
         self._ledger.observer.doing(f"tracing {planned.case.name} on {station.side.label}")
-        if anew:
+        if station.project.hosting:  # its prepare commands may have lacked a file that it has now
             station.prepared.discard((planned.case.name, arm))
-        station.open(1)
-        station.await_parent(1)
-        if station.broken or own.case.origin in station.untraceable:
+        station.open(round_number)
+        station.await_parent(round_number)
+        is_untraceable = own.case.origin in station.untraceable
+        if station.broken or is_untraceable or not self._is_due(planned, station):
             return Probe(has_failed=True)
         try:
             parent = station.parent_of(own, is_traced=True)

@@ -15,6 +15,7 @@ from benchenv.engine.ledger import Ledger
 from benchenv.engine.output_check import OutputCheck
 from benchenv.engine.plan import Plan
 from benchenv.engine.stations import Station
+from benchenv.engine.tracing import Tracing
 from benchenv.gpu import Gpu
 from benchenv.results.observed import ROUNDS_TO_CONFIRM
 from benchenv.results.records import Arm, Side
@@ -32,6 +33,7 @@ def run_rounds(
     ledger: Ledger,
     scratch: Path,
     card: Gpu | None,
+    tracing: Tracing,
 ) -> None:
     settings, done = plan.settings, ledger.tally.done
     started, begun = time.monotonic() - done.elapsed, max(done.rounds.values(), default=1)
@@ -46,7 +48,7 @@ def run_rounds(
         with _opened({arm.side for _, arms in due for arm in arms}, stations, number):
             watch = Watch(card) if card else None
             within = Round(
-                number, plan, stations, ledger, scratch, clock, outputs, watch, is_recorded
+                number, plan, stations, ledger, scratch, clock, outputs, tracing, watch, is_recorded
             )
             bouts = [Bout(within, planned, arms) for planned, arms in due]
             heats.play_all(bouts, settings.jobs, ledger.observer)

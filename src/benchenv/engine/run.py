@@ -5,20 +5,17 @@ import dataclasses
 import itertools
 import os
 import time
-from pathlib import Path
 
 from benchenv import __version__, git, gpu, machine
 from benchenv.engine import collection, inputs, resumption, shards, tickets
 from benchenv.engine.folders import Claim, Scratch
-from benchenv.engine.independence import Independence
-from benchenv.engine.keeping import Keeping
 from benchenv.engine.ledger import Ledger, Observer, now
 from benchenv.engine.plan import Plan
-from benchenv.engine.probes import Probes
 from benchenv.engine.rounds import run_rounds
 from benchenv.engine.setup import Setup
 from benchenv.engine.snapshots import Copy, Snapshot
 from benchenv.engine.stations import Station
+from benchenv.engine.tracing import Tracing
 from benchenv.processes import interrupts
 from benchenv.processes.secrets import cleansed, storable, storable_argument
 from benchenv.results import journal, records
@@ -54,17 +51,14 @@ def execute(plan: Plan, claim: Claim, observer: Observer, scratch: Scratch) -> E
                     ledger.stop(planned.case, arm, Skip(gpus.absence))
             else:
                 setup = Setup(plan, gpus, ledger, resources, scratch.folder)
-                stations, probes = setup.stations()
+                stations, tracing = setup.stations()
                 sources = setup.keeping.for_baseline
                 for station in stations.values():
                     resources.callback(station.close)
                 if not ledger.tally.is_complete:
                     _note_prepared_files(plan, claim)
-                    plan = collection.complete(plan, stations, ledger, probes.collect)
-                    _trace(plan, stations, probes, ledger, setup.keeping)
-                    _measure(plan, claim, stations, ledger, scratch, gpus)
-                    modules = (s.modules for s in stations.values() if not s.side.is_past)
-                    setup.keeping.add_used(set().union(*modules))
+                    plan = collection.complete(plan, stations, ledger, tracing.before_collection)
+                    _measure(plan, claim, stations, ledger, scratch, gpus, tracing)
     except KeyboardInterrupt:
         interrupted = True
     with interrupts.deferred():
@@ -110,18 +104,6 @@ def _note_prepared_files(plan: Plan, claim: Claim) -> None:
         tickets.write(claim.folder, ticket)
 
 
-def _trace(
-    plan: Plan, stations: dict[Side, Station], probes: Probes, ledger: Ledger, keeping: Keeping
-) -> None:
-    probes.run_cases(plan)
-    if plan.reference and plan.reference.side in stations:
-        Independence(plan, stations, probes, ledger).judge()
-    for side, station in stations.items():
-        if not side.is_past:
-            read = {os.path.realpath(path) for path in probes.all_read(side)}
-            keeping.add_used({path for path in read if not station.is_machinery(Path(path))})
-
-
 def _measure(
     plan: Plan,
     claim: Claim,
@@ -129,13 +111,15 @@ def _measure(
     ledger: Ledger,
     scratch: Scratch,
     gpus: gpu.Gpus | None,
+    tracing: Tracing,
 ) -> None:
     # Under a scheduler, the project's other runs are on other nodes.
     if not scratch.alone and not (plan.shard and "SLURM_JOB_ID" in os.environ):
         ledger.note("another run of this project was going at the start, which adds noise")
-    run_rounds(
-        plan, stations, ledger, scratch.folder, gpus.visible[0] if gpus and gpus.visible else None
-    )
+    card = gpus.visible[0] if gpus and gpus.visible else None
+    tracing.begin(plan)
+    run_rounds(plan, stations, ledger, scratch.folder, card, tracing)
+    tracing.conclude()
     files = ledger.tally.done.modules() | inputs.scenario_code(claim.ticket.files, plan.project)
     if edited := list(inputs.altered(files, plan.project)):
         words = (

@@ -12,10 +12,10 @@ from benchenv.engine import devices, inputs, replicas
 from benchenv.engine.keeping import Keeping
 from benchenv.engine.ledger import Ledger
 from benchenv.engine.plan import Plan, Reference
-from benchenv.engine.probes import Probes
 from benchenv.engine.resumption import locks_folder, refuse
 from benchenv.engine.snapshots import Snapshot
 from benchenv.engine.stations import Station, not_prepared_again
+from benchenv.engine.tracing import Tracing
 from benchenv.environments import caches, guards, project_locks
 from benchenv.environments.environment import Environment
 from benchenv.environments.provision import provisioned
@@ -43,25 +43,25 @@ class Setup:
         self._stations: dict[Side, Station] = {}
         self.keeping = Keeping(self.plan, self.ledger, self.scratch)
 
-    def stations(self) -> tuple[dict[Side, Station], Probes]:
+    def stations(self) -> tuple[dict[Side, Station], Tracing]:
         """Provisions and prepares each side."""
         self.provision()
-        has_copies = any(station.project.hosting for station in self._stations.values())
-        probes = Probes(self._stations, self.ledger, has_copies or self.keeping.needs_a_trace)
+        tracing = Tracing(self._stations, self.ledger, self.keeping)
         for station in self._stations.values() if not self.ledger.tally.is_complete else ():
-            self._prepare(station, probes)
-        return self._stations, probes
+            self._prepare(station, tracing)
+        return self._stations, tracing
 
     def provision(self) -> None:
         """A side that cannot be made does not cost the others."""
         plan, tally = self.plan, self.ledger.tally
         self.keeping.begin()
+        self.resources.callback(self.keeping.finish)
         for side in (side for side in plan.sides if not side.is_past):
             self._provision(side)
         if plan.reference and plan.reference.side in tally.sides:
             self._add_reference(plan.reference, plan.sources)
 
-    def _prepare(self, station: Station, probes: Probes) -> None:
+    def _prepare(self, station: Station, tracing: Tracing) -> None:
         side, ledger = station.side, self.ledger
         caches.drop_unfinished(station.environment.variables)
         # A replica is a fresh copy, without what was prepared in the last one.
@@ -74,7 +74,7 @@ class Setup:
         is_shared = self.plan.suite.prepare and not side.is_past
         guard = guards.exclusive(self._shop(side), "the project's folder", "prepare")
         with guard if is_shared else contextlib.nullcontext():
-            has_prepared = probes.prepare(station)
+            has_prepared = tracing.prepare(station)
         if has_prepared:
             if side not in ledger.tally.done.prepared:
                 ledger.record(records.Prepared(side))

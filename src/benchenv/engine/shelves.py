@@ -57,7 +57,12 @@ class Shelf:
 
     def code_of(self, scenario: str) -> str:
         """A digest of its own code, without its settings and the shared helpers."""
-        return self._part(scenario)[:12]
+        files = {
+            str(name): path.read_text("utf-8-sig", errors="replace")
+            for name, path in self.own_files(scenario).items()
+            if trees.is_code(path) and path.name != "scenario.toml" and path.is_file()
+        }
+        return digest(files)
 
     def own_files(self, scenario: str) -> dict[Path, Path]:
         """By their paths from its folder."""

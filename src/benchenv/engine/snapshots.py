@@ -6,6 +6,7 @@ import os
 import re
 import tarfile
 import zlib
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -90,16 +91,18 @@ class Snapshot:
         kept = self.tracked if tracked_only else self.tracked | self.definitions
         return [path for path in self.files if path in kept]
 
+    @functools.cached_property
+    def _by_real_path(self) -> dict[str, list[Path]]:
+        found = defaultdict(list)
+        for path in (*self.optional, *filter(Path.is_symlink, self.tracked)):
+            found[os.path.realpath(path)].append(path)
+        return found
+
     def used_among(self, read: Collection[str]) -> list[Path]:
         """The optional files and the links that lead to these real paths, without credentials."""
-        folders = {str(folder) for path in read for folder in Path(path).parents}
-        links = filter(Path.is_symlink, self.tracked)
-        return [
-            path
-            for path in (*self.optional, *links)
-            if (real := os.path.realpath(path)) in read or real in folders
-            if not credentials.holds_some(path)
-        ]
+        reached = {*read, *(str(folder) for path in read for folder in Path(path).parents)}
+        found = (path for real in reached for path in self._by_real_path.get(real, ()))
+        return sorted(path for path in found if not credentials.holds_some(path))
 
     def fingerprint(self) -> str:
         """Without the locks, which a run may yet write and its environment accounts for."""

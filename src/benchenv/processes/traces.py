@@ -26,14 +26,16 @@ _BYTECODE = re.compile(r"(?:/__pycache__)?(/[^/.]+)\.[\w-]+(?:\.opt-\d)?\.pyc$")
 
 @dataclasses.dataclass
 class Uses:
-    """Absolute paths, with their links unresolved. What a process wrote first is left out."""
+    """Absolute paths, with their links unresolved. A file that was written first is not `read`."""
 
     read: set[str] = dataclasses.field(default_factory=set)
     missing: set[str] = dataclasses.field(default_factory=set)
+    written: set[str] = dataclasses.field(default_factory=set)
 
     def add(self, other: "Uses") -> None:
         self.read |= other.read
         self.missing |= other.missing
+        self.written |= other.written
 
 
 class Trace:
@@ -105,6 +107,7 @@ class Trace:
         path = os.path.normpath(f"{os.path.realpath(before + dots)}/{after}" if dots else path)
         if flags & os.O_TRUNC or (flags & os.O_CREAT and not exists):
             self._written.add(path)
+            self._uses.written.add(path)
         if flags & os.O_WRONLY or path in self._written or path in self._uses.read:
             return
         if not exists:

@@ -19,6 +19,7 @@ class Done:
     )
 
     used: dict[str, str] = dataclasses.field(default_factory=dict)
+    shares_files: bool = False
 
     def add(self, entry: records.Entry) -> None:
         match entry:
@@ -34,6 +35,8 @@ class Done:
                 self.saved.add(entry.side)
             case records.Imported():
                 self.imported[entry.side].update(entry.files)
+            case records.Shared():
+                self.shares_files = True
             case records.Used():
                 self.used.update(entry.files)
 

@@ -1,5 +1,6 @@
 """The verdict on two arms of a case, and what would settle an open one."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
@@ -36,6 +37,9 @@ def compare(
     found = statistics.weigh(rounds, level, case.threshold)
     verdict = None if settings.quick else found.verdict
     open_ended = gates and verdict == "inconclusive"
+    advice = _advice(settings, case, rounds, found, level) if open_ended else None
+    if advice and run.format == 1:
+        advice += _as_stored_in_format_1(found.estimate, case.threshold)
     return Comparison(
         case.name,
         axis,
@@ -48,7 +52,7 @@ def compare(
         threshold=case.threshold,
         rounds=len(rounds),
         reason=_UNEVEN if found.uneven else None,
-        advice=_advice(settings, case, rounds, found, level) if open_ended else None,
+        advice=advice,
     )
 
 
@@ -84,6 +88,14 @@ def _gated(outputs: Outputs | None, case: Case) -> Outputs | None:
     if gates and case.waiver:
         return replace(outputs, waived=case.waiver)
     return replace(outputs, gates=gates)
+
+
+def _as_stored_in_format_1(found: statistics.Estimate, threshold: float) -> str:
+    """Its results name a wider threshold. That is kept, unless it could hide a large slowdown."""
+    if not (found.low and found.high) or statistics.allows_a_large_slowdown(found.high, threshold):
+        return ""
+    covering = math.ceil((max(found.high, 1 / found.low) - 1) * 200) / 2
+    return f"; it would be the same at --threshold {covering:g}%"
 
 
 def _advice(

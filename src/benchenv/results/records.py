@@ -303,9 +303,13 @@ class Imported(Record, frozen=True):
 
 
 class Used(Record, frozen=True):
-    """Files that a run which saves a baseline has read, and that git does not track."""
+    """Untracked files that the run has read. Ignored ones are listed only for a baseline."""
 
     files: dict[str, str]  # a digest of each, by its path from the project
+
+
+class Shared(Record, frozen=True):
+    """The reference side uses files that it has no copy of."""
 
 
 class Resumed(Record, frozen=True):
@@ -338,6 +342,7 @@ Entry = (
     | Prepared
     | Imported
     | Used
+    | Shared
     | Resumed
     | Saved
     | Finished

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import functools
 import importlib.util
@@ -42,9 +43,17 @@ class Arm:
             self.runner.receive()  # stay, so that the parent finds the whole tree in place
         except BaseException as error:
             stop = as_stop(error)
-            self._answer({"status": stop.status, "reason": stop.reason[:100_000]})
+            self._answer(
+                {"status": stop.status, "reason": stop.reason[:100_000], "modules": self._modules()}
+            )
         finally:
             os._exit(0)
+
+    def _modules(self) -> list[str]:
+        """A run that fails must keep what it needs to fail again."""
+        with contextlib.suppress(Exception):
+            return provenance.loose_modules(self.spec)
+        return []
 
     def run(self) -> Message:
         self.spec = spec = Spec(**(self.runner.receive() or {}))

@@ -54,6 +54,7 @@ class CallJob:
         self.samples: list[float] = []  # the seconds of a call, for each block
         self.was_finite = False  # in its first call
         self.has_outputs = False
+        self.doubt: str | None = None  # why its time may not show a change
 
     def get_ready(self) -> Message:
         self.compile()
@@ -180,7 +181,11 @@ class CallJob:
         """Without a wait for the device that it uses, only the launch would be timed."""
         self.device = labels.device_in_use(self.torch)
         if self.device != self.spec.device:
-            self.workload.note(f"it uses {self.device}, and not the suite's {self.spec.device}")
+            self.workload.note(
+                f"it never uses {self.spec.device}"
+                if self.device == "cpu"
+                else f"it uses {self.device}, and its time includes the wait for that"
+            )
         wait = runtime.synchronizer(self.torch, self.device)
         self.timer = dataclasses.replace(self.timer, synchronize=wait)
 
@@ -318,6 +323,7 @@ class CallJob:
             },
             "notes": [*map(str, self.compiled.notes), *self.workload.notes],
             "sketch": sketched.sketch() if sketched else None,
+            "doubt": self.doubt,
             "has_outputs": self.has_outputs,
             "modules": provenance.loose_modules(self.spec, self.inherited),
         }

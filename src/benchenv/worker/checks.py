@@ -36,9 +36,16 @@ def first_not_finite(torch: Any, value: Any, path: str, with_inf: bool) -> str |
         leaf = found.value
         if found.is_private:
             continue
-        if isinstance(leaf, float | contents.Numbers):
-            numbers = [leaf] if isinstance(leaf, float) else leaf.values
-            has_nan, has_inf = (any(map(test, numbers)) for test in (math.isnan, math.isinf))
+        if isinstance(leaf, contents.Numbers):
+            odd = (
+                i
+                for i, v in enumerate(leaf.values)
+                if math.isnan(v) or (with_inf and math.isinf(v))
+            )
+            index = next(odd, 0)
+            leaf, found = leaf.values[index], found._replace(path=f"{found.path}[{index}]")
+        if isinstance(leaf, float):
+            has_nan, has_inf = math.isnan(leaf), math.isinf(leaf)
         elif numpy and isinstance(leaf, numpy.ndarray):
             has_nan, has_inf = numpy.isnan(leaf).any(), with_inf and numpy.isinf(leaf).any()
         elif (tensor := as_tensor(torch, leaf)) is not None:

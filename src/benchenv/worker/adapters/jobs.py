@@ -71,7 +71,8 @@ class ImportedJob(CallJob):
         self.follow_device()  # it picks one by itself, whatever the suite's is
         provenance.check_imports(self.spec)
         if inspect.isgenerator(self.first_output) or inspect.iscoroutine(self.first_output):
-            workload.notes.append("the call makes a generator or coroutine, and does not run it")
+            self.doubt = "the call makes a generator or coroutine, and does not run it"
+            workload.notes.append(self.doubt)
         self.was_finite = not self.not_finite(self.first_output)
         self.observe(self.first_output)
         for _ in range(1, self.observation.calls_wanted if self.observation else 1):
