@@ -39,7 +39,13 @@ def sample(request, project, index):
 
 
 def test_each_format_that_is_written_has_a_sample():
-    formats = {records.FORMAT, baselines.FORMAT, locks.FORMAT, clones.FORMAT}
+    formats = {
+        records.FORMAT,
+        records.JOURNAL_FORMAT,
+        baselines.FORMAT,
+        locks.FORMAT,
+        clones.FORMAT,
+    }
     assert {f"format-{number}" for number in formats} <= {path.name for path in SAMPLES}
 
 
@@ -94,7 +100,9 @@ def test_a_newer_format_is_named_and_left_as_it_is(project, sample, file, argume
 
 def test_a_bisection_an_explanation_and_a_ticket_are_read_whole():
     kinds = {"bisect.json": Bisection, "explanation.json": Explanation, "resume.json": Ticket}
-    for folder in SAMPLES:
-        for name, kind in kinds.items():
-            read = journal.as_document(journal.read_versioned(folder / name, kind))
-            assert holds(json.loads(read), json.loads((folder / name).read_text()))
+    for name, kind in kinds.items():
+        files = [folder / name for folder in SAMPLES if (folder / name).exists()]
+        assert files
+        for file in files:
+            read = journal.as_document(journal.read_versioned(file, kind))
+            assert holds(json.loads(read), json.loads(file.read_text()))

@@ -49,8 +49,8 @@ def test_a_run_is_reproduced_and_bisected_with_its_ignored_data(project):
     project.run(project.run(*HEAD).folder, command="reproduce", flags=())
     project.write("lib.py", "raise ValueError")
     bad = project.commit()
-    found = project.benchenv("bisect", "s", "--git", "--good", good, "--bad", bad, "--rounds", "1")
-    assert f"first bad: {bad[:10]}" in found.stdout
+    found = project.benchenv("bisect", "s", "--git", "--good", good, "--bad", bad, "--rounds", "2")
+    assert f"first bad: commit {bad[:10]}" in found.stdout
 
 
 def test_a_link_to_one_file_does_not_keep_the_reference_from_generating_its_neighbour(project):

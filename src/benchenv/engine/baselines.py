@@ -65,7 +65,9 @@ class Manifest(msgspec.Struct, frozen=True):
         named = (inputs.path_of(name, project) for name in self.unkept)
         if self.unsaved or any(self.has_changed(path, project) for path in named):
             return True
-        found = (f for entry in git.ignored(tree_of(project)) for f in _files_in(entry))
+        ours = (project.data, project.home)
+        entries = (p for p in git.ignored(tree_of(project)) if not any(map(p.is_relative_to, ours)))
+        found = (file for entry in entries for file in _files_in(entry))
         files = (file for file in found if file.parent != project.locks_folder and file.exists())
         return any(map(self._is_older_than, files))
 

@@ -86,7 +86,8 @@ class Independence:
             probe.outside = [p for p in self._real(probe.uses.read) if not station.is_machinery(p)]
         case, twins = planned.case.name if planned else None, self._twins[station.side]
         read = sorted(path for probe in probes for path in probe.outside or ())
-        if reason := next(filter(None, (self._doubt(p, station, twins) for p in read)), None):
+        is_new = bool(planned and planned.case.change == "new")
+        if reason := next(filter(None, (self._doubt(p, station, is_new) for p in read)), None):
             self._ledger.doubt(case, reason)
         elif station is self._past:
             is_command = not planned or bool(planned.on(station.side).scenario.command)
@@ -106,14 +107,16 @@ class Independence:
                 self._ledger.doubt(case, reason, hides_only=True)
         self._tell_what_is_shared()
 
-    def _doubt(self, path: Path, station: Station, twins: Twins) -> str | None:
+    def _doubt(self, path: Path, station: Station, is_new: bool) -> str | None:
         """Why a side that read this file did not measure what it stands for."""
+        twins = self._twins[station.side]
         has_changed = self._reference.has_changed if station is self._past else None
         if own := _has_own(path, twins):
             if trees.have_same_content(path, own):
                 return None
         elif has_changed:
-            if credentials.has_such_a_name(path) or not has_changed(path):
+            is_its_own_data = is_new and not _is_program(path)
+            if is_its_own_data or credentials.has_such_a_name(path) or not has_changed(path):
                 return None
             return (
                 f"{shown(path)} has changed since {station.side.source} was saved, and the "

@@ -109,7 +109,7 @@ def _advice(
     needed = statistics.rounds_to_settle(ratios, level, case.threshold) if rounds[1:] else None
     if len(rounds) < settings.max_rounds and settings.budget:
         return "the budget may end a run before it has a verdict; raise budget"
-    key = "--rounds {}" if settings.fixed_rounds else "max-rounds = {}"
+    key = "--rounds {}" if settings.min_rounds == settings.max_rounds else "max-rounds = {}"
     if found.estimate.high is None:
         return f"one round has no interval; try {key.format(statistics.CONFIRMING)}"
     if needed and needed > settings.max_rounds:

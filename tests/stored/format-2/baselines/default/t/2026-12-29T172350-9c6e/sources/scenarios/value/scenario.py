@@ -1,0 +1,5 @@
+import _shared
+
+
+def build(ctx):
+    return lambda: _shared.EXTRA
