@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from support.layouts import LAYOUTS, absolute_import, ignored_data, own_code
+from support.layouts import LAYOUTS, absolute_import, ignored_data, ignored_module, own_code
 from support.projects import eventually, reporting, seen
 
 HEAD = ("--against", "git:HEAD", "--threshold", "50%", "--time", "0.02")
@@ -63,6 +63,32 @@ def test_a_link_to_one_file_does_not_keep_the_reference_from_generating_its_neig
     project.scenario("s", reporting("int(open(F).read())", code.format(2)))
     assert seen(project.run(*HEAD)) == {"git": 1, "working": 2}
     assert (project.root / "cache/made").read_text() == "2"
+
+
+@pytest.mark.parametrize("size", [10, 600_000_000])
+def test_the_reference_side_never_writes_to_a_file_that_it_was_lent(project, size):
+    project.write(".gitignore", "data/")
+    with (database := project.write("data/db", "mine")).open("a") as file:
+        file.truncate(size)
+    labels = project.write("data/labels", "mine")
+    read = "open('../../data/db').close()\n"
+    write = "for name in ('db', 'labels'): open(f'../../data/{name}', 'r+').write('lost')\n"
+    project.scenario("s", reporting(1, read + write))
+    project.commit()
+    project.scenario("s", reporting(1, read))
+    project.run(*HEAD)
+    for path in (database, labels):
+        with path.open() as file:
+            assert file.read(4) == "mine"
+
+
+def test_an_unrelated_change_passes_beside_an_ignored_module(project):
+    ignored_module(project, 2)
+    project.write("tools.py", "")
+    project.commit()
+    for name in ("tools.py", "NOTES.txt", "scratch.py"):
+        project.write(name, "# unrelated")
+    assert len(project.run(*HEAD).json["comparisons"]) == 1
 
 
 def test_a_resumed_run_lends_ignored_data_again(project, tmp_path):

@@ -15,6 +15,7 @@ PRIVATE = [
     "notes.txt",
     "draft.py",
     "scenarios/s/notes.txt",
+    "scenarios/s/fetch.sh",
 ]
 KEY = "-----BEGIN PRIVATE KEY-----\nCONFIDENTIAL\n-----END PRIVATE KEY-----"
 
@@ -33,13 +34,14 @@ def test_an_untracked_file_is_kept_only_if_it_was_used_and_holds_no_credentials(
 ):
     make_package(project, ".", "lib", "from . import fresh")
     project.configure('deps.lib.path = "."')
-    read = "[open(f'../../{name}').read() for name in ('prod.env', 'login.yaml')]"
+    read = "[open(f'../../{name}').read() for name in ('prod.env', 'login.yaml', 'db.yaml')]"
     project.scenario("s", reporting("int(open('../../used.txt').read())", f"import lib\n{read}"))
     if repository:
         project.commit()
     for name in PRIVATE:
         project.write(name, "CONFIDENTIAL")
     project.write("login.yaml", "password: CONFIDENTIAL")
+    project.write("db.yaml", "url: postgres://admin:CONFIDENTIAL@db.invalid/x")
     project.write("used.txt", "1")
     project.write("lib/fresh.py", "")
     ran = project.run(command="baseline")
@@ -112,7 +114,7 @@ def test_secrets_from_files_variables_and_settings_are_blanked(project):
         """,
     )
     project.commit()
-    ran = project.run(env={"SLURM_JWT": jwt, "MY_APITOKENS": tokens}, expect=1)
+    ran = project.run("--tracked-only", env={"SLURM_JWT": jwt, "MY_APITOKENS": tokens}, expect=1)
     assert "SERVICE_TOKEN" in ran.result("s")["reason"]
     for kind, secret in secrets.items():
         assert holding(secret, ran.folder) == [], kind

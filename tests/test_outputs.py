@@ -7,7 +7,7 @@ BOTH = ("-t", "a", "-t", "b")
 HEAD = ("--against", "git:HEAD")
 FROM_ROOT = "import pathlib, sys; sys.path.append(str(pathlib.Path(__file__).parents[2]))\n"
 PREAMBLE = """
-import dataclasses, itertools, os, random, threading, time, uuid
+import array, dataclasses, io, itertools, os, random, threading, time, uuid
 B = os.environ["SIDE"] == "b"
 calls = itertools.count(1)
 
@@ -19,6 +19,22 @@ class Slotted:
     __slots__ = ("value",)
     def __init__(self, value):
         self.value = value
+
+class Hidden:
+    def __init__(self, value):
+        self._value = value
+
+class Table(dict):
+    def __init__(self, extra):
+        self.extra = extra
+
+@dataclasses.dataclass
+class Node:
+    children: list
+    parent: object = None
+    def __post_init__(self):
+        for child in self.children:
+            child.parent = self
 """
 TORCH_PREAMBLE = """
 import os, time
@@ -48,6 +64,13 @@ PLAIN = {
     "shape-of-noise": ("list(os.urandom(8 + B))", "changed", "was int[8] and is int[9]"),
     "second-call": ("B and next(calls) > 1", "changed", "in call 2"),
     "last-call": ("B and next(calls) > 9", "changed", "in the last call"),
+    "list-with-a-clock": ("[0.9 * B, time.time()]", "changed", "output[0] was 0 and is 0.9"),
+    "only-private": ("Hidden(42 * B)", "changed", "output._value was 0 and is 42"),
+    "object-to-none": ("None if B else Hidden(1)", "changed", "output is gone"),
+    "subclass": ("Table(B)", "changed", "output.extra"),
+    "array": ("array.array('i', [1] * (1 + B))", "changed", "was int[1] and is int[2]"),
+    "cycle": ("Node([Node([]), Node([])])", "identical", None),
+    "state-in-c": ("io.StringIO('x' * B)", "not compared", "output is a StringIO"),
     "rounding": ("[1.0, 2.0 + B * 2e-4]", "drifted", "output"),
     "seeded": ("random.random()", "identical", None),
     "counter": ("next(calls)", "identical", None),
@@ -87,6 +110,17 @@ def test_values_are_compared_whatever_holds_them(project):
     project.run(*BOTH, *(f"--only={name}" for name in unchanged))
 
 
+def test_an_output_that_starts_to_vary_or_an_argument_that_shrinks_leaves_no_verdict(project):
+    project.configure(TWO)
+    project.scenario(
+        "varies", f"{PREAMBLE}\ndef build(ctx):\n    return lambda: B * time.time_ns()"
+    )
+    project.scenario("shrinks", f"{PREAMBLE}\ndef build(ctx):\n    return sum, ([1] * (8 - B),)")
+    outcome = project.run(*BOTH, expect=5).json["outcome"]
+    assert "output is steady on the reference side, and now varies" in outcome
+    assert "argument 0 was int[8] and is int[7]" in outcome
+
+
 def test_a_model_that_does_less_is_not_faster_and_a_waiver_accepts_it(project):
     library = "import time\ndef work():\n    time.sleep({0} / 1000)\n    return [1.0] * {0}"
     scenario = FROM_ROOT + "import lib\ndef build(ctx):\n    return lib.work\n"
@@ -110,7 +144,7 @@ def test_a_model_that_does_less_is_not_faster_and_a_waiver_accepts_it(project):
     project.run(*HEAD)
     project.configure("")
     project.scenario("s", scenario + "# edited")
-    assert "as the scenario was edited" in project.run(*HEAD).stdout
+    assert "changed outputs accepted in s" in project.run(*HEAD).stdout.splitlines()[-1]
     project.configure("gate.outputs = true")
     project.run(*HEAD, expect=3)
 

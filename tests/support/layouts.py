@@ -131,6 +131,30 @@ def cache_that_each_side_generates(project, ms):
 
 
 @layout()
+def cache_that_each_side_generates_from_ignored_data(project, ms):
+    project.write(".gitignore", "data/")
+    project.write("data/in.txt", "1")
+    project.write("data/cache.txt", str(ms))
+    generate = f"""
+try:
+    MS = int(open("../../data/cache.txt").read())
+except FileNotFoundError:
+    MS = {ms} * int(open("../../data/in.txt").read())
+    open("../../data/cache.txt", "w").write(str(MS))
+"""
+    project.scenario("s", generate + own_code("MS"))
+
+
+@layout("may be made from the changed template.j2")
+def module_generated_by_hand_from_a_template(project, ms):
+    project.write(".gitignore", "lib.py")
+    project.write("generate.sh", "cp template.j2 lib.py")
+    for name in ("template.j2", "lib.py"):
+        project.write(name, library(ms))
+    project.scenario("s", calling(ROOT + "import lib"))
+
+
+@layout()
 def module_generated_by_a_prepare_command(project, ms):
     project.write(".gitignore", "lib.py")
     project.write("generate.py", f"open('lib.py', 'w').write({library(ms)!r})")
@@ -351,7 +375,8 @@ def update_in_uv_lock(project, ms):
 def update_in_requirements(project, ms):
     _with_two_releases(project)
     project.write("requirements.txt", "-r base.txt  # shared\nunrelated==1.0")
-    project.write("base.txt", f"Lib=={ms}.0 ; python_version > '3' \\\n    --hash=sha256:00")
+    pin = f"Lib=={ms}.0 ; python_version > '3' \\\n    --hash=sha256:00"
+    project.write("base.txt", f"lib==6.0 ; python_version < '3'\n{pin}")
 
 
 @layout()

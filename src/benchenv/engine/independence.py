@@ -9,6 +9,7 @@ from typing import NamedTuple
 from benchenv import trees
 from benchenv.engine import installs
 from benchenv.engine.cases import PlannedCase
+from benchenv.engine.generated import Generators, is_program
 from benchenv.engine.ledger import Ledger
 from benchenv.engine.new_cases import OwnCode
 from benchenv.engine.plan import Plan
@@ -21,21 +22,6 @@ from benchenv.processes import credentials
 from benchenv.results.records import Side
 from benchenv.wording import brief
 from benchenv.worker.outcomes import Skip
-
-_LONGEST_SEARCHED = 1_000_000
-_VERSION_FILES = ("_version.py", "version.py", "__version__.py")  # as builds write them
-
-
-def _is_program(path: Path) -> bool:
-    is_library = ".so" in path.suffixes or path.suffix in (".dylib", ".pyc")
-    is_source = trees.is_code(path) and path.suffix != ".toml"
-    return is_library or is_source or (not path.suffix and os.access(path, os.X_OK))
-
-
-def _has_own(path: Path, twins: Twins) -> Path | None:
-    """The side's own copy of a file of the working tree, unless that is only a link to it."""
-    twin = twins.of(path)
-    return twin if twin and twin.exists() and twin.resolve() != path else None
 
 
 class _Sharing(NamedTuple):
@@ -93,8 +79,16 @@ class Independence:
             is_command = not planned or bool(planned.on(station.side).scenario.command)
             is_blind = is_command and not all(probe.sees_programs for probe in probes)
             found = _Sharing(
-                [path for path in read if twins.of(path) and not _has_own(path, twins)],
-                [i for i in self._installs if any(i.files & probe.uses.read for probe in probes)],
+                [
+                    path
+                    for path in read
+                    if twins.of(path) and not self._own_copy(path, station.side)
+                ],
+                [
+                    i
+                    for i in self._installs
+                    if any(i.files & probe.uses.read.keys() for probe in probes)
+                ],
                 installs.way_to_the_working_tree(station) if is_blind else None,
             )
             if any(found):
@@ -111,11 +105,11 @@ class Independence:
         """Why a side that read this file did not measure what it stands for."""
         twins = self._twins[station.side]
         has_changed = self._reference.has_changed if station is self._past else None
-        if own := _has_own(path, twins):
+        if own := self._own_copy(path, station.side):
             if trees.have_same_content(path, own):
                 return None
         elif has_changed:
-            is_its_own_data = is_new and not _is_program(path)
+            is_its_own_data = is_new and not is_program(path)
             if is_its_own_data or credentials.has_such_a_name(path) or not has_changed(path):
                 return None
             return (
@@ -138,7 +132,7 @@ class Independence:
                     f"to {shown(change)} is not measured; add it to [deps] by its path"
                 )
         for path in found.files:
-            if source := self._possible_source_of(path):
+            if source := self._generators.possible_source_of(path):
                 yield (
                     f"both sides use the one {shown(path)}, which git does not track, and which "
                     f"may be made from the changed {shown(source)}; make it in the suite's "
@@ -159,19 +153,15 @@ class Independence:
             read.update(p for dep in station.environment.deps.values() for p in dep.sources_read())
         return sorted(self._changes.unused(read), key=lambda path: not trees.is_code(path))
 
-    def _possible_source_of(self, path: Path) -> Path | None:
-        if path.name in _VERSION_FILES or credentials.has_such_a_name(path):
-            return None
-        if _is_program(path):
-            return next(iter(self._unused), None)
-        # Data is usually downloaded. It is taken for generated if a changed program names it.
-        name = os.fsencode(path.name)
-        return next((change for change, text in self._unused_code if name in text), None)
-
     @functools.cached_property
-    def _unused_code(self) -> list[tuple[Path, bytes]]:
-        files = (path for path in self._unused if path.is_file() and trees.is_code(path))
-        return [(p, p.read_bytes()) for p in files if p.stat().st_size < _LONGEST_SEARCHED]
+    def _generators(self) -> Generators:
+        return Generators(self._plan.sources.files, self._changes.all, self._unused)
+
+    def _own_copy(self, path: Path, side: Side) -> Path | None:
+        """The side's own copy of a file of the working tree, unless that was lent to it."""
+        twin = self._twins[side].of(path)
+        is_own = twin and twin.exists() and twin.resolve() != path
+        return twin if is_own and not self._probes.is_lent(side, path) else None
 
     def _have_the_same_packages(self) -> bool:
         first, *others = (
@@ -219,7 +209,12 @@ class Independence:
             for station in self._stations.values()
         }
         is_alike = len(commits) == 1 and self._have_the_same_packages()
-        if is_alike and not any(ledger.tally.doubts.values()) and not self._changes.all:
+        working = (side for side in self._stations if not side.is_past)
+        read = self._real(path for side in working for path in self._probes.all_read(side))
+        has_own_data = self._changes.has_untracked_among(read - files)
+        if is_alike and not (
+            any(ledger.tally.doubts.values()) or has_own_data or self._changes.all
+        ):
             ledger.caveat(
                 "both sides have the same sources and packages, so no change was measured"
             )

@@ -11,6 +11,7 @@ from benchenv import trees
 from benchenv.engine import inputs, snapshots
 from benchenv.engine.ledger import Ledger
 from benchenv.engine.plan import Plan
+from benchenv.engine.shelves import Shelf
 from benchenv.engine.snapshots import Copy, Snapshot
 from benchenv.engine.twins import tree_of
 from benchenv.environments.environment import Environment
@@ -55,22 +56,26 @@ class Keeping:
         return any(os.fsencode(path.name) in named for path in optional)
 
     def begin(self) -> None:
-        sources, tally, project = self._sources, self._ledger.tally, self._plan.project
+        sources, tally = self._sources, self._ledger.tally
         if self._plan.is_saved:
             self.for_baseline = Copy(sources, self._scratch / "kept" / "for the baseline")
             self.for_baseline.add(sources.always_kept())
-            # Any case can be compared with a baseline, not only those that this run measures.
-            scenarios = project.scenarios_folder.resolve()
-            helpers = [p for p in sources.optional if p.is_relative_to(scenarios)]
-            self.for_baseline.add(
-                p for p in helpers if trees.is_code(p) and not credentials.holds_some(p)
-            )
+            self.for_baseline.add(self._code_of_other_scenarios())
         if not tally.is_complete:
             side = Side("", WORKING)
             self._for_run = self._copy(side, sources, sources.always_kept(self._tracked_only))
         self._add_copies(self._real(tally.done.used))  # as an earlier attempt found them
         if self._for_run and WORKING not in tally.archives:
             self._archive(side, self._for_run)
+
+    def _code_of_other_scenarios(self) -> list[Path]:
+        """Any case can be compared with a baseline, not only those that this run measures."""
+        project, chosen = self._plan.project, {p.scenario.name for p in self._plan.cases}
+        others = {each.name for found in project.scenarios.values() for each in found} - chosen
+        shelf = Shelf(project)
+        files = {path for name in others for path in shelf.all_files(name).values()}
+        code = filter(trees.is_code, files.intersection(self._sources.optional))
+        return [path for path in code if not credentials.holds_some(path)]
 
     def _real(self, names: Iterable[str]) -> set[str]:
         return {os.path.realpath(inputs.path_of(name, self._plan.project)) for name in names}

@@ -1,89 +1,110 @@
-"""Gives a copy of a project the files that git has not brought along, such as data sets."""
+"""Decides which files a copy of a project gets that git has not brought along, such as data."""
 
-import contextlib
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from benchenv import git, trees
-from benchenv.engine import lent_benchmarks
+from benchenv.engine.lent_files import LentFiles
 from benchenv.engine.stations import Station
-from benchenv.engine.twins import Twins, tree_of
+from benchenv.engine.twins import tree_of
 from benchenv.processes.traces import Uses
 
+_MOST_SINGLE_FILES = 4  # each costs one more attempt
+_MOST_BATCHES = 3
 
-def _paths(names: Iterable[str]) -> set[Path]:
-    return {Path(each) for name in names for each in (name, os.path.realpath(name))}
+
+class Attempt(Protocol):
+    uses: Uses
+    has_failed: bool
+
+
+T = TypeVar("T", bound=Attempt)
+
+
+def _paths(names: Iterable[str]) -> list[Path]:
+    both = (each for name in names for each in (name, os.path.realpath(name)))
+    return list(map(Path, dict.fromkeys(both)))
 
 
 class Lender:
-    """A file is lent as a link, and only after the side has had the chance to generate it."""
+    """The side gets as little as it can, since a file that it can generate may hide a change."""
 
     def __init__(self, station: Station) -> None:
-        project, host = station.project, station.project.host
-        assert project.hosting
+        host = station.project.host
         self._station = station
-        self._scratch = project.hosting.scratch
-        self._to_copy, self._to_host = Twins(host, project), Twins(project, host)
+        self.files = LentFiles(station)
         deps = (Path(dep.path).resolve() for dep in host.deps.values() if dep.path)
         self._tops = {tree_of(host), *(git.top_of(folder) for folder in deps if folder.is_dir())}
-        self._ignored: set[Path] = set()
-        self._links: dict[Path, list[Path]] = {}  # by the original
         self._needed: set[Path] = set()  # by earlier work, so that they must stay
 
-    @property
-    def has_lent(self) -> bool:
-        return bool(self._links)
+    def repeat(self, attempt: Callable[[], T], today: Uses, works_today: bool) -> T:
+        """Repeats some work for as long as the side gains files that it lacked."""
+        for path in set(_paths([*today.read, *today.written])) - self._needed:
+            self.files.remove(path)  # it came along with another file
+        found, lent = attempt(), list[Path]()
+        for number in range(_MOST_SINGLE_FILES + _MOST_BATCHES):
+            if not (wanted := self._wanted(today, found)):
+                break
+            is_single = found.has_failed and number < _MOST_SINGLE_FILES
+            lent += wanted[:1] if is_single else wanted
+            for path in lent:
+                self.files.place(path)
+            if number > _MOST_SINGLE_FILES:
+                self._add_neighbours(lent)
+            found = attempt()
+        if found.has_failed and works_today:
+            found = self._with_all(attempt) or found
+        self._add_neighbours(lent)
+        self._needed.update(lent, self._note_originals(found.uses))
+        return found
 
-    def take_back(self, today: Uses) -> None:
-        """Removes the links that came along with other files, if the next work may make its own."""
-        for path in _paths(today.read | today.written) - self._needed:
-            for linked in self._links.keys() & {path, *path.parents}:
-                self._unlink(linked)
-                for needed in (each for each in self._needed if each.is_relative_to(linked)):
-                    self._link(needed)
+    def _note_originals(self, uses: Uses) -> set[Path]:
+        """The lent files that the side read. They count as read in the working tree."""
+        if not self.files.placed:
+            return set()
+        originals = (self.files.original_of(Path(name)) for name in uses.read)
+        real = (self.files.original_of(Path(os.path.realpath(name))) for name in uses.read)
+        found = {path for path in (*originals, *real) if path and path in self.files.placed}
+        uses.read |= dict.fromkeys(map(str, found))
+        return found
 
-    def lend(self, today: Uses, own: Uses, has_failed: bool) -> bool:
-        """Returns whether the side has gained a file that it seems to need."""
-        asked_for = (self._to_host.of(self._in_main_copy(Path(path))) for path in own.missing)
-        wanted = filter(self._to_copy.of, {*_paths(today.read), *filter(None, asked_for)})
-        wanted_here = sorted(filter(self._may_be_lent, wanted))
-        if lacking := list(filter(self._lacks, wanted_here)):
-            self._ignored = {path for top in self._tops for path in git.ignored(top)}
-        for path in lacking:
-            self._lend(path, has_failed)
-        self._needed.update(p for p in wanted_here if self._links.keys() & {p, *p.parents})
-        return not all(map(self._lacks, lacking))
+    def _wanted(self, today: Uses, found: Attempt) -> list[Path]:
+        """The likeliest cause of a failure first."""
+        missing = (self.files.original_of(Path(name)) for name in reversed(found.uses.missing))
+        lacking = list(filter(self.files.lacks, [*filter(None, missing), *_paths(today.read)]))
+        ignored = self._ignored() if lacking else set()
+        return [
+            path
+            for path in dict.fromkeys(lacking)
+            if not ignored.isdisjoint([path, *path.parents])
+            or (found.has_failed and path.is_file() and self._is_no_part_of_the_change(path))
+        ]
 
-    def lend_all(self) -> list[Path]:
+    def _ignored(self) -> set[Path]:
+        """Asked anew each time, since today's side may have generated more."""
+        return {path for top in self._tops for path in git.ignored(top)}
+
+    def _add_neighbours(self, lent: list[Path]) -> None:
+        """Later calls may read other files of a data set than the traced ones did."""
+        ignored = self._ignored() if lent else set()
+        for path in dict.fromkeys(_neighbours(lent, ignored)):
+            self.files.place(path)
+
+    def _with_all(self, attempt: Callable[[], T]) -> T | None:
         """For a side that still fails, perhaps as it looks for a file and does not open it."""
-        ignored = (path for top in self._tops for path in git.ignored(top))
-        found = [p for p in ignored if p.name[0] != "." and self._may_be_lent(p) and self._lacks(p)]
-        for path in found:
-            self._link(path)
-        return [path for path in found if path in self._links]
-
-    def give_up(self, paths: Iterable[Path]) -> None:
-        for path in paths:
-            self._unlink(path)
-
-    def _lacks(self, path: Path) -> bool:
-        twin = self._to_copy.of(path)
-        return twin is not None and not os.path.lexists(twin)
-
-    def _in_main_copy(self, path: Path) -> Path:
-        second = lent_benchmarks.tree_for(self._station.project)
-        is_there = path.is_relative_to(second)
-        return tree_of(self._station.project) / path.relative_to(second) if is_there else path
-
-    def _lend(self, path: Path, has_failed: bool) -> None:
-        outermost_first = (*path.parents[::-1], path)
-        if ignored := next((each for each in outermost_first if each in self._ignored), None):
-            for each in self._with_neighbours(path, ignored) if self._lacks(path) else ():
-                self._link(each)
-        elif has_failed and path.is_file() and self._is_no_part_of_the_change(path):
-            self._link(path)
+        before = set(self.files.placed)
+        for path in sorted(self._ignored()):
+            marks = (path / "pyvenv.cfg", path / "CACHEDIR.TAG")
+            if path.name[0] != "." and not any(map(os.path.exists, marks)):
+                self.files.place(path)
+        if (added := self.files.placed.keys() - before) and not (found := attempt()).has_failed:
+            return found
+        for path in added:
+            self.files.remove(path)
+        return None
 
     def _is_no_part_of_the_change(self, path: Path) -> bool:
         """Untracked data hardly ever is. Untracked code is, unless it is older than a baseline."""
@@ -99,43 +120,10 @@ class Lender:
         hidden = {path for top in self._tops for path in git.hidden_edits(top)}
         return {path for top in self._tops for path in git.tracked(top)} - hidden
 
-    def _may_be_lent(self, path: Path) -> bool:
-        is_ours = self._station.is_machinery(path)
-        return not is_ours and "__pycache__" not in path.parts and path.exists()
 
-    def _with_neighbours(self, path: Path, ignored: Path) -> Iterable[Path]:
-        """Later calls may read other files of a data set than the traced ones did."""
-        if ignored.is_file():
-            alike = (
-                p for p in self._ignored if p.parent == path.parent and p.suffix == path.suffix
-            )
-            return [path, *filter(Path.is_file, alike)]
-        found, folder = [], ignored
-        while folder.is_dir() and not folder.is_symlink():
-            steps = path.relative_to(folder).parts
-            inner = folder / steps[0] if steps else None
-            found += [child for child in folder.iterdir() if child != inner]
-            if not inner:
-                return found
-            folder = inner
-        return [*found, folder]
-
-    def _link(self, path: Path) -> None:
-        if not (twin := self._to_copy.of(path)) or not self._may_be_lent(path):
-            return
-        project, links = self._station.project, [twin]
-        second = lent_benchmarks.tree_for(project)
-        if second.exists() and twin.is_relative_to(tree_of(project)):
-            links.append(second / twin.relative_to(tree_of(project)))
-        for link in links:
-            # Behind a link that leaves the copy lie the user's own files.
-            if os.path.lexists(link) or not link.parent.resolve().is_relative_to(self._scratch):
-                continue
-            with contextlib.suppress(FileExistsError, NotADirectoryError):  # a file is in the way
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(path)
-                self._links.setdefault(path, []).append(link)
-
-    def _unlink(self, path: Path) -> None:
-        for link in filter(Path.is_symlink, self._links.pop(path, ())):
-            link.unlink()
+def _neighbours(lent: list[Path], ignored: set[Path]) -> Iterator[Path]:
+    kinds = {(path.parent, path.suffix) for path in lent if path in ignored and path.is_file()}
+    yield from (
+        path for path in sorted(ignored) if (path.parent, path.suffix) in kinds and path.is_file()
+    )
+    yield from (folder for path in lent for folder in path.parents if folder in ignored)

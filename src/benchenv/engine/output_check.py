@@ -63,11 +63,13 @@ class OutputCheck:
                 self._records[case.name, arm.side].clear()
         for arm in arms[1:]:
             old, new = (self._records[case.name, each.side] for each in (arms[0], arm))
-            outputs, is_open = _UNREADABLE if has_outputs else None, False
+            finding = observed.Finding(_UNREADABLE if has_outputs else None)
             if old and new:
-                outputs, is_open = observed.Sides(old, new, self._folder(case)).judge()
-            if not is_open:
-                self._record(case, arm.side, outputs)
+                finding = observed.Sides(old, new, self._folder(case)).judge()
+            if finding.doubt and not finding.is_open:
+                self._ledger.doubt(case.name, finding.doubt, hides_only=True)
+            if not finding.is_open:
+                self._record(case, arm.side, finding.outputs)
         if not self.arms_wanted(case):
             remove(self._folder(case))
             for side in self._ledger.tally.sides:

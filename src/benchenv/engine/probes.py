@@ -22,8 +22,6 @@ from benchenv.processes.traces import Trace, Uses
 from benchenv.results.records import Arm, Side
 from benchenv.worker.outcomes import Stop
 
-_MOST_ATTEMPTS = 5  # each may show one more file that is missing
-
 
 @dataclasses.dataclass
 class Probe:
@@ -41,6 +39,8 @@ class Probes:
         self._stations = stations
         self._ledger = ledger
         self._lenders = {s: Lender(each) for s, each in stations.items() if each.project.hosting}
+        for side, lender in self._lenders.items():
+            stations[side].before_write = lender.files.before_write
         self.preparations: dict[Side, Probe] = {}
         self.collections: dict[str, dict[Side, Probe]] = defaultdict(dict)  # by import
         self.cases: dict[str, dict[Side, Probe]] = defaultdict(dict)
@@ -63,28 +63,20 @@ class Probes:
         return uses
 
     def has_lent(self) -> bool:
-        return any(lender.has_lent for lender in self._lenders.values())
+        return any(lender.files.placed for lender in self._lenders.values())
 
     def _with_lending(
         self, station: Station, others: Mapping[Side, Probe], attempt: Callable[[], Probe]
     ) -> Probe:
-        """A copy of the project repeats the work for as long as it gains files that it lacked."""
         if not (lender := self._lenders.get(station.side)):
             return attempt()
-        today = self._today(others)
-        lender.take_back(today)
-        probe = attempt()
-        for _ in range(_MOST_ATTEMPTS):
-            if not lender.lend(today, probe.uses, probe.has_failed):
-                break
-            probe = attempt()
         working = (other for side, other in others.items() if side not in self._lenders)
-        is_hopeless = any(other.has_failed for other in working)
-        if probe.has_failed and not is_hopeless and (lent := lender.lend_all()):
-            if not (last := attempt()).has_failed:
-                return last
-            lender.give_up(lent)
-        return probe
+        works_today = not any(other.has_failed for other in working)
+        return lender.repeat(attempt, self._today(others), works_today)
+
+    def is_lent(self, side: Side, path: Path) -> bool:
+        """Takes the real path of a file of the working tree."""
+        return path in self._lenders[side].files.placed
 
     def prepare(self, station: Station) -> bool:
         """Runs the suite's prepare commands. True if there were some, and all worked."""

@@ -19,6 +19,7 @@ from benchenv.engine.tracing import Tracing
 from benchenv.environments import caches, guards, project_locks
 from benchenv.environments.environment import Environment
 from benchenv.environments.provision import provisioned
+from benchenv.environments.targets import Target
 from benchenv.environments.workshop import Workshop
 from benchenv.errors import Declined, ProvisionError
 from benchenv.files import slug, write_atomically
@@ -102,17 +103,21 @@ class Setup:
             self._tell_unfollowed_moves(past, today)
 
     def _tell_unfollowed_moves(self, past: Station, today: Station) -> None:
+        files = (*project_locks.NAMES, *project_locks.OTHERS)
         try:
-            old, new = (project_locks.read(each.project).versions for each in (past, today))
+            target = Target.of(today.environment.toolchain)
+            old, new = (
+                project_locks.read(s.project, target, files).versions for s in (past, today)
+            )
         except ProvisionError:
-            return  # only a toolchain that does not follow such a lock gets this far
+            return  # a file that the toolchain follows has been reported already
         had, has = (each.environment.inventory.packages for each in (past, today))
         deps = {dep.package for dep in today.environment.deps.values()}
         moved = [name for name in old if new.get(name, old[name]) != old[name] and name not in deps]
         if names := [f"{n} {has[n]}" for n in moved if n in has and has[n] == had.get(n)]:
             self.ledger.caveat(
                 f"the project's own lock moves packages that both sides still share "
-                f"({brief(names)}), as the toolchain decides their versions"
+                f"({brief(names)}), so that is not measured; pin them in the toolchain"
             )
 
     def _shop(self, side: Side) -> Workshop:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchenv import trees
 from benchenv.engine.plan import Plan, Reference
-from benchenv.engine.twins import Twins, tree_of
+from benchenv.engine.twins import Twins
 
 _NOT_INPUTS = {"tests", "test", "docs", "doc", "examples"}  # folders that nothing is made from
 
@@ -38,6 +38,10 @@ class SourceChanges:
             if path not in self._theirs or not trees.have_same_content(path, self._theirs[path])
         ]
 
+    def has_untracked_among(self, read: set[Path]) -> bool:
+        """Whether today's side read a file that git would list as new."""
+        return bool((read & self._ours) - self._theirs.keys())
+
     def unused(self, read: Collection[Path]) -> list[Path]:
         """Those of which the reference has not read its own, and from which things may be made."""
         used = {twin for path in read if (twin := self._back.of(path))}
@@ -52,6 +56,6 @@ class SourceChanges:
         ]
 
     def _may_be_an_input(self, path: Path) -> bool:
-        parts = Path(os.path.relpath(path, tree_of(self._plan.project))).parts
+        parts = Path(os.path.relpath(path, self._plan.project.root.resolve())).parts
         is_aside = any(p in _NOT_INPUTS or (p.startswith(".") and p != "..") for p in parts)
         return not (is_aside or trees.is_prose(path) or path in self._plan.sources.definitions)

@@ -6,7 +6,7 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchenv import git
@@ -73,6 +73,7 @@ class Station:
     lent_files: set[Path] = dataclasses.field(default_factory=set)  # today's benchmark files
     modules: set[str] = dataclasses.field(default_factory=set)  # from outside its environment
     prepared: set[tuple[str, Arm]] = dataclasses.field(default_factory=set)  # by case
+    before_write: Callable[[str], None] = lambda _: None  # told of a traced process's writes
     preloads: bool = True
     broken: tuple[Stop, Path | None] | None = None
     """What stops every arm of this side, with its log."""
@@ -119,7 +120,9 @@ class Station:
 
     def new_trace(self, name: str) -> Trace:
         file = self.scratch / "traces" / slug(f"{self.side.label}.{name}")
-        return Trace(self.reactor, file, self.environment.variables.get("PYTHONPYCACHEPREFIX", ""))
+        trace = Trace(self.reactor, file, self.environment.variables.get("PYTHONPYCACHEPREFIX", ""))
+        trace.before_write = self.before_write
+        return trace
 
     def dep_modules(self) -> dict[str, str]:
         deps, site = self.environment.deps.values(), self.environment.deps_site

@@ -1,7 +1,7 @@
 """Decides what a run traces and when, and passes on what the traces show."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from benchenv.engine.cases import PlannedCase
@@ -66,7 +66,7 @@ class Tracing:
         if (is_suspect or self._probes.has_lent()) and not self._ledger.tally.done.shares_files:
             self._ledger.record(records.Shared())
 
-    def _keep(self, side: Side, read: set[str]) -> None:
+    def _keep(self, side: Side, read: Iterable[str]) -> None:
         if not side.is_past:
             station, real = self._stations[side], map(os.path.realpath, read)
             self._keeping.add_used({path for path in real if not station.is_machinery(Path(path))})

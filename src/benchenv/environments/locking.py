@@ -92,7 +92,7 @@ def ensure_lock(
 ) -> Lock:
     path = lock_path(shop.project, toolchain, target)
     recipe, old = recipe_of(toolchain, target, sources), locks.read_lock(path)
-    own = project_locks.for_toolchain(shop.project, toolchain)
+    own = project_locks.for_toolchain(shop.project, toolchain, target)
     if old is None:
         reason = f"there is no lock for {target.suffix}"
     elif old.recipe != recipe:

@@ -5,20 +5,25 @@ import dataclasses
 import re
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from benchenv.config.project import Project
 from benchenv.config.toolchains import FAMILY, Toolchain
+from benchenv.environments.targets import Target
 from benchenv.errors import ProvisionError
 from benchenv.files import shown
 
 # Where several hold a package, the first decides.
 NAMES = ("uv.lock", "pylock.toml", "poetry.lock", "pdm.lock", "requirements.txt")
+# These may hold the versions for docs or for the oldest supported setup, so they are not followed.
+OTHERS = ("*requirements*.txt", "requirements/*.txt")
+_Pin = tuple[str, str, object]  # a name, a version and a marker
 _UNPUBLISHED = ("vcs", "git", "directory", "path", "archive")
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)")
 
@@ -39,11 +44,11 @@ class ProjectLock:
         }
 
 
-def for_toolchain(project: Project, toolchain: Toolchain) -> ProjectLock:
+def for_toolchain(project: Project, toolchain: Toolchain, target: Target) -> ProjectLock:
     """Without torch's family, and without what the toolchain itself decides otherwise."""
     if not toolchain.project_lock:
         return ProjectLock({}, {})
-    found = read(project)
+    found = read(project, target)
     versions = {name: held for name, held in found.versions.items() if name not in FAMILY}
     for own in map(Requirement, toolchain.requires):
         held = versions.pop(name := canonicalize_name(own.name), frozenset())
@@ -52,7 +57,7 @@ def for_toolchain(project: Project, toolchain: Toolchain) -> ProjectLock:
     return ProjectLock(versions, found.files)
 
 
-def read(project: Project) -> ProjectLock:
+def read(project: Project, target: Target, patterns: Sequence[str] = NAMES) -> ProjectLock:
     """From the project's folder, or else the nearest one above it in the repository."""
     root = project.root.resolve()
     upwards = [root, *root.parents]
@@ -60,8 +65,10 @@ def read(project: Project) -> ProjectLock:
     versions: dict[str, frozenset[Version]] = {}
     files = {}
     for folder in upwards[: upwards.index(top) + 1]:
-        for file in (folder / name for name in NAMES if (folder / name).is_file()):
-            for name, held in _versions_in(file).items():
+        for file in filter(
+            Path.is_file, (f for pattern in patterns for f in sorted(folder.glob(pattern)))
+        ):
+            for name, held in _versions_in(file, target).items():
                 if name not in versions:
                     versions[name], files[name] = frozenset(held), file.name
         if versions:
@@ -69,11 +76,28 @@ def read(project: Project) -> ProjectLock:
     return ProjectLock(versions, files)
 
 
-def _versions_in(file: Path) -> dict[str, set[Version]]:
+def _applies(marker: object, target: Target) -> bool:
+    """One that needs more than the platform and the Python to decide is taken to apply."""
+    is_mac = target.platform.startswith("macos")
+    environment = {
+        "python_version": ".".join(target.python.split(".")[:2]),
+        "python_full_version": f"{target.python}.99"
+        if target.python.count(".") == 1
+        else target.python,
+        "sys_platform": "darwin" if is_mac else "linux",
+        "platform_system": "Darwin" if is_mac else "Linux",
+        "platform_machine": target.platform.partition("-")[2],
+    }
+    if not isinstance(marker, str | Marker) or re.search("extra|groups", str(marker)):
+        return True
+    return Marker(str(marker)).evaluate(environment)
+
+
+def _versions_in(file: Path, target: Target) -> dict[str, set[Version]]:
     found = defaultdict(set)
     try:
         pins = _requirements(file, {file.resolve()}) if file.suffix == ".txt" else _packages(file)
-        for name, version in pins:
+        for name, version, _ in (pin for pin in pins if _applies(pin[2], target)):
             with contextlib.suppress(InvalidVersion):  # such as 1.*
                 found[str(canonicalize_name(name))].add(Version(version))
     except (ValueError, TypeError, KeyError, AttributeError) as error:
@@ -84,16 +108,18 @@ def _versions_in(file: Path) -> dict[str, set[Version]]:
     return found
 
 
-def _packages(file: Path) -> Iterator[tuple[str, str]]:
+def _packages(file: Path) -> Iterator[_Pin]:
     tables = tomllib.loads(file.read_text("utf-8-sig"))
     for package in tables.get("package", tables.get("packages", ())):
         source = package.get("source", {})
         is_published = not source or "registry" in source or source.get("type") == "legacy"
         if is_published and "version" in package and package.keys().isdisjoint(_UNPUBLISHED):
-            yield package["name"], package["version"]
+            forks = " or ".join(f"({each})" for each in package.get("resolution-markers", ()))
+            marker = forks or package.get("marker") or package.get("markers")
+            yield package["name"], package["version"], marker
 
 
-def _requirements(file: Path, seen: set[Path]) -> Iterator[tuple[str, str]]:
+def _requirements(file: Path, seen: set[Path]) -> Iterator[_Pin]:
     for line in file.read_text("utf-8-sig").replace("\\\n", " ").splitlines():
         line = re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", line).strip()
         if included := _INCLUDE.fullmatch(line):
@@ -105,4 +131,4 @@ def _requirements(file: Path, seen: set[Path]) -> Iterator[tuple[str, str]]:
         with contextlib.suppress(InvalidRequirement):  # an option, a path or a URL
             requirement = Requirement(line)
             exact = (each for each in requirement.specifier if each.operator in ("==", "==="))
-            yield from ((requirement.name, each.version) for each in exact)
+            yield from ((requirement.name, each.version, requirement.marker) for each in exact)

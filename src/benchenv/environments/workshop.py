@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,15 +20,19 @@ from benchenv.processes.secrets import learn, redact
 
 # A CUDA build is several gigabytes, and uv gives up by itself on a connection that stalls.
 _UV_TIMEOUT = 3 * 3600
+_MOST_IN_A_FOLDER = 2000
 
 
 def _loose_files(project: Project) -> Iterator[Path]:
     """Where a project keeps its .env files and the like."""
-    top, scenarios = git.top_of(project.root), project.scenarios_folder
-    yield from git.untracked_and_ignored(top)
-    above = (folder for folder in project.root.parents if folder.is_relative_to(top))
-    for folder in (project.root, *above, scenarios, *scenarios.glob("*")):
-        yield from folder.glob("*")
+    top = git.top_of(project.root)
+    listed = [*git.tracked(top), *git.untracked_and_ignored(top)]
+    yield from listed
+    # Git lists an ignored folder as a whole, and it may be a data set or an environment.
+    folders = [path for path in listed if path.is_dir()] if git.is_versioned(top) else [top]
+    for folder in (each for each in folders if not each.is_relative_to(project.data)):
+        for pattern in ("*", "*/*", "*/*/*"):
+            yield from itertools.islice(folder.glob(pattern), _MOST_IN_A_FOLDER)
 
 
 def learn_secrets(project: Project) -> None:

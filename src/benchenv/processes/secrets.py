@@ -31,6 +31,9 @@ _TOKEN = re.compile(
     r"|sk-(?:proj-|ant-)[\w-]{30,}|sk-[A-Za-z0-9]{32,}|A[KS]IA[A-Z0-9]{16}\b"
     r"|eyJ[\w-]{8,2000}\.eyJ[\w-]{8,}\.[\w-]+)"
 )
+_KEY_IN_TEXT = re.compile(
+    r"PRIVATE KEY-----|://[^/\s:@]{0,200}:[^/\s@{$]{1,200}@|\b(?:Bearer|Basic) [\w+/=.-]{16,}"
+)
 _SETTING = re.compile(r"""(?<![\w-])(([\w-]{1,80})["']? *= *["'])([^"'\n]+)""")
 
 _configured: set[tuple[str, str]] = set()
@@ -57,6 +60,7 @@ def _is_random(word: str) -> bool:
 
 def is_secret(name: str, value: str) -> bool:
     """Whether a setting in a file is clearly one."""
+    name = re.sub("(?<=[a-z])(?=[A-Z])", "_", name)  # as in accessKey
     if len(value) < _SHORTEST or _ORDINARY.fullmatch(value) or not _is_secret_name(name):
         return False
     if _CERTAIN_NAME.search(name):
@@ -65,7 +69,7 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def has_a_key(text: str) -> bool:
-    return "PRIVATE KEY-----" in text or _TOKEN.search(text) is not None
+    return bool(_TOKEN.search(text) or _KEY_IN_TEXT.search(text))
 
 
 def _is_secret_name(name: str) -> bool:

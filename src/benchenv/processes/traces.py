@@ -9,6 +9,7 @@ import re
 import select
 import stat
 import struct
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,9 @@ _BYTECODE = re.compile(r"(?:/__pycache__)?(/[^/.]+)\.[\w-]+(?:\.opt-\d)?\.pyc$")
 class Uses:
     """Absolute paths, with their links unresolved. A file that was written first is not `read`."""
 
-    read: set[str] = dataclasses.field(default_factory=set)
-    missing: set[str] = dataclasses.field(default_factory=set)
+    # Ordered, since the last file that was missing is the likeliest cause of a failure.
+    read: dict[str, None] = dataclasses.field(default_factory=dict)
+    missing: dict[str, None] = dataclasses.field(default_factory=dict)
     written: set[str] = dataclasses.field(default_factory=set)
 
     def add(self, other: "Uses") -> None:
@@ -48,6 +50,7 @@ class Trace:
         self._written: set[str] = set()
         self._read_up_to = 0
         self.asks_kernel = os.environ.get("BENCHENV_TRACE") != "python"
+        self.before_write: Callable[[str], None] = lambda _: None  # if the kernel reports it
         self.sees_programs = False  # whether the kernel has reported
         self.met_setuid = False  # such a program, as sudo is, cannot work under the filter
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -96,6 +99,8 @@ class Trace:
             if not os.path.isabs(path):
                 link = "cwd" if folder == _CURRENT_FOLDER else f"fd/{folder}"
                 path = os.path.join(os.readlink(f"/proc/{pid}/{link}"), path)
+            if flags & os.O_ACCMODE != os.O_RDONLY:
+                self.before_write(path)
             self.note(path, flags, os.path.isfile(path))
             if call.startswith("exec") and os.stat(path).st_mode & (stat.S_ISUID | stat.S_ISGID):
                 self.met_setuid = True
@@ -111,11 +116,11 @@ class Trace:
         if flags & os.O_WRONLY or path in self._written or path in self._uses.read:
             return
         if not exists:
-            self._uses.missing.add(path)
+            self._uses.missing[path] = None
         elif (source := _BYTECODE.sub(r"\1.py", path)) != path:
-            self._uses.read.add(source.removeprefix(self._bytecode_folder))
+            self._uses.read[source.removeprefix(self._bytecode_folder)] = None
         else:
-            self._uses.read.add(path)
+            self._uses.read[path] = None
             credentials.learn_from([Path(path)])
 
     def take(self) -> Uses:

@@ -5,8 +5,9 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
-from benchenv.results.records import Outputs
+from benchenv.results.records import SAME_WORKLOAD, Outputs
 from benchenv.worker.observation import LAST_CALL, Record
 from benchenv.worker.values import Value
 
@@ -19,6 +20,12 @@ _SILENT = "is not meant to be compared"
 class Difference:
     words: str | None = None  # None: within the tolerance
     drift: float = 0.0
+
+
+class Finding(NamedTuple):
+    outputs: Outputs | None  # None: there are none
+    is_open: bool = False  # whether more rounds could alter it
+    doubt: str | None = None  # why the sides' times cannot be compared either
 
 
 @dataclasses.dataclass
@@ -37,29 +44,41 @@ class Sides:
             any(name.startswith(LAST_CALL) for name in each.outputs) for each in self._first
         )
 
-    def judge(self) -> tuple[Outputs | None, bool]:
-        """The outcome, None if there are no outputs; and whether more rounds could alter it."""
+    def judge(self) -> Finding:
         old, new = self._first
         names = list(dict.fromkeys([*old.outputs, *new.outputs]))
         if not names:
-            return None, False
+            return Finding(None)
         left_out = {name: why for name in names if (why := self._why_not_compared(name))}
         found = {n: self._differ(n, old, new) for n in names if n not in left_out}
-        changes = []
+        rounds, unsettled = min(len(self.reference), len(self.candidate)), None
         for name in (name for name, each in found.items() if each.words):
-            if words := self._confirmed(name):
-                changes.append(f"{name} {words}")
-                break
+            if self._is_confirmed(name):
+                return self._changed(f"{name} {found[name].words}", rounds)
+            if (
+                not unsettled
+                and self._always_differs(name)
+                and self._is_steady(name, self.reference)
+            ):
+                unsettled = name
             left_out[name] = "varies from round to round on one side, as with a clock or no seed"
-        rounds = min(len(self.reference), len(self.candidate))
-        if changes and (other := self._other_input()):
-            return Outputs("other inputs", where=f"{other} differs between the sides"), rounds < 2
-        if changes:
-            return Outputs("changed", where=changes[0]), rounds < ROUNDS_TO_CONFIRM
+        if unsettled:
+            words = f"{unsettled} is steady on the reference side, and now varies by round"
+            doubt = f"{words}; look for a missing seed, a race or uninitialised memory"
+            return Finding(Outputs("not compared", where=words), rounds < ROUNDS_TO_CONFIRM, doubt)
         if named := [f"{name} {why}" for name, why in left_out.items() if why != _SILENT]:
-            return Outputs("not compared", where=named[0]), False
+            return Finding(Outputs("not compared", where=named[0]))
         drifts = [(each.drift, name) for name, each in found.items() if each.drift]
-        return Outputs("drifted", *max(drifts)) if drifts else Outputs("identical"), False
+        return Finding(Outputs("drifted", *max(drifts)) if drifts else Outputs("identical"))
+
+    def _changed(self, words: str, rounds: int) -> Finding:
+        if not (other := self._other_input()):
+            return Finding(Outputs("changed", where=words), rounds < ROUNDS_TO_CONFIRM)
+        old, new = (record.inputs[other] for record in self._first)
+        has_other_size = other.startswith("argument") and old.shape != new.shape
+        doubt = f"the inputs differ: {other} was {old.kind} and is {new.kind}; {SAME_WORKLOAD}"
+        outputs = Outputs("other inputs", where=f"{other} differs between the sides")
+        return Finding(outputs, rounds < 2, doubt if has_other_size else None)
 
     def _why_not_compared(self, name: str) -> str | None:
         first, second = self._first
@@ -73,7 +92,7 @@ class Sides:
             is_alike = len(unknown) == 2 or either.in_object
             return f"is {unknown[0]}, which cannot be looked into" if is_alike else None
         if old and new:
-            is_cache = old.is_private and not old.shape and old.digest != new.digest
+            is_cache = old.is_minor and not old.shape and old.digest != new.digest
             return "is private, and differs" if is_cache else None
         if either.weight and not all(either.weight in each.inputs for each in self._first):
             return "belongs to a tensor that only one side has"
@@ -89,18 +108,21 @@ class Sides:
         first, last = (reference.outputs.get(n) for n in (name.removeprefix(LAST_CALL), name))
         return first == last
 
-    def _confirmed(self, name: str) -> str | None:
-        """How the sides differ, if they do in every round and each agrees with itself."""
-        rounds = list(zip(self.reference, self.candidate, strict=False))
-        if not all(self._differ(name, old, new).words for old, new in rounds[1:]):
-            return None
+    def _always_differs(self, name: str) -> bool:
+        rounds = zip(self.reference[1:], self.candidate[1:], strict=False)
+        return all(self._differ(name, old, new).words for old, new in rounds)
+
+    def _is_steady(self, name: str, side: Sequence[Record]) -> bool:
+        return not any(self._differ(name, side[0], other).words for other in side[1:])
+
+    def _is_confirmed(self, name: str) -> bool:
+        """Whether the sides differ in every round, and each agrees with itself."""
+        sides = (self.reference, self.candidate)
         # Its shape may be steady though its values are not.
-        kinds = {tuple(getattr(r.outputs.get(name), "kind", None) for r in pair) for pair in rounds}
-        has_other_kind = len(kinds) == 1 and len(set(*kinds)) == 2
-        for first, *later in () if has_other_kind else (self.reference, self.candidate):
-            if any(self._differ(name, first, other).words for other in later):
-                return None
-        return self._differ(name, *rounds[0]).words
+        old, new = ({getattr(r.outputs.get(name), "kind", None) for r in side} for side in sides)
+        if len(old) == len(new) == 1 and old != new:
+            return True
+        return self._always_differs(name) and all(self._is_steady(name, side) for side in sides)
 
     def _other_input(self) -> str | None:
         """One that varies by itself, such as an empty buffer, cannot explain steady outputs."""

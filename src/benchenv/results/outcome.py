@@ -158,6 +158,9 @@ def _counts(summary: Summary) -> str:
     new = [change for change in summary.scenario_changes.values() if change == "new"]
     changes = _counted([*new, *["gone"] * len(summary.gone)])
     parts = [_counted([*verdicts, *["not compared"] * len(alone)]), changes and f"cases: {changes}"]
+    accepted = {c.case for c in gating if c.has_changed_outputs and not c.fails_by_outputs}
+    if accepted and summary.settings.allow_undecided is not None:  # format 1 keeps its words
+        parts.append(f"changed outputs accepted in {brief(sorted(accepted), 3)}")
     words = "; ".join(filter(None, parts)) or "nothing compared"
     return f"against {against}: {words} ({_statuses(summary)})"
 

@@ -114,6 +114,8 @@ def _checkable(workload: Workload, output: Any) -> Iterator[tuple[str, Any]]:
     torch = workload.torch
     for found in contents.find(torch, output, "output"):
         leaf = found.value
+        if isinstance(leaf, contents.Mark):
+            continue
         if isinstance(leaf, contents.Unknown):
             note = f"{found.path} is {leaf.what}, so it was not compared with eager's"
             if workload.spec.backend != "eager" and not found.is_private:

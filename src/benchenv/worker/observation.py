@@ -64,6 +64,7 @@ class Observation:
         leaf = self._without_own_paths(found.value) if type(found.value) is str else found.value
         described = values.describe(self.torch, leaf)
         described.value.in_object, described.value.is_private = found.in_object, found.is_private
+        described.value.is_minor = found.is_minor
         return found.path, described
 
     def _without_own_paths(self, text: str) -> str:

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import checks
-from .contents import Numbers, Unknown
+from .contents import Mark, Numbers, Unknown
 
 # The letters of the struct module, which NumPy knows too. Other floats are stored as float32.
 _CODES = {"float64": "d", "float32": "f", "bool": "B"} | {
@@ -32,6 +32,7 @@ class Value:
     shape: list[int] = dataclasses.field(default_factory=list)
     in_object: bool = False
     is_private: bool = False
+    is_minor: bool = False
     weight: str | None = None  # the input that it is the gradient or the update of
     slack: float = 1.0  # how many times the usual tolerance it gets
 
@@ -54,6 +55,8 @@ def describe(torch: Any, leaf: Any) -> Described:
     """Takes what `contents.find` gives."""
     if isinstance(leaf, Unknown):
         return Described(Value("", "", leaf.what))
+    if isinstance(leaf, Mark):
+        return Described(Value("an object", digest([leaf.what.encode()]), leaf.what))
     if isinstance(leaf, Numbers):
         name, count = type(leaf.values[0]).__name__, len(leaf.values)
         numbers = array.array("q" if name == "int" else "d", leaf.values)
