@@ -56,10 +56,11 @@ class Replay:
         for typical, mean in self.rng.choices(self.pools[kind], k=most):
             seen.append(Evidence(typical + shift, mean + shift))
             if len(seen) >= 3:
-                verdict = statistics.weigh(seen, level, threshold).verdict
-                if not statistics.needs_more(verdict, len(seen)):
-                    return verdict
-        return "inconclusive"
+                found = statistics.weigh(seen, level, threshold)
+                if not statistics.needs_more(found.verdict, len(seen)):
+                    return found.verdict
+        is_wide = statistics.allows_a_large_slowdown(found.estimate.high, threshold)
+        return "undecided" if is_wide else "inconclusive"
 
     def smallest_caught(self, kind: str, most: int) -> float:
         """The slowdown that is called slower 9 times in 10 at a threshold of 0.5%."""

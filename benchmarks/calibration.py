@@ -95,7 +95,7 @@ def set_up(project: Scratch) -> None:
 
 def measure(project: Scratch, name: str, line: Line, kept: Path, number: int) -> None:
     configure(project, line.extra)
-    ran = project.run("-t", "a", "-t", "b", *line.flags, codes=(0, 3))
+    ran = project.run("-t", "a", "-t", "b", *line.flags, codes=(0, 3, 5))
     shutil.move(ran["folder"], kept / name / str(number))
     print(f"{name} {number}: {ran['outcome']} in {ran['wall']:.0f} s", flush=True)
 
@@ -139,6 +139,7 @@ def report_line(name: str, runs: list[dict[str, Any]]) -> None:
         share("slower" + ", on 1 thread" * busy, [c["verdict"] == "slower" for c in gated], least)
     else:
         share("slower or faster", [c["verdict"] in ("slower", "faster") for c in found], most=0.005)
+        share("runs that exit 0", [run["exit"] == 0 for run in runs], 0 if busy else 0.99)
         share("same", [c["verdict"] == "same" for c in found], 0 if busy else 0.9)
         share("the interval contains 1", [c["low"] <= 1 <= c["high"] for c in found], 0.95)
     for kind in KINDS:
@@ -163,8 +164,9 @@ def report_peers(name: str, runs: list[dict[str, Any]]) -> None:
 def report_replay(name: str, kept: Path) -> None:
     rounds = rounds_in(path.parent for path in kept.glob(f"{name}/*/results.json"))
     replay, kinds = Replay(rounds), [kind_of(case) for case in CASES] * 10
-    passes = [all(replay.verdict(kind, 100) != "slower" for kind in kinds) for _ in range(200)]
-    share("replayed: 100 unchanged cases exit 0", passes, 0.95)
+    runs = [{replay.verdict(kind, 100) for kind in kinds} for _ in range(200)]
+    share("replayed: 100 unchanged cases, none slower", ["slower" not in run for run in runs], 0.95)
+    share("  and none undecided", [run.isdisjoint(("slower", "undecided")) for run in runs], 0.95)
     for kind, found in rounds.items():
         spread, within = noise(found)
         caught = ", ".join(f"{replay.smallest_caught(kind, n):.1%} in {n}" for n in (30, 100))

@@ -56,7 +56,7 @@ def against_do_bench(project: Scratch, python: str) -> None:
 def false_alarms(project: Scratch) -> None:
     verdicts = []
     for _ in range(RUNS):
-        ran = project.run("gpu", "-t", "a", "-t", "b", codes=(0, 3))
+        ran = project.run("gpu", "-t", "a", "-t", "b", codes=(0, 3, 5))
         verdicts += [comparison["verdict"] for comparison in ran["comparisons"]]
     alarms = verdicts.count("slower") + verdicts.count("faster")
     report(
