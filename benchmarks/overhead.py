@@ -59,6 +59,8 @@ def cost_of_a_case(project: Scratch) -> None:
         json.dumps(settings | {"branches": ["HEAD"], "environment_type": "existing"}),
     )
     project.output("git", "init")
+    # Untracked files would have each case traced, to see whether it uses them.
+    project.write(".git/info/exclude", "/*\n!/scenarios\n!/benchenv.toml\n/scenarios/spin\n")
     identity = ["-c", "user.name=b", "-c", "user.email=b@example.invalid"]
     project.output("git", *identity, "commit", "--allow-empty", "-m", "Start")
     project.output(project.program("t", "asv"), "machine", "--yes", "--machine=here")

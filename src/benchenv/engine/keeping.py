@@ -136,7 +136,7 @@ class Keeping:
 
     def add_used(self, read: Collection[str]) -> None:
         """Takes the real paths of files that the working side has read."""
-        if not (self._for_run or self.for_baseline):
+        if not (read and (self._for_run or self.for_baseline)):
             return
         project, known = self._plan.project, self._ledger.tally.done.used
         files = {

@@ -39,7 +39,7 @@ def variables_for(
 def for_trace(station: Station, own: PlannedCase, arm: Arm) -> Spec:
     """Raises KeyError, as `spec_for` does."""
     spec = spec_for(station, own, arm, station.scratch, 0, checked=False)
-    return dataclasses.replace(spec, warm_up=0, lists_all_modules=True)
+    return dataclasses.replace(spec, warm_up=0)
 
 
 def _sketch(own: PlannedCase, arm: Arm, round_number: int) -> str | None:

@@ -26,7 +26,8 @@ class Tracing:
         has_copies = any(station.project.hosting for station in stations.values())
         self._is_wanted = has_copies or keeping.needs_a_trace
         self._independence: Independence | None = None
-        self._traced: set[str] = set()
+        self._traced: set[str] = set()  # cases
+        self._seen: set[str] = set()  # files that today's sides have read
 
     def prepare(self, station: Station) -> bool:
         """Runs the suite's prepare commands. True if there were some, and all worked."""
@@ -68,7 +69,9 @@ class Tracing:
 
     def _keep(self, side: Side, read: Iterable[str]) -> None:
         if not side.is_past:
-            station, real = self._stations[side], map(os.path.realpath, read)
+            station, fresh = self._stations[side], set(read) - self._seen
+            self._seen |= fresh
+            real = map(os.path.realpath, fresh)
             self._keeping.add_used({path for path in real if not station.is_machinery(Path(path))})
 
     def conclude(self) -> None:

@@ -40,11 +40,22 @@ def start(order: dict[str, Any], runner: Channel) -> None:
             for word in _files_named(arguments[0] if event == "os.system" else arguments[1]):
                 note(word)
 
-    for module in list(sys.modules.values()):
-        if type(module) is type(os):
-            note(vars(module).get("__file__"))
+    for file in _loaded_already():
+        note(file)
     sys.addaudithook(on_event)
     runner.send({"event": "tracing"}, seccomp.listen() if order["asks_kernel"] else [])
+
+
+def _loaded_already() -> Iterator[str]:
+    """Of torch's thousand installed modules, the first is enough to show that it was used."""
+    library, installed = os.path.dirname(os.__file__), ("/site-packages/", "/dist-packages/")
+    for name, module in list(sys.modules.items()):
+        file = vars(module).get("__file__") if type(module) is type(os) else None
+        if not isinstance(file, str) or name.startswith(str(__package__)):
+            continue
+        is_installed = installed[0] in file or installed[1] in file
+        if (is_installed and "." not in name) or not (is_installed or file.startswith(library)):
+            yield file
 
 
 def _files_named(command: Any) -> Iterator[str]:
