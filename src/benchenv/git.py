@@ -61,8 +61,7 @@ def state(folder: Path) -> dict[str, Any] | None:
 
 def files(folder: Path) -> Iterator[Path]:
     """Tracked and untracked files that are not ignored, those of submodules too."""
-    listed = ask(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard") or ""
-    for name in sorted(set(filter(None, listed.split("\0")))):
+    for name in sorted(set(_listed(folder, "--cached", "--others", "--exclude-standard"))):
         path = folder / name
         if path.is_symlink() or path.is_file():
             yield path

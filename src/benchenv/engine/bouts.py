@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from benchenv.engine import inputs, specs
-from benchenv.engine.arms import Bereft, Bounds, LiveArm
+from benchenv.engine.arms import Bereft, LiveArm
 from benchenv.engine.cases import PlannedCase
 from benchenv.engine.compilers import Compilers
 from benchenv.engine.gpu_watch import Watch
@@ -21,9 +21,7 @@ from benchenv.engine.stations import Station, lacks_artifact, not_prepared_again
 from benchenv.engine.tracing import Tracing
 from benchenv.engine.turns import Player, take_turns
 from benchenv.environments import caches
-from benchenv.files import remove
 from benchenv.processes import interrupts
-from benchenv.processes.logs import Log
 from benchenv.processes.secrets import cleansed
 from benchenv.results import records
 from benchenv.results.records import Arm, Metric, Side
@@ -233,13 +231,9 @@ class Bout:
             ledger.stop(self.case, arm, lacks_artifact(error))
             return None
         spec = dataclasses.replace(self._for_this_bout(spec, arm), staged=staged)
-        caches.mend(station.environment.variables)
-        if spec.prepare:
-            remove(Path(spec.workdir))  # as an attempt that was killed left it
         path = ledger.folder / "logs" / f"{specs.arm_path(own, arm)}.log"
-        log = Log(station.reactor, path, f"round {self.round}")
-        bounds = Bounds(self.case.timeout, own.scenario.memory, Path(own.case.file or "").name)
-        self.live.append(live := LiveArm(station.reactor, parent, log, bounds))
+        live = station.new_arm(parent, self.planned, spec, path, f"round {self.round}")
+        self.live.append(live)
         player, fresh = Player(arm, live, {}), specs.variables_for(station, own, arm, scratch)
         try:
             player.ready = live.start(spec, fresh)

@@ -2,7 +2,9 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -15,6 +17,8 @@ from benchenv.engine.request import Request, setting
 from benchenv.processes.secrets import cleansed, storable
 from benchenv.results.records import Case, Side
 from benchenv.worker.adapters import Entry
+
+K = TypeVar("K")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +58,13 @@ class PlannedCase:
         ):
             return "not among the scenario's backends"
         return None
+
+
+def grouped(cases: Iterable[PlannedCase], key: Callable[[Case], K]) -> dict[K, list[PlannedCase]]:
+    groups = defaultdict(list)
+    for planned in cases:
+        groups[key(planned.case)].append(planned)
+    return groups
 
 
 def plan_case(

@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from benchenv import trees
 from benchenv.engine import gate_changes, renames
-from benchenv.engine.cases import PlannedCase, all_cases, plan_case
+from benchenv.engine.cases import PlannedCase, all_cases, grouped, plan_case
 from benchenv.engine.plan import Plan, Reference
 from benchenv.engine.selection import selected_among
 from benchenv.engine.shelves import Shelf
@@ -33,13 +32,6 @@ def attach(plan: Plan, reference: Reference) -> Plan:
     )
 
 
-def _by_scenario(cases: Iterable[PlannedCase]) -> dict[str, list[PlannedCase]]:
-    groups = defaultdict(list)
-    for planned in cases:
-        groups[planned.scenario.name].append(planned)
-    return groups
-
-
 class _Matcher:
     def __init__(self, plan: Plan, reference: Reference) -> None:
         self._plan = plan
@@ -47,7 +39,8 @@ class _Matcher:
         self._now, self._then = Shelf(plan.project), Shelf(self._past)
         ours = {p.case.name: p for p in all_cases(plan.project, plan.suite, plan.request)}
         self.theirs = {p.case.name: p for p in all_cases(self._past, plan.suite, plan.request)}
-        self._ours, self._theirs = _by_scenario(ours.values()), _by_scenario(self.theirs.values())
+        self._ours = grouped(ours.values(), lambda case: case.scenario)
+        self._theirs = grouped(self.theirs.values(), lambda case: case.scenario)
         new = [name for name in self._ours if not self._is_there(name)]
         gone = [name for name in self._theirs if name not in self._ours]
         self._old_names = renames.of_scenarios(new, gone, self._now, self._then)

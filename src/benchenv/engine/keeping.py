@@ -22,6 +22,7 @@ from benchenv.results import records
 from benchenv.results.records import WORKING, Side
 from benchenv.wording import brief
 
+_TODAY = Side("", WORKING)  # all working sides share one copy
 _SCRIPT = re.compile(rb"(?<![\w-])[\w-]{1,100}\.py\b")
 
 
@@ -62,11 +63,10 @@ class Keeping:
             self.for_baseline.add(sources.always_kept())
             self.for_baseline.add(self._code_of_other_scenarios())
         if not tally.is_complete:
-            side = Side("", WORKING)
-            self._for_run = self._copy(side, sources, sources.always_kept(self._tracked_only))
+            self._for_run = self._copy(_TODAY, sources, sources.always_kept(self._tracked_only))
         self._add_copies(self._real(tally.done.used))  # as an earlier attempt found them
         if self._for_run and WORKING not in tally.archives:
-            self._archive(side, self._for_run)
+            self._archive(_TODAY, self._for_run)
 
     def _code_of_other_scenarios(self) -> list[Path]:
         """Any case can be compared with a baseline, not only those that this run measures."""
@@ -88,7 +88,7 @@ class Keeping:
             self.add_used(self._real(self._ledger.tally.done.modules()))
             kept = self._ledger.tally.archives.get(WORKING)
             if self._for_run and kept and kept.untracked != self._names(self._for_run):
-                self._archive(Side("", WORKING), self._for_run)
+                self._archive(_TODAY, self._for_run)
 
     def _names(self, copy: Copy) -> list[str]:
         root = self._plan.project.root.resolve()

@@ -8,16 +8,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from benchenv.engine import specs
-from benchenv.engine.arms import Bounds, LiveArm
+from benchenv.engine.arms import LiveArm
 from benchenv.engine.cases import PlannedCase
 from benchenv.engine.ledger import Ledger
 from benchenv.engine.lending import Lender
 from benchenv.engine.lent_benchmarks import SUFFIX
 from benchenv.engine.stations import Station
 from benchenv.environments import caches
-from benchenv.files import remove
 from benchenv.processes import interrupts
-from benchenv.processes.logs import Log
 from benchenv.processes.traces import Trace, Uses
 from benchenv.results.records import Arm, Side
 from benchenv.worker.outcomes import Stop
@@ -148,12 +146,8 @@ class Probes:
         is_inherited = parent is not station.parent
         trace = station.traces[str(own.case.origin)] if is_inherited else station.new_trace("arm")
         spec = dataclasses.replace(spec, trace=None if is_inherited else trace.order)
-        caches.mend(station.environment.variables)
-        if spec.prepare:
-            remove(Path(spec.workdir))
         path = self._ledger.folder / "logs" / f"{specs.arm_path(own, arm)}.log"
-        bounds = Bounds(planned.case.timeout, own.scenario.memory, Path(own.case.file or "").name)
-        live = LiveArm(station.reactor, parent, Log(station.reactor, path, "trace"), bounds)
+        live = station.new_arm(parent, planned, spec, path, "trace")
         probe = Probe()
         try:
             live.start(spec, specs.variables_for(station, own, arm, station.scratch), trace)

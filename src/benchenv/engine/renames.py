@@ -2,12 +2,12 @@
 
 import itertools
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from benchenv import trees
 from benchenv.config.placeholders import spell
-from benchenv.engine.cases import PlannedCase
+from benchenv.engine.cases import PlannedCase, grouped
 from benchenv.engine.shelves import Shelf
 
 _LEAST_LIKENESS = 0.6
@@ -48,6 +48,7 @@ def of_cases(
     """Pairs those of one scenario that agree in the parameters which both have."""
     ours = Counter(_words(now, new[0].scenario.name, but="scenario.toml"))
     theirs = Counter(_words(then, gone[0].scenario.name, but="scenario.toml"))
+    added, removed = ours - theirs, theirs - ours
     taken: set[str] = set()
     for today, past in itertools.product(_by_axes(new), _by_axes(gone)):
         shared = sorted(today[0].case.params.keys() & past[0].case.params.keys())
@@ -56,8 +57,8 @@ def of_cases(
             options = [p for p in options if p.case.name not in taken]
             others = [p for p in before.get(key, ()) if f"past {p.case.name}" not in taken]
             if options and others:
-                old = _likeliest(others, options[0], ours - theirs)
-                chosen = _likeliest(options, old, theirs - ours)
+                old = _likeliest(others, options[0], added)
+                chosen = _likeliest(options, old, removed)
                 taken |= {chosen.case.name, f"past {old.case.name}"}
                 yield chosen, old
 
@@ -72,15 +73,9 @@ def _likeliest(options: list[PlannedCase], other: PlannedCase, moved: Counter[st
     return max(options, key=rank)
 
 
-def _by_axes(cases: list[PlannedCase]) -> list[list[PlannedCase]]:
-    groups = defaultdict(list)
-    for planned in cases:
-        groups[frozenset(planned.case.params)].append(planned)
-    return list(groups.values())
+def _by_axes(cases: list[PlannedCase]) -> Iterable[list[PlannedCase]]:
+    return grouped(cases, lambda case: frozenset(case.params)).values()
 
 
 def _by_values(cases: list[PlannedCase], names: list[str]) -> Mapping[str, list[PlannedCase]]:
-    groups = defaultdict(list)
-    for planned in cases:
-        groups[repr([planned.case.params[name] for name in names])].append(planned)
-    return groups
+    return grouped(cases, lambda case: repr([case.params[name] for name in names]))

@@ -127,8 +127,8 @@ class Copy:
         self.blanked: list[str] = []  # the files in which a secret was blanked out
         folder.mkdir(parents=True, exist_ok=True)
 
-    def add(self, files: Iterable[Path], are_used: bool = False) -> bool:
-        """Returns whether any was new. A link out of the sources is followed only if it is used."""
+    def add(self, files: Iterable[Path], are_used: bool = False) -> None:
+        """A link out of the sources is followed only if it is used."""
         snapshot = self.snapshot
         known = self.followed if are_used else self.files
         new = [
@@ -148,7 +148,6 @@ class Copy:
             self._scrub(path)
         self.files.update(new)
         self.followed.update(new if are_used else ())
-        return bool(new)
 
     def _copy_of(self, path: Path) -> Path:
         return self.folder / path.relative_to(self.snapshot.base)

@@ -13,6 +13,7 @@ from benchenv import git
 from benchenv.config import placeholders
 from benchenv.config.project import Project
 from benchenv.engine import lent_benchmarks
+from benchenv.engine.arms import Bounds, LiveArm
 from benchenv.engine.cases import PlannedCase
 from benchenv.engine.collectors import Collector
 from benchenv.engine.parents import Interpreter, Parent
@@ -25,11 +26,13 @@ from benchenv.environments.variables import plainly
 from benchenv.errors import ProvisionError
 from benchenv.files import remove, slug
 from benchenv.processes import interrupts, supervised
+from benchenv.processes.logs import Log
 from benchenv.processes.reactor import Reactor
 from benchenv.processes.traces import Trace
 from benchenv.results.records import Arm, Side
 from benchenv.worker.adapters import Order
 from benchenv.worker.outcomes import Skip, Stop
+from benchenv.worker.spec import Spec
 
 # The first import of torch compiles it, perhaps on a network disk, whatever a scenario's limit is.
 _LEAST_IMPORT_TIMEOUT = 120
@@ -195,6 +198,17 @@ class Station:
         if planned.case.origin and forks(planned, self.plan):
             return self.collector(planned.case.origin, is_traced)
         return self.parent
+
+    def new_arm(
+        self, parent: Parent, planned: PlannedCase, spec: Spec, log: Path, title: str
+    ) -> LiveArm:
+        """Clears the way for an arm, and opens its log under this title. It is not started yet."""
+        own = planned.on(self.side)
+        caches.mend(self.environment.variables)
+        if spec.prepare:
+            remove(Path(spec.workdir))  # as an attempt that was killed left it
+        bounds = Bounds(planned.case.timeout, own.scenario.memory, Path(own.case.file or "").name)
+        return LiveArm(self.reactor, parent, Log(self.reactor, log, title), bounds)
 
     def _log(self, name: str) -> Path:
         return self.folder / "logs" / f"{slug(self.side.label)}.{name}.log"
