@@ -3,8 +3,10 @@
 import json
 import re
 import shutil
+import typing
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from benchenv.engine import baselines
@@ -12,7 +14,8 @@ from benchenv.engine.tickets import Ticket
 from benchenv.environments import clones, locks
 from benchenv.results import journal, records
 from benchenv.results.bisection import Bisection
-from benchenv.results.explanation import Explanation
+from benchenv.results.explanation import Explanation, folder_for
+from benchenv.results.summary import Who
 from support.projects import seen
 
 SAMPLES = sorted(Path(__file__).with_name("stored").glob("format-*"))
@@ -106,3 +109,24 @@ def test_a_bisection_an_explanation_and_a_ticket_are_read_whole():
         for file in files:
             read = journal.as_document(journal.read_versioned(file, kind))
             assert holds(json.loads(read), json.loads(file.read_text()))
+
+
+def test_the_names_of_a_journals_records_never_change():
+    tags = {kind.__struct_config__.tag for kind in typing.get_args(records.Entry)}
+    assert tags >= {
+        *("started", "noted", "doubted", "checked", "collected", "withdrawn", "archived"),
+        *("provisioned", "unprovisioned", "stopped", "timed", "prepared", "imported", "used"),
+        *("shared", "resumed", "saved", "finished"),
+    }
+
+
+@pytest.mark.parametrize("folder", SAMPLES, ids=lambda path: path.name)
+def test_each_line_of_a_stored_journal_is_read_whole(folder):
+    lines = (folder / "run/journal.jsonl").read_text().splitlines()
+    for line, entry in zip(lines, journal.read(folder / "run"), strict=True):
+        assert holds(json.loads(msgspec.json.encode(entry)), json.loads(line))
+
+
+def test_an_explanation_keeps_the_folder_that_the_first_release_gave_it():
+    reference, candidate = Who("t", "git:abc", "eager"), Who("t", "working", "inductor")
+    assert folder_for(Path("run"), "mlp", reference, candidate) == Path("run/explain/mlp.inductor.b665")
