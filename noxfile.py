@@ -20,7 +20,7 @@ import uv  # noqa: E402
 
 from benchenv import sessions  # noqa: E402
 from benchenv.cli.parser import split_run_flags  # noqa: E402
-from benchenv.environments.settings import read_sources  # noqa: E402
+from benchenv.environments.packages.settings import read_sources  # noqa: E402
 from benchenv.files import remove  # noqa: E402
 
 nox.options.default_venv_backend = "none"
@@ -119,7 +119,7 @@ def benchmarks(session: nox.Session) -> None:
 @nox.session(name="lock-tools", default=False)
 def lock_tools(session: nox.Session) -> None:
     """Lock the launcher and the development tools. Add -- --upgrade for newer versions."""
-    common = ["pip", "compile", "pyproject.toml", "--universal", "--python-version=3.11"]
+    common = ["pip", "compile", "pyproject.toml", "--universal", "--python-version=3.10"]
     common += ["--extra=slurm"]
     common += ["--generate-hashes", "--no-header", "--no-annotate", *sources(), *session.posargs]
     run_uv(session, *common, "-o", "constraints/launcher.txt")

@@ -14,7 +14,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchenv import git, machine
+from benchenv.devices import machine
+from benchenv.sources import git
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 BENCHENV = (sys.executable, "-m", "benchenv")

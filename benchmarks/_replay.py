@@ -7,8 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from benchenv.results import journal, records, statistics
-from benchenv.results.statistics import Evidence
+from benchenv.analysis import statistics
+from benchenv.analysis.statistics import Evidence
+from benchenv.model import records
+from benchenv.store import journal
 
 Blocks = tuple[list[float], list[float]]
 

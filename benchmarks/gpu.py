@@ -8,7 +8,7 @@ import statistics
 import sys
 
 from _bench import TORCH, Scratch, report, scratch
-from benchenv import gpu
+from benchenv.devices import nvidia
 
 KERNELS = """
 import torch
@@ -67,7 +67,7 @@ def false_alarms(project: Scratch) -> None:
 
 
 if __name__ == "__main__":
-    if absence := gpu.detect().absence:
+    if absence := nvidia.detect().absence:
         sys.exit(absence)
     with scratch() as project:
         given = sys.argv[1:]

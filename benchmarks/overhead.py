@@ -8,9 +8,9 @@ from pathlib import Path
 
 from _bench import BENCHENV, TORCH, Scratch, report, scratch
 from benchenv.config.loading import load_project
+from benchenv.environments.context import ProvisionContext
 from benchenv.environments.provision import provisioned
-from benchenv.environments.workshop import Workshop
-from benchenv.processes.reactor import Reactor
+from benchenv.processes.event_loop import EventLoop
 
 FEW, MANY, REPEATS = 10, 210, 5
 SPIN = """
@@ -98,7 +98,9 @@ def start_up(project: Scratch) -> None:
         started = time.perf_counter()
         loaded = load_project(project.root)
         with provisioned(
-            Workshop(loaded, Reactor(), print, print, print), loaded.toolchain("t"), Path()
+            ProvisionContext(loaded, EventLoop(), print, print, print),
+            loaded.toolchain("t"),
+            Path(),
         ):
             return time.perf_counter() - started
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from _bench import BENCHENV, TORCH, Scratch, report, scratch
-from benchenv.environments.settings import read_sources
+from benchenv.environments.packages.settings import read_sources
 
 REPEATS = 3
 NOXFILE = """

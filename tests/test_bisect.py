@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from benchenv.engine.bisection.axes import commits_between
-from benchenv.engine.bisection.search import search
+from benchenv.workflows.bisect.axes import commits_between
+from benchenv.workflows.bisect.search import search
 from support.packages import make_package, make_wheel
 from support.projects import claiming, eventually, files_in
 

@@ -4,9 +4,9 @@ import pytest
 
 from benchenv.config import values
 from benchenv.config.loading import load_project
-from benchenv.engine.plan import make_plan
-from benchenv.engine.request import Request
 from benchenv.errors import UsageError
+from benchenv.model.request import Request
+from benchenv.planning.plan import make_plan
 
 
 def plan_of(project, **flags):

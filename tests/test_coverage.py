@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from benchenv.results import statistics
+from benchenv.analysis import statistics
 
 FIRST, LAST, THRESHOLD, TURNS = 3, 30, 0.03, 10
 

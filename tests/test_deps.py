@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from benchenv.reports import github
+from benchenv.reports.exports import github
 from support.packages import make_package, make_wheel
 from support.projects import NOWHERE, Project
 

@@ -11,7 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from benchenv.cli.flags import FORMATS
-from benchenv.reports import markdown
+from benchenv.reports.exports import markdown
 from benchenv.wording import printable
 from support.mixed_run import HOSTILE
 from support.projects import claiming

@@ -9,13 +9,14 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from benchenv.engine import baselines
-from benchenv.engine.tickets import Ticket
-from benchenv.environments import clones, locks
-from benchenv.results import journal, records
-from benchenv.results.bisection import Bisection
-from benchenv.results.explanation import Explanation, folder_for
-from benchenv.results.summary import Who
+from benchenv.environments.deps import clones
+from benchenv.environments.locks import lock_files
+from benchenv.model import records
+from benchenv.model.summary import ArmId
+from benchenv.store import baselines, journal
+from benchenv.store.bisections import Bisection
+from benchenv.store.explanations import Explanation, folder_for
+from benchenv.store.resume_state import ResumeState
 from support.projects import seen
 
 SAMPLES = sorted(Path(__file__).with_name("stored").glob("format-*"))
@@ -46,7 +47,7 @@ def test_each_format_that_is_written_has_a_sample():
         records.FORMAT,
         records.JOURNAL_FORMAT,
         baselines.FORMAT,
-        locks.FORMAT,
+        lock_files.FORMAT,
         clones.FORMAT,
     }
     assert {f"format-{number}" for number in formats} <= {path.name for path in SAMPLES}
@@ -101,8 +102,8 @@ def test_a_newer_format_is_named_and_left_as_it_is(project, sample, file, argume
     assert path.read_text() == newer
 
 
-def test_a_bisection_an_explanation_and_a_ticket_are_read_whole():
-    kinds = {"bisect.json": Bisection, "explanation.json": Explanation, "resume.json": Ticket}
+def test_a_bisection_an_explanation_and_a_state_are_read_whole():
+    kinds = {"bisect.json": Bisection, "explanation.json": Explanation, "resume.json": ResumeState}
     for name, kind in kinds.items():
         files = [folder / name for folder in SAMPLES if (folder / name).exists()]
         assert files
@@ -128,5 +129,7 @@ def test_each_line_of_a_stored_journal_is_read_whole(folder):
 
 
 def test_an_explanation_keeps_the_folder_that_the_first_release_gave_it():
-    reference, candidate = Who("t", "git:abc", "eager"), Who("t", "working", "inductor")
-    assert folder_for(Path("run"), "mlp", reference, candidate) == Path("run/explain/mlp.inductor.b665")
+    reference, candidate = ArmId("t", "git:abc", "eager"), ArmId("t", "working", "inductor")
+    assert folder_for(Path("run"), "mlp", reference, candidate) == Path(
+        "run/explain/mlp.inductor.b665"
+    )

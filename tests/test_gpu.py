@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from benchenv import gpu
+from benchenv.devices import nvidia
 from support.projects import REPOSITORY, Project, sealed_variables
 from support.workloads import gpu_suites, ship, table, with_backends
 
@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 
 @pytest.fixture(scope="module")
 def python():
-    if absence := gpu.detect().absence:
+    if absence := nvidia.detect().absence:
         pytest.skip(absence)
     chosen = os.environ.get("BENCHENV_TEST_PYTHON", sys.executable)
     if subprocess.run([chosen, "-c", "import torch"], capture_output=True).returncode:
@@ -125,7 +125,7 @@ def test_arms_that_do_not_fit_together_run_apart(runs, project, python):
     assert ran.result("s[share=0.6]", backend="cudagraphs")["status"] == "ok"
     assert "do not fit on the GPU together" in ran.stdout
     assert ran.result("s[share=2]")["reason"].startswith("out of GPU memory")
-    assert ran.json["gpu"]["name"] in [card.name for card in gpu.detect().visible]
+    assert ran.json["gpu"]["name"] in [card.name for card in nvidia.detect().visible]
 
 
 def test_a_sample_lasts_as_long_as_cuda_events_say_that_its_kernel_does(project, python):

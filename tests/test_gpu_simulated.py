@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from benchenv import gpu
-from benchenv.worker.timing import Timer
+from benchenv.devices import nvidia
+from benchenv.worker.measure.timing import Timer
 from support.projects import REPOSITORY, TRIVIAL
 from support.simulated_torch import FLUSH_SECONDS
 from support.workloads import gpu_suites
@@ -88,7 +88,7 @@ def test_detection_honours_cuda_visible_devices(project, monkeypatch, setting, n
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if setting is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", setting)
-    found = gpu.detect()
+    found = nvidia.detect()
     assert [card.name for card in found.visible] == names
     assert bool(found.absence) == (not names)
 
@@ -251,8 +251,8 @@ def test_every_gpu_session_checks_the_card_and_the_driver_before_any_download(
 
 
 def test_an_imported_benchmark_that_uses_cuda_by_itself_is_waited_for(project):
-    project.write("asv/gpu.py", "import torch\ndef time_launch(): torch.cuda.launch(0.05)")
+    project.write("asv/nvidia.py", "import torch\ndef time_launch(): torch.cuda.launch(0.05)")
     project.configure('import.asv = "asv"\n' + (project.root / "benchenv.toml").read_text())
-    result = project.run("--only", "time_launch").result("gpu.time_launch")
+    result = project.run("--only", "time_launch").result("nvidia.time_launch")
     assert result["seconds"] >= 0.05
     assert result["notes"] == ["it uses cuda, and its time includes the wait for that"]

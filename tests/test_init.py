@@ -4,9 +4,9 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tomllib
 
 import pytest
+import tomli
 
 from support.packages import make_wheel
 from support.projects import Project, claiming, files_in
@@ -25,7 +25,7 @@ def folder(project, index):
 
 
 def settings(project):
-    return tomllib.loads((project.root / "benchenv.toml").read_text())
+    return tomli.loads((project.root / "benchenv.toml").read_text())
 
 
 def with_wheels(project, *versions):

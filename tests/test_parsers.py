@@ -9,6 +9,7 @@ import string
 import pytest
 from packaging.version import Version
 
+from benchenv.analysis.results import RunResults
 from benchenv.config import placeholders, values
 from benchenv.config.deps import Dep, Hardware
 from benchenv.config.loading import load_project
@@ -16,10 +17,9 @@ from benchenv.config.project import Project
 from benchenv.config.scenarios import Scenario, matches
 from benchenv.config.suites import Suite, Table
 from benchenv.config.toolchains import Toolchain
-from benchenv.environments import locks
+from benchenv.environments.locks import lock_files
 from benchenv.errors import BenchenvError, UsageError
 from benchenv.files import slug
-from benchenv.results.tally import Tally
 from support.projects import REPOSITORY
 
 TRIES = range(500)
@@ -139,17 +139,17 @@ def test_a_lock_is_read_as_it_was_written_on_any_system(rng, tmp_path):
     for _ in range(100):
         names = {f"p{noise(rng, string.ascii_lowercase)}" for _ in range(rng.randint(0, 5))}
         pins = {
-            name: locks.Pin(
+            name: lock_files.Pin(
                 name,
                 Version(rng.choice(["1.0", "2.13.0+cpu", "1!2.0rc1", "2.15.0.dev20261220"])),
                 tuple(f"sha256:{rng.getrandbits(256):064x}" for _ in range(rng.randint(1, 3))),
             )
             for name in names | {"torch"}
         }
-        lock = locks.Lock({"requires": [noise(rng)]}, pins)
+        lock = lock_files.Lock({"requires": [noise(rng)]}, pins)
         text = rng.choice(["", "\ufeff"]) + str(lock).replace("\n", rng.choice(["\n", "\r\n"]))
         (tmp_path / "lock").write_bytes(text.encode())
-        assert locks.read_lock(tmp_path / "lock") == lock
+        assert lock_files.read_lock(tmp_path / "lock") == lock
 
 
 def test_a_journal_that_is_cut_anywhere_keeps_its_whole_lines(rng, tmp_path):
@@ -157,7 +157,7 @@ def test_a_journal_that_is_cut_anywhere_keeps_its_whole_lines(rng, tmp_path):
     for _ in range(100):
         part = whole[: rng.randrange(whole.index(b"\n") + 1, len(whole))]
         (tmp_path / "journal.jsonl").write_bytes(part + b"\0" * rng.choice([0, 512]))
-        summary = Tally.load(tmp_path).summary()
+        summary = RunResults.load(tmp_path).summary()
         lines = part.split(b"\n")[:-1]
         assert max(r.rounds for r in summary.results) == sum(b'"timed"' in n for n in lines)
         assert not summary.complete
@@ -170,5 +170,5 @@ def test_a_damaged_lock_is_read_or_refused_with_a_message(rng, tmp_path):
         at = rng.randrange(len(whole))
         (tmp_path / "lock").write_bytes(whole[:at] + rng.randbytes(1) + whole[at + 1 :])
         with contextlib.suppress(BenchenvError):
-            read += locks.read_lock(tmp_path / "lock") is not None
+            read += lock_files.read_lock(tmp_path / "lock") is not None
     assert 0 < read < len(TRIES)

@@ -14,7 +14,7 @@ import pytest
 
 from benchenv.environments import caches
 from benchenv.processes import interrupts
-from benchenv.processes.reactor import Reactor
+from benchenv.processes.event_loop import EventLoop
 from support.projects import FAST, claiming, eventually, processes_in
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the full guarantee is Linux's")
@@ -419,7 +419,7 @@ def test_a_signal_that_lands_in_a_finaliser_still_interrupts():
         with contextlib.suppress(KeyboardInterrupt):  # as Python does there
             signal.raise_signal(signal.SIGTERM)
         with pytest.raises(KeyboardInterrupt):
-            Reactor().wait(lambda: False, 5)
+            EventLoop().wait(lambda: False, 5)
 
 
 def test_stopping_the_parent_removing_tmpdir_or_an_absurd_time_harms_no_other(project):

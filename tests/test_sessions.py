@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from benchenv import git
+from benchenv.sources import git
 from support.projects import FAST, REPOSITORY, Project, ordinary_variables
 
 NOXFILE = """

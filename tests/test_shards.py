@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from benchenv.results import statistics
+from benchenv.analysis import statistics
 from support.projects import claiming
 
 ROUNDS = ("--rounds", "2", "--time", "0.001")

@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from benchenv.processes import logs, secrets
-from benchenv.processes.reactor import Reactor
+from benchenv.processes.event_loop import EventLoop
 from support.projects import FAST, everything_in, files_in, reporting, seen
 
 TOKEN, PASSWORD, OWN = "hf_AbCdEfGh0123456789", "p4ss/w0rd+0123456", "own-Key-0123456789"
@@ -51,7 +51,7 @@ def test_nothing_stored_holds_a_secret_and_the_baseline_still_works(project, ind
 @pytest.mark.parametrize("size", [logs.KEPT, 2 * logs.KEPT, 3 * logs.KEPT, 6 * logs.KEPT])
 def test_no_part_of_a_secret_survives_where_a_log_is_cut(tmp_path, size):
     secrets.learn({"MY_TOKEN": TOKEN})
-    log = logs.Log(Reactor(), tmp_path / "log", "title")
+    log = logs.Log(EventLoop(), tmp_path / "log", "title")
     with open(log.inlet, "wb", buffering=0, closefd=False) as inlet:
         for _ in range(size // (len(TOKEN) * 99)):
             inlet.write(TOKEN.encode() * 99)

@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from benchenv import machine
-from benchenv.engine.turns import balanced_orders
-from benchenv.results.statistics import Estimate, estimate, judge, round_log_ratio, student_t
+from benchenv.analysis.statistics import Estimate, estimate, judge, round_log_ratio, student_t
+from benchenv.devices import machine
+from benchenv.execution.rounds.turns import balanced_orders
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ import venv
 import pytest
 
 from benchenv.config.loading import load_project
-from benchenv.environments import locks
-from benchenv.environments.locking import lock_path, recipe_of
-from benchenv.environments.settings import read_sources
-from benchenv.environments.targets import Target
-from benchenv.environments.torch_builds import index_for
+from benchenv.environments.locks import lock_files
+from benchenv.environments.locks.locking import lock_path, recipe_of
+from benchenv.environments.locks.targets import Target
+from benchenv.environments.packages.settings import read_sources
+from benchenv.environments.packages.torch_builds import index_for
 from support.packages import make_wheel
 from support.projects import NOWHERE, REPOSITORY
 
@@ -23,7 +23,7 @@ CPU, NIGHTLY = "whl/cpu", "whl/nightly/cpu"
 
 
 def day(ago):
-    return datetime.datetime.now(datetime.UTC).date() - datetime.timedelta(days=ago)
+    return datetime.datetime.now(datetime.timezone.utc).date() - datetime.timedelta(days=ago)
 
 
 def dev(ago, release="2.17.0", variant="cpu"):
@@ -309,7 +309,8 @@ def test_another_platform_or_python_is_held_to_the_committed_versions(project, i
     project.scenario("s")
     assert "held to the versions of" in project.run().stdout or sys.version_info[:2] == (3, 13)
     found = {
-        path.name: locks.read_lock(path).versions for path in project.root.glob("constraints/*")
+        path.name: lock_files.read_lock(path).versions
+        for path in project.root.glob("constraints/*")
     }
     assert found["t.macos-arm64.py313.txt"] == {"apple": "1.0", "torch": "2.13.0"}
     assert found["t.linux-aarch64.py313.txt"] == {"apple": "1.0", "torch": "2.13.0+cpu"}
@@ -380,7 +381,7 @@ def test_the_shipped_matrix_has_current_locks_and_the_right_indexes():
     for name in ("pinned-cpu", "pinned-cuda"):
         toolchain = shipped.toolchains[name]
         target = Target.of(toolchain, "linux-x86_64")
-        lock = locks.read_lock(lock_path(shipped, toolchain, target))
+        lock = lock_files.read_lock(lock_path(shipped, toolchain, target))
         assert lock.recipe == recipe_of(toolchain, target, [])
         assert all(pin.hashes for pin in lock.pins.values())
     assert index_for(shipped.toolchains["nightly-cuda"], sources).endswith("/whl/nightly/cu130")

@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from benchenv import __version__, git
-from benchenv.environments.settings import read_sources
+from benchenv import __version__
+from benchenv.environments.packages.settings import read_sources
+from benchenv.sources import git
 from support.projects import REPOSITORY, Project, ordinary_variables
 
 pytestmark = pytest.mark.torch

@@ -19,8 +19,11 @@ def digest(*values: object, length: int = 12) -> str:
 
 
 def file_digest(path: Path) -> str:
+    state = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while chunk := file.read(2**20):
+            state.update(chunk)
+    return state.hexdigest()
 
 
 def slug(name: str) -> str:

@@ -2,7 +2,8 @@
 
 import csv
 import shutil
-import tomllib
+
+import tomli
 
 from support.projects import REPOSITORY
 
@@ -49,5 +50,5 @@ def reason(ran, case, backend):
 
 
 def gpu_suites():
-    settings = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["benchenv"]
+    settings = tomli.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["benchenv"]
     return {name: s for name, s in settings["suites"].items() if s.get("device") == "cuda"}

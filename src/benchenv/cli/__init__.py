@@ -61,8 +61,8 @@ def invoke(arguments: Sequence[str]) -> Outcome:
     except Exception as error:
         if isinstance(error, OSError) and (remedy := _MACHINE_TROUBLE.get(error.errno or 0)):
             where = f"{error.filename}: " if error.filename else ""
-            parts = [f"{where}{error.strerror}", remedy, *getattr(error, "__notes__", ())]
-            return _complain(Exit.ENVIRONMENT, "; ".join(parts))
+            parts = [f"{where}{error.strerror}", remedy, vars(error).get("next_step")]
+            return _complain(Exit.ENVIRONMENT, "; ".join(filter(None, parts)))
         traceback.print_exc()
         return _complain(Exit.BUG, "this is a bug in benchenv; please report it with the above")
 
@@ -71,7 +71,7 @@ def _complain(code: Exit, message: str) -> Outcome:
     message = "\n".join(map(printable, redact(message).split("\n")))
     print(PREFIX + message, file=sys.stderr)
     if os.environ.get("GITHUB_ACTIONS") == "true":
-        from benchenv.reports import github  # which is slow to import
+        from benchenv.reports.exports import github  # which is slow to import
 
         print(github.error_annotation(f"benchenv: {message}"), file=sys.stderr)
     return Outcome(code, message.splitlines()[0].rstrip(":"))

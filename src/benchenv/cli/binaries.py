@@ -6,16 +6,16 @@ from argparse import Namespace
 from pathlib import Path
 
 from benchenv.cli import Outcome
-from benchenv.cli.environments import workshop
+from benchenv.cli.environments import provision_context
 from benchenv.config.deps import DEVICE_FLAG, Hardware
 from benchenv.config.loading import load_project
 from benchenv.config.project import Project
+from benchenv.environments.locks.targets import this_platform
 from benchenv.environments.provision import provisioned
-from benchenv.environments.targets import this_platform
 from benchenv.errors import BenchenvError, Exit, ProvisionError, UsageError
 from benchenv.files import ignored_folder, shown, slug
 from benchenv.processes.secrets import redact
-from benchenv.reports import github
+from benchenv.reports.exports import github
 from benchenv.wording import brief
 
 
@@ -54,8 +54,10 @@ def _build(options: Namespace) -> None:
     log.parent.mkdir(parents=True, exist_ok=True)
     log.write_text(f"=== {hardware.name} on {toolchain.name}\n")
     with (
-        workshop(project, options) as shop,
-        provisioned(shop, toolchain, log, f"{toolchain.name} for {hardware.name}") as environment,
+        provision_context(project, options) as context,
+        provisioned(
+            context, toolchain, log, f"{toolchain.name} for {hardware.name}"
+        ) as environment,
     ):
         if not environment.artifacts:
             raise UsageError(f"{hardware.name} builds no artifacts; give one of its deps some")
@@ -64,8 +66,8 @@ def _build(options: Namespace) -> None:
             DEVICE_FLAG: "host" if hardware.device == "cpu" else "gpu",
         }
         for name, value in outputs.items():
-            shop.say(f"{name}: {value}")
-        shop.say(f"log: {shown(log)}")
+            context.say(f"{name}: {value}")
+        context.say(f"log: {shown(log)}")
     with log.open("a") as file:
         file.writelines(f"{name}: {value!r}\n" for name, value in outputs.items())
     github.append_outputs(outputs)

@@ -10,64 +10,64 @@ from pathlib import Path
 
 import msgspec
 from packaging.utils import canonicalize_name
-from rich.console import Console
 
 from benchenv.cli import Outcome, outputs, planning
 from benchenv.cli.parser import parse
 from benchenv.command_lines import MEASURING, split_off
 from benchenv.config.loading import load_project
 from benchenv.config.project import Project
-from benchenv.engine import folders, inputs
-from benchenv.engine.bisection import axes, course
-from benchenv.engine.folders import Scratch
-from benchenv.engine.plan import Plan, make_plan
-from benchenv.environments.releases import Releases
-from benchenv.environments.workshop import Workshop, learn_secrets
+from benchenv.environments.context import ProvisionContext, learn_secrets
+from benchenv.environments.packages.releases import Releases
 from benchenv.errors import BenchenvError, Exit, ProvisionError, UsageError
+from benchenv.execution import folders
+from benchenv.execution.folders import Scratch
 from benchenv.files import ignored_folder, shown, try_lock
-from benchenv.processes.reactor import Reactor
+from benchenv.model.records import FORMAT
+from benchenv.planning.plan import Plan, make_plan
+from benchenv.processes.event_loop import EventLoop
 from benchenv.processes.secrets import storable, storable_argument
 from benchenv.reports import bisection as words
-from benchenv.reports import terminal
-from benchenv.reports.progress import Progress, progress_on
-from benchenv.results import journal
-from benchenv.results.bisection import NAME, Bisection, Step
-from benchenv.results.records import FORMAT
+from benchenv.reports.terminal import Terminal
+from benchenv.reports.terminal.progress import TerminalProgress, progress_on
+from benchenv.sources import digests
+from benchenv.store import journal
+from benchenv.store.bisections import NAME, Bisection, Step
 from benchenv.wording import brief, printable
+from benchenv.workflows.bisect import axes, steps
 
 _STYLES = {"good": "green", "bad": "red", "untestable": "yellow"}
 
 
 def bisect(given: Namespace) -> Outcome:
-    console = terminal.open_console(sys.stderr if given.json else None)
+    terminal = Terminal(sys.stderr if given.json else None)
     learn_secrets(project := load_project(Path.cwd()))
     options, state = _restored(given)
     plan = _plan(project, options)
     folder = Path(given.resume or given.out or folders.new_folder(project, "bisections")).absolute()
-    with progress_on(console, quiet=True) as progress, folders.scratch_for(project) as scratch:
-        shop = Workshop(
+    with progress_on(terminal, quiet=True) as progress, folders.scratch_for(project) as scratch:
+        context = ProvisionContext(
             plan.project,
-            Reactor(progress.refresh),
+            EventLoop(progress.refresh),
             progress.say,
             progress.tell,
             progress.doing,
             offline=options.offline,
         )
         if not state:
-            state = _begin(options, plan, shop, folder)
-        elif state.package and (edited := list(inputs.altered(state.files, project))):
+            state = _begin(options, plan, context, folder)
+        elif state.package and (edited := list(digests.altered(state.files, project))):
             raise UsageError(
                 f"cannot resume {shown(folder)}, since {brief(edited)} changed; undo that, or "
                 "start a new bisection"
             )
-        with _held(folder), _ending(state, folder, console, given.json):
+        with _held(folder), _ending(state, folder, terminal, given.json):
             progress.tell(words.opening(state))
-            _course(state, folder, plan, shop, scratch, progress).run()
+            _course(state, folder, plan, context, scratch, progress).run()
             state.exit, state.outcome = words.outcome(state)
     for line in filter(None, words.details(state, folder, project.root)):
-        terminal.line(console, line)
-    terminal.line(console, f"results: {shown(folder)}")
-    terminal.line(console, state.outcome, "bold red" if state.exit else "bold")
+        terminal.show(line)
+    terminal.show(f"results: {shown(folder)}")
+    terminal.show(state.outcome, "bold red" if state.exit else "bold")
     return Outcome(state.exit, printable(state.outcome))
 
 
@@ -112,14 +112,14 @@ def _plan(project: Project, options: Namespace) -> Plan:
     return plan
 
 
-def _begin(options: Namespace, plan: Plan, shop: Workshop, folder: Path) -> Bisection:
+def _begin(options: Namespace, plan: Plan, context: ProvisionContext, folder: Path) -> Bisection:
     project, base = plan.project, plan.project.toolchain(plan.sides[0].toolchain)
     if folder.exists() and any(folder.iterdir()):
         remedy = ", or give it to --resume" * (folder / NAME).exists()
         raise UsageError(f"--out {shown(folder)} is not empty; choose another folder{remedy}")
     folders.require_room(project, folder)
     if options.package:
-        found = Releases(shop, base, options.package).between(options.good, options.bad)
+        found = Releases(context, base, options.package).between(options.good, options.bad)
     else:
         found = dict.fromkeys(axes.commits_between(project.root, options.good, options.bad))
     versions = list(found)
@@ -134,12 +134,12 @@ def _begin(options: Namespace, plan: Plan, shop: Workshop, folder: Path) -> Bise
         toolchain=base.name,
         versions=versions,
         untestable={version: why for version, why in found.items() if why},
-        files=inputs.files_of(plan, plan.sources) if options.package else {},
+        files=digests.files_of(plan, plan.sources) if options.package else {},
     )
     ignored_folder(folder)  # or each step would change the sources of the next
     if options.package:
         axes.Versions.keep_locks(project, base, folder / "locks")
-    course.save(state, folder)
+    steps.save(state, folder)
     return state
 
 
@@ -152,7 +152,7 @@ def _held(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _ending(state: Bisection, folder: Path, console: Console, as_json: bool) -> Iterator[None]:
+def _ending(state: Bisection, folder: Path, terminal: Terminal, as_json: bool) -> Iterator[None]:
     """However it ends, its file and its JSON say how."""
     try:
         yield
@@ -163,17 +163,22 @@ def _ending(state: Bisection, folder: Path, console: Console, as_json: bool) -> 
         state.exit, state.outcome = Exit.INTERRUPTED, "interrupted"
         raise
     finally:
-        course.save(state, folder)
+        steps.save(state, folder)
         if as_json:
             fields = msgspec.to_builtins(state) | {"folder": str(folder)}
             print(json.dumps({name: v for name, v in fields.items() if name != "files"}, indent=2))
         if state.steps and state.exit not in (Exit.OK, Exit.FAILED):
-            terminal.line(console, outputs.how_to_resume(folder, "bisect"))
+            terminal.show(outputs.how_to_resume(folder, "bisect"))
 
 
 def _course(
-    state: Bisection, folder: Path, plan: Plan, shop: Workshop, scratch: Scratch, progress: Progress
-) -> course.Course:
+    state: Bisection,
+    folder: Path,
+    plan: Plan,
+    context: ProvisionContext,
+    scratch: Scratch,
+    progress: TerminalProgress,
+) -> steps.Steps:
     def on_step(number: int, step: Step) -> None:
         progress.tell(words.step_line(state, number, step), _STYLES[step.finding])
 
@@ -182,12 +187,12 @@ def _course(
     if state.package:
         project = dataclasses.replace(project, constraints_dir=str(folder / "locks"))
         axis = axes.Versions(
-            dataclasses.replace(shop, project=project),
+            dataclasses.replace(context, project=project),
             project.toolchain(state.toolchain),
             state.package,
             state.versions[0],
             folder / "lock.log",
         )
-    return course.Course(
+    return steps.Steps(
         state, folder, axis, plan.request, scratch, progress, progress.begin, on_step, outputs.save
     )

@@ -5,25 +5,24 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rich.console import Console
-
 from benchenv.cli import Outcome, outputs, planning
 from benchenv.cli.parser import parse
 from benchenv.cli.stored import find_run
 from benchenv.command_lines import split_off
 from benchenv.config.project import Project
-from benchenv.engine import folders, merging, resumption
-from benchenv.engine.fleet import Fleet
-from benchenv.engine.folders import Claim
-from benchenv.engine.ledger import Observer
-from benchenv.engine.plan import Plan
-from benchenv.engine.references import with_reference
-from benchenv.engine.run import provision
-from benchenv.engine.slurm import Queue
 from benchenv.errors import Exit, ProvisionError
+from benchenv.execution import folders, resumption
+from benchenv.execution.folders import Claim
+from benchenv.execution.recorder import Progress
+from benchenv.execution.run import provision
+from benchenv.execution.slurm.queue import Queue
+from benchenv.execution.slurm.shard_jobs import ShardJobs
 from benchenv.files import remove
-from benchenv.reports import terminal
-from benchenv.reports.progress import progress_on
+from benchenv.planning.plan import Plan
+from benchenv.planning.references import with_reference
+from benchenv.reports.terminal import Terminal
+from benchenv.reports.terminal.progress import progress_on
+from benchenv.store import merging
 from benchenv.wording import brief, differing
 
 # What has no bearing on a case's result, or is compared by its effect: the sides, the cases.
@@ -48,54 +47,56 @@ def _choices(shards: list[tuple[str, list[str]]]) -> Iterator[str]:
 def merge(options: Namespace) -> Outcome:
     host, parts = planning.host(), merging.check(list(map(find_run, options.runs)), _choices)
     folder = (options.out or folders.new_folder(host)).absolute()
-    folders.require_room(host, folder, parts[0].tally.started.settings.table_file)
-    return _join(parts, folder, host, terminal.open_console())
+    folders.require_room(host, folder, parts[0].results.started.settings.table_file)
+    return _join(parts, folder, host, Terminal())
 
 
-def _join(parts: Sequence[merging.Part], folder: Path, host: Project, console: Console) -> Outcome:
+def _join(
+    parts: Sequence[merging.Part], folder: Path, host: Project, terminal: Terminal
+) -> Outcome:
     report, page = outputs.save(merging.merge(parts, folder), folder)
-    outputs.show(report, page, host.root, console)
-    return outputs.conclude(report.summary, console)
+    outputs.show(report, page, host.root, terminal)
+    return outputs.conclude(report.summary, terminal)
 
 
-def on_slurm(plan: Plan, claim: Claim, count: int, console: Console) -> Outcome:
+def on_slurm(plan: Plan, claim: Claim, count: int, terminal: Terminal) -> Outcome:
     claim.is_under_way = True
     queue = Queue(plan.project.slurm, plan.suite.device, claim.folder / "slurm")
     try:
-        with progress_on(console) as progress:
-            fleet = Fleet(claim.folder, count, queue, progress)
-            if fleet.orders():
+        with progress_on(terminal) as progress:
+            jobs = ShardJobs(claim.folder, count, queue, progress)
+            if jobs.orders():
                 resumption.check_sources(plan, claim)
             else:
                 arguments = _provisioned(plan, claim, progress)
                 resumption.record_sources(plan, claim)
-                fleet.give_orders(arguments)
-            faults = fleet.run()
+                jobs.give_orders(arguments)
+            faults = jobs.run()
     except KeyboardInterrupt:
-        terminal.line(console, outputs.how_to_resume(claim.folder))
+        terminal.show(outputs.how_to_resume(claim.folder))
         return Outcome(Exit.INTERRUPTED, "interrupted; what the shards finished is saved")
     if faults:
         remedy = f"mend that, then {outputs.how_to_resume(claim.folder)}"
         raise ProvisionError("\n  ".join(["not every shard finished:", *faults, remedy]))
-    return _join(merging.check(fleet.folders, _choices), claim.folder, plan.project, console)
+    return _join(merging.check(jobs.folders, _choices), claim.folder, plan.project, terminal)
 
 
-def _provisioned(plan: Plan, claim: Claim, observer: Observer) -> list[str]:
+def _provisioned(plan: Plan, claim: Claim, progress: Progress) -> list[str]:
     """Makes the environments. Returns the shards' command line, with its moving parts fixed."""
     folder = claim.folder / "slurm/provision"
     remove(folder)
     folder.mkdir(parents=True)
     with folders.scratch_for(plan.project) as scratch:
         plan = with_reference(plan, scratch.folder, by_default=True)
-        tally = provision(plan, dataclasses.replace(claim, folder=folder), observer, scratch)
+        results = provision(plan, dataclasses.replace(claim, folder=folder), progress, scratch)
     remove(folder / "sources")  # each shard keeps those that it measures
-    for side, failure in tally.unprovisioned.items():
+    for side, failure in results.unprovisioned.items():
         raise ProvisionError(
             f"nothing was submitted, as {side.label} could not be made: {failure.reason}",
             folder / failure.log if failure.log else None,
         )
     replaced = ("--slurm", "--out", "--resume", "--against", "--interpreter")
-    reference = tally.sides[0].source if tally.sides[0].is_past else "none"
+    reference = results.sides[0].source if results.sides[0].is_past else "none"
     arguments = [*split_off(plan.request.arguments, *replaced)[1], "--against", reference]
     if plan.request.interpreter:
         python = plan.project.toolchain(plan.sides[-1].toolchain).interpreter

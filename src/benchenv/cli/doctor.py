@@ -3,14 +3,14 @@
 from argparse import Namespace
 from pathlib import Path
 
-from benchenv import gpu
 from benchenv.cli import Outcome
 from benchenv.config.loading import load_project
+from benchenv.devices import nvidia
+from benchenv.devices.machine import describe, noise
 from benchenv.environments import diagnosis
-from benchenv.environments.workshop import Workshop
+from benchenv.environments.context import ProvisionContext
 from benchenv.errors import Exit
-from benchenv.machine import describe, noise
-from benchenv.processes.reactor import Reactor
+from benchenv.processes.event_loop import EventLoop
 from benchenv.processes.secrets import redact
 from benchenv.wording import printable
 
@@ -20,13 +20,15 @@ def _show(text: str) -> None:
 
 
 def examine(_options: Namespace) -> Outcome:
-    project, facts, gpus = load_project(Path.cwd()), describe(), gpu.detect()
-    shop = Workshop(project, Reactor(), _show, _show, lambda _: None, locked=True, offline=True)
+    project, facts, gpus = load_project(Path.cwd()), describe(), nvidia.detect()
+    context = ProvisionContext(
+        project, EventLoop(), _show, _show, lambda _: None, locked=True, offline=True
+    )
     _show(f"machine: {facts['cpu']}, {facts['cpus']} CPUs, {facts['memory'] / 1e9:.0f} GB")
     for line in [f"{g.name}, driver {g.driver}" for g in gpus.visible] or [str(gpus.absence)]:
         _show(f"  {line}")
     for name, toolchain in project.toolchains.items():
-        found = diagnosis.examine(shop, toolchain, gpus)
+        found = diagnosis.examine(context, toolchain, gpus)
         _show(f"toolchain {name}: {found.state}")
         for remark in found.remarks:
             _show(f"  {remark}")

@@ -11,46 +11,48 @@ from benchenv.config.loading import load_project
 from benchenv.config.project import Project
 from benchenv.environments import cleaning, guards
 from benchenv.environments import provision as provisioning
-from benchenv.environments.clones import Clone
-from benchenv.environments.dep_sources import locate
-from benchenv.environments.locking import ensure_lock, lock_path, remember_requirements
-from benchenv.environments.targets import Target
-from benchenv.environments.workshop import Workshop, learn_secrets
+from benchenv.environments.context import ProvisionContext, learn_secrets
+from benchenv.environments.deps.clones import Clone
+from benchenv.environments.deps.dep_sources import locate
+from benchenv.environments.locks.locking import ensure_lock, lock_path, remember_requirements
+from benchenv.environments.locks.targets import Target
 from benchenv.errors import Declined, Exit, ProvisionError, UsageError
 from benchenv.files import shown
-from benchenv.processes.reactor import Reactor
+from benchenv.processes.event_loop import EventLoop
 from benchenv.processes.secrets import redact
-from benchenv.reports.progress import progress_on
-from benchenv.reports.terminal import open_console
+from benchenv.reports.terminal import Terminal
+from benchenv.reports.terminal.progress import progress_on
 from benchenv.wording import plural
 
-_Work = Callable[[Workshop, str, Path], None]
+_Work = Callable[[ProvisionContext, str, Path], None]
 
 
 @contextlib.contextmanager
-def workshop(project: Project, options: Namespace) -> Iterator[Workshop]:
+def provision_context(project: Project, options: Namespace) -> Iterator[ProvisionContext]:
     learn_secrets(project)
-    with progress_on(open_console()) as progress:
-        say, reactor = progress.say, Reactor(progress.refresh)
-        yield Workshop(project, reactor, say, say, progress.doing, options.locked, options.offline)
+    with progress_on(Terminal()) as progress:
+        say, loop = progress.say, EventLoop(progress.refresh)
+        yield ProvisionContext(
+            project, loop, say, say, progress.doing, options.locked, options.offline
+        )
 
 
 def _for_each(project: Project, options: Namespace, names: Sequence[str], work: _Work) -> Outcome:
     """One failure does not stop the others."""
     failed, skipped = [], []
-    with workshop(project, options) as shop:
+    with provision_context(project, options) as context:
         if not names:
-            shop.say(f"nothing for {options.command} to do in this project")
+            context.say(f"nothing for {options.command} to do in this project")
         for name in names:
-            shop.doing(name)
+            context.doing(name)
             try:
-                work(shop, name, provisioning.default_log(project, name))
+                work(context, name, provisioning.default_log(project, name))
             except Declined as error:
                 skipped.append(f"{name}: {redact(str(error))}")
-                shop.say(f"skipped: {skipped[-1]}")
+                context.say(f"skipped: {skipped[-1]}")
             except ProvisionError as error:
                 failed.append(f"{name}: {redact(str(error))}")
-                shop.say(f"error: {failed[-1]}")
+                context.say(f"error: {failed[-1]}")
     if failed:
         return Outcome(Exit.ENVIRONMENT, failed[0])
     return Outcome(Exit.SKIPPED, skipped[0]) if skipped else Outcome(Exit.OK)
@@ -67,20 +69,20 @@ def lock(options: Namespace) -> Outcome:
     return _for_each(project, options, _toolchains(project, options), work)
 
 
-def _lock(shop: Workshop, name: str, log: Path, upgrade: bool = False) -> None:
-    project, toolchain = shop.project, shop.project.toolchain(name)
+def _lock(context: ProvisionContext, name: str, log: Path, upgrade: bool = False) -> None:
+    project, toolchain = context.project, context.project.toolchain(name)
     if toolchain.interpreter:
-        shop.say(f"{name}: an interpreter is used as it is, and has no lock")
+        context.say(f"{name}: an interpreter is used as it is, and has no lock")
         return
-    sources = locate(shop, toolchain, log)
+    sources = locate(context, toolchain, log)
     if any(source.computes_requirements for source in sources):
-        _provision(shop, name, log)  # only a build reveals them
+        _provision(context, name, log)  # only a build reveals them
     sources = remember_requirements(project, toolchain, Target.of(toolchain), sources)
     for platform in project.platforms or [None]:
         target = Target.of(toolchain, platform)
         recipe = project.recipe_for(toolchain)
-        pins = ensure_lock(shop, recipe, target, log, sources, upgrade).pins
-        shop.say(f"{name}: {plural(len(pins), 'package')} locked for {target.suffix}")
+        pins = ensure_lock(context, recipe, target, log, sources, upgrade).pins
+        context.say(f"{name}: {plural(len(pins), 'package')} locked for {target.suffix}")
 
 
 def provision(options: Namespace) -> Outcome:
@@ -88,9 +90,9 @@ def provision(options: Namespace) -> Outcome:
     return _for_each(project, options, _toolchains(project, options), _provision)
 
 
-def _provision(shop: Workshop, name: str, log: Path) -> None:
-    with provisioning.provisioned(shop, shop.project.toolchain(name), log) as environment:
-        shop.say(f"{name}: ready, {shown(environment.python)}")
+def _provision(context: ProvisionContext, name: str, log: Path) -> None:
+    with provisioning.provisioned(context, context.project.toolchain(name), log) as environment:
+        context.say(f"{name}: ready, {shown(environment.python)}")
 
 
 def build_deps(options: Namespace) -> Outcome:
@@ -105,17 +107,17 @@ def clone_deps(options: Namespace) -> Outcome:
     return _for_each(project, options, names, functools.partial(_clone, pull=pull))
 
 
-def _clone(shop: Workshop, name: str, log: Path, pull: bool) -> None:
-    project, clone = shop.project, Clone.of(shop, shop.project.deps[name], log)
-    with guards.exclusive(shop, f"dep {name}", "clone"):
+def _clone(context: ProvisionContext, name: str, log: Path, pull: bool) -> None:
+    project, clone = context.project, Clone.of(context, context.project.deps[name], log)
+    with guards.exclusive(context, f"dep {name}", "clone"):
         commit = clone.ensure(pull)
-    shop.say(f"{name}: at {commit[:12]} in {shown(clone.folder)}")
+    context.say(f"{name}: at {commit[:12]} in {shown(clone.folder)}")
     for toolchain in project.toolchains.values() if pull else ():
         # Its requirements may have moved with it. A lock that does not exist yet can wait.
         uses = clone.dep in project.deps_of(toolchain) and not toolchain.interpreter
         recipe = project.recipe_for(toolchain)
         if uses and not recipe.moves and lock_path(project, recipe, Target.of(recipe)).exists():
-            _lock(shop, toolchain.name, log)
+            _lock(context, toolchain.name, log)
 
 
 def clean(_options: Namespace) -> Outcome:

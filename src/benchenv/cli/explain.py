@@ -5,61 +5,63 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from rich.console import Console
-
-from benchenv import machine
+from benchenv.analysis.results import RunResults
 from benchenv.cli import Outcome, planning
 from benchenv.cli.stored import find_run
 from benchenv.config.loading import load_project
 from benchenv.config.project import Project
 from benchenv.config.scenarios import matches
-from benchenv.engine import folders, profiles
-from benchenv.engine.folders import Scratch
-from benchenv.engine.plan import Plan, make_plan
-from benchenv.engine.references import with_reference
-from benchenv.engine.reproduction import plan_again
-from benchenv.engine.request import Request
-from benchenv.engine.run import execute
-from benchenv.engine.tickets import Ticket
-from benchenv.environments.workshop import learn_secrets
+from benchenv.devices import machine
+from benchenv.environments.context import learn_secrets
 from benchenv.errors import Exit, NoVerdict, ProvisionError, UsageError
+from benchenv.execution import folders
+from benchenv.execution.folders import Scratch
+from benchenv.execution.rounds import profiles
+from benchenv.execution.run import execute
 from benchenv.files import remove, see_log, shown, write_atomically
+from benchenv.model.records import FORMAT
+from benchenv.model.request import Request
+from benchenv.model.summary import ArmId, Comparison, Summary
+from benchenv.planning.plan import Plan, make_plan
+from benchenv.planning.references import with_reference
+from benchenv.planning.reproduction import plan_again
 from benchenv.processes.secrets import scrub
-from benchenv.reports import explanations, html_page, terminal
-from benchenv.reports.progress import progress_on
+from benchenv.reports import explanations
+from benchenv.reports.page import html_page
 from benchenv.reports.report import Report
-from benchenv.results import explanation, journal
-from benchenv.results.explanation import Explanation
-from benchenv.results.records import FORMAT
-from benchenv.results.summary import Comparison, Summary, Who
-from benchenv.results.tally import Tally
+from benchenv.reports.terminal import Terminal, tables
+from benchenv.reports.terminal.progress import progress_on
+from benchenv.store import explanations as stored_explanations
+from benchenv.store import journal
+from benchenv.store.explanations import Explanation
+from benchenv.store.resume_state import ResumeState
 from benchenv.wording import suggest
 
 
 def explain(options: Namespace) -> Outcome:
-    console = terminal.open_console(sys.stderr if options.json else None)
+    terminal = Terminal(sys.stderr if options.json else None)
     run, host = find_run(options.run), planning.host()
     learn_secrets(host)
-    stored = Tally.load(run)
+    stored = RunResults.load(run)
     chosen = _choose(summary := stored.summary(), options)
-    folder = explanation.folder_for(run, chosen.case, chosen.reference, chosen.candidate)
+    folder = stored_explanations.folder_for(run, chosen.case, chosen.reference, chosen.candidate)
     with folders.scratch_for(host) as scratch:
         request = _request(planning.request_again(stored, options), chosen, folder)
         plan = _plan(host, run, stored, request, scratch)
-        found = _profile(plan, stored, chosen, folder, scratch, console)
+        found = _profile(plan, stored, chosen, folder, scratch, terminal)
     content = journal.as_document(found)
-    write_atomically(folder / explanation.NAME, content)
+    write_atomically(folder / stored_explanations.NAME, content)
     page = html_page.save(Report(summary, run))
     if options.json:
         print(content, end="")
-    terminal.line(console, explanations.title(summary, found), "bold")
+    terminal.show(explanations.title(summary, found), "bold")
     for listing in explanations.listings(found):
-        terminal.listing(console, *listing)
+        tables.listing(terminal, *listing)
     for remark in explanations.remarks(found):
-        terminal.line(console, remark)
-    for name in explanation.TRACES:
-        terminal.line(console, f"trace, for Perfetto: {shown(folder / name)}")
-    terminal.line(console, f"report: {shown(page)}")
+        terminal.show(remark)
+    for name in stored_explanations.TRACES:
+        terminal.show(f"trace, for Perfetto: {shown(folder / name)}")
+    terminal.show(f"report: {shown(page)}")
     return Outcome(Exit.OK)
 
 
@@ -76,14 +78,14 @@ def _choose(summary: Summary, options: Namespace) -> Comparison:
         if wanted and wanted not in known:
             raise UsageError(f"{flag}: this run has no {key} {wanted!r}; {suggest(wanted, known)}")
         results = [result for result in results if wanted in (None, getattr(result, key))]
-    arms = {(result.case, result.who) for result in results}
+    arms = {(result.case, result.arm_id) for result in results}
     own = (c for c in summary.comparisons if not c.candidate.side.is_past)
     if found := [c for c in own if (c.case, c.candidate) in arms]:
         return max(found, key=lambda c: (c.gates, c.verdict == "slower", c.ratio))
     for result in (result for result in results if result.status != "ok"):
         raise UsageError(
             f"explain needs two arms that work, and {result.case} {result.backend} on "
-            f"{result.who.side.label} is {result.status}: {result.reason}"
+            f"{result.arm_id.side.label} is {result.status}: {result.reason}"
         )
     raise UsageError(
         f"this run compares {results[0].case} with nothing; run it with --against, a second -t or "
@@ -92,7 +94,7 @@ def _choose(summary: Summary, options: Namespace) -> Comparison:
 
 
 def _request(then: Request, chosen: Comparison, folder: Path) -> Request:
-    names = dict.fromkeys(who.toolchain for who in (chosen.reference, chosen.candidate))
+    names = dict.fromkeys(arm_id.toolchain for arm_id in (chosen.reference, chosen.candidate))
     return dataclasses.replace(
         then,
         toolchains=then.toolchains if then.interpreter else list(names),
@@ -107,7 +109,7 @@ def _request(then: Request, chosen: Comparison, folder: Path) -> Request:
     )
 
 
-def _plan(host: Project, run: Path, stored: Tally, request: Request, scratch: Scratch) -> Plan:
+def _plan(host: Project, run: Path, stored: RunResults, request: Request, scratch: Scratch) -> Plan:
     if all(side.source in stored.archives for side in stored.sides):
         return plan_again(host, run, stored, request, scratch.folder)
     plan = make_plan(load_project(Path.cwd()), request)
@@ -116,26 +118,31 @@ def _plan(host: Project, run: Path, stored: Tally, request: Request, scratch: Sc
 
 
 def _profile(
-    plan: Plan, stored: Tally, chosen: Comparison, folder: Path, scratch: Scratch, console: Console
+    plan: Plan,
+    stored: RunResults,
+    chosen: Comparison,
+    folder: Path,
+    scratch: Scratch,
+    terminal: Terminal,
 ) -> Explanation:
     pair = (chosen.reference, chosen.candidate)
     cases = [p for p in plan.cases if p.case.name == chosen.case or p.case.origin]
-    if any(planned.on(who.side).scenario.command for planned in cases for who in pair):
+    if any(planned.on(arm_id.side).scenario.command for planned in cases for arm_id in pair):
         raise UsageError(f"{chosen.case} is a command, which cannot be profiled; try bisect")
     profiler, out = profiles.Profiler(pair, scratch.folder), folder / "run"
     plan = dataclasses.replace(plan, cases=cases, in_place_of_turns=profiler.take_turns)
     remove(out)
     with (
-        progress_on(console, quiet=True) as progress,
-        folders.claimed(plan, Ticket(FORMAT, [], "."), resumed=False) as claim,
+        progress_on(terminal, quiet=True) as progress,
+        folders.claimed(plan, ResumeState(FORMAT, [], "."), resumed=False) as claim,
     ):
-        tally = execute(plan, claim, progress, scratch).tally
-    _require_profiles(tally, out, profiler)
+        results = execute(plan, claim, progress, scratch).results
+    _require_profiles(results, out, profiler)
     remove(out)  # its times were taken beside a profiler
-    for name in explanation.TRACES:
+    for name in stored_explanations.TRACES:
         write_atomically(folder / name, scrub((scratch.folder / name).read_bytes(), False))
-    notes = [note for note in tally.notes if "as it was" in note or "profiled" in note]
-    if differences := machine.differences(stored.started.machine, tally.started.machine):
+    notes = [note for note in results.notes if "as it was" in note or "profiled" in note]
+    if differences := machine.differences(stored.started.machine, results.started.machine):
         notes.append(f"the run was on another kind of machine: {'; '.join(differences)}")
     operators, functions = map(profiler.changes, ("operators", "functions"))
     return Explanation(
@@ -143,16 +150,16 @@ def _profile(
     )
 
 
-def _require_profiles(tally: Tally, out: Path, profiler: profiles.Profiler) -> None:
-    if not tally.is_complete:
+def _require_profiles(results: RunResults, out: Path, profiler: profiles.Profiler) -> None:
+    if not results.is_complete:
         remove(out)
         raise KeyboardInterrupt
-    for side, failure in tally.unprovisioned.items():
+    for side, failure in results.unprovisioned.items():
         log = out / failure.log if failure.log else None
         raise ProvisionError(f"{side.label} cannot be rebuilt: {failure.reason}", log)
-    is_lacking = not all(profiler.seen[who] for who in profiler.pair)
-    for (case, arm), stop in tally.stopped.items():
-        if is_lacking or Who.of(arm) in profiler.pair:
+    is_lacking = not all(profiler.seen[arm_id] for arm_id in profiler.pair)
+    for (case, arm), stop in results.stopped.items():
+        if is_lacking or ArmId.of(arm) in profiler.pair:
             raise NoVerdict(
                 f"{case} {arm.backend} on {arm.side.label} could not be profiled: "
                 f"{stop.status}: {stop.reason}{see_log(out, stop.log)}"

@@ -2,26 +2,25 @@
 
 import contextlib
 import os
-import tomllib
 from argparse import Namespace
 from pathlib import Path
 
+import tomli
 from packaging.utils import canonicalize_name
 
 from benchenv.cli import Outcome
-from benchenv.cli.environments import workshop
+from benchenv.cli.environments import provision_context
 from benchenv.config.loading import configuration_in, read_settings
-from benchenv.config.project import Project
+from benchenv.config.project import LOCKS, Project
 from benchenv.config.tables import Place, raise_mistakes
 from benchenv.config.toolchains import Toolchain
-from benchenv.environments.locking import LOCKS
-from benchenv.environments.targets import this_platform
+from benchenv.environments.locks.targets import this_platform
 from benchenv.errors import Exit
 from benchenv.files import shown
 from benchenv.processes.secrets import without_logins
-from benchenv.starter import drafts, existing, origin, pin
-from benchenv.starter.survey import Survey, text_of
 from benchenv.wording import brief, printable
+from benchenv.workflows.init import drafts, existing, origin, pin
+from benchenv.workflows.init.survey import Survey, text_of
 
 _RUNNERS = "linux-x86_64"  # GitHub's
 _ASIDE = "benchmarks/"  # which setuptools never takes for a package
@@ -54,8 +53,8 @@ def _configuration(blank: Project, options: Namespace) -> str:
         torch_index=options.torch_index and without_logins(options.torch_index),
         requires=tuple(dict.fromkeys([*lines, *found.requires])),
     ).requiring(["numpy"])  # torch warns without it
-    with workshop(blank, Namespace(locked=False, offline=False)) as shop:
-        chosen = pin.choose(shop, survey, toolchain, options.torch)
+    with provision_context(blank, Namespace(locked=False, offline=False)) as context:
+        chosen = pin.choose(context, survey, toolchain, options.torch)
     _say(f"pinned {chosen.toolchain.describe_torch()}, {chosen.why}, on Python {survey.python}")
     if survey.package:
         _say(f"found the package {survey.package}, which each run builds from source")
@@ -115,7 +114,7 @@ def init(options: Namespace) -> Outcome:
     source = origin.as_url(options.source) if options.source else origin.installed_from()
     place, table = (found := configuration_in(root)) or (Place(root / "benchenv.toml", []), {})
     text = "" if found else _configuration(read_settings(place, {}, root), options)
-    project = read_settings(place, table or tomllib.loads(text), root)
+    project = read_settings(place, table or tomli.loads(text), root)
     raise_mistakes(place.mistakes)
     if found:
         _say(f"kept {shown(place.file)}" + ", with the torch that it pins" * bool(options.torch))

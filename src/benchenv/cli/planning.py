@@ -4,14 +4,14 @@ import dataclasses
 from argparse import Namespace
 from pathlib import Path
 
+from benchenv.analysis.results import RunResults
 from benchenv.cli.parser import parse
 from benchenv.config.loading import find_configuration, load_project, read_settings
 from benchenv.config.project import Project
 from benchenv.config.tables import Place
-from benchenv.engine.plan import Plan, make_plan
-from benchenv.engine.request import Request
 from benchenv.errors import UsageError
-from benchenv.results.tally import Tally
+from benchenv.model.request import Request
+from benchenv.planning.plan import Plan, make_plan
 
 
 def host() -> Project:
@@ -28,7 +28,7 @@ def request_of(options: Namespace) -> Request:
     return Request(**{name: getattr(options, name) for name in names if name in options})
 
 
-def request_again(stored: Tally, options: Namespace) -> Request:
+def request_again(stored: RunResults, options: Namespace) -> Request:
     """A stored run's, with today's word on where things are."""
     then = parse(stored.started.arguments)
     if options.interpreter and not then.interpreter:

@@ -7,16 +7,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from benchenv.analysis import stored_runs
+from benchenv.analysis.results import RunResults
 from benchenv.cli import Outcome
 from benchenv.cli.stored import find_run
-from benchenv.environments.locking import LOCKS
+from benchenv.config.project import LOCKS
 from benchenv.errors import Exit, UsageError
 from benchenv.files import shown, write_atomically
-from benchenv.reports import json_results, terminal
+from benchenv.reports.exports import json_results
 from benchenv.reports.formats import RENDERERS
 from benchenv.reports.report import Report
-from benchenv.results import journal, stored
-from benchenv.results.tally import Tally
+from benchenv.reports.terminal import Terminal, tables
+from benchenv.store import journal
 
 _MARKS = (journal.NAME, "resume.json", "baseline.json", "bisect.json")
 _VITAL = (
@@ -39,18 +41,18 @@ def report(options: Namespace) -> Outcome:
     if file.is_file() and not (folder / journal.NAME).exists():
         _show(Report(json_results.read(file), folder), options)
     else:
-        _show(Report(Tally.load(folder).summary(), folder), options)
+        _show(Report(RunResults.load(folder).summary(), folder), options)
     return Outcome(Exit.OK)
 
 
 def compare(options: Namespace) -> Outcome:
     first, second = find_run(options.reference), find_run(options.run)
-    threshold = stored.THRESHOLD if options.threshold is None else options.threshold
-    old, new = Tally.load(first), Tally.load(second)
-    summary = stored.compare(old, new, threshold, options.strict, options.allow_undecided)
+    threshold = stored_runs.THRESHOLD if options.threshold is None else options.threshold
+    old, new = RunResults.load(first), RunResults.load(second)
+    summary = stored_runs.compare(old, new, threshold, options.strict, options.allow_undecided)
     # Its logs lie in the other folder.
     results = [
-        replace(r, log=str(first / r.log)) if r.log and r.who.side.is_past else r
+        replace(r, log=str(first / r.log)) if r.log and r.arm_id.side.is_past else r
         for r in summary.results
     ]
     _show(Report(replace(summary, results=results), second, first), options)
@@ -78,9 +80,9 @@ def _show(report: Report, options: Namespace) -> None:
         _refuse_to_overwrite_a_run(options.output)
     stream = io.StringIO() if options.output else sys.stdout
     if options.format == "table":
-        console = terminal.open_console(stream)
-        terminal.render(report.summary, report.folder, console)
-        terminal.line(console, report.summary.outcome)
+        terminal = Terminal(stream)
+        tables.render(report.summary, report.folder, terminal)
+        terminal.show(report.summary.outcome)
     else:
         stream.write(RENDERERS[options.format](report))
     if isinstance(stream, io.StringIO) and options.output:

@@ -7,36 +7,36 @@ from pathlib import Path
 from benchenv.cli.parser import parse
 from benchenv.cli.stored import find_run
 from benchenv.config.project import Project
-from benchenv.engine import tickets
-from benchenv.engine.tickets import Ticket
 from benchenv.errors import UsageError
 from benchenv.files import shown
+from benchenv.model.records import FORMAT
 from benchenv.processes.secrets import storable_argument
-from benchenv.results.records import FORMAT
+from benchenv.store import resume_state
+from benchenv.store.resume_state import ResumeState
 
 # These say where things are and how they are fetched, not what is measured.
 _FREE = ("resume", "out", "locked", "offline", "arguments", "handler", "command", "suite")
 _FLAGS = {"toolchains": "-t", "backends": "-b"}
 
 
-def ticket_for(options: Namespace, project: Project) -> Ticket:
+def state_for(options: Namespace, project: Project) -> ResumeState:
     directory = os.path.relpath(Path.cwd(), project.root)
-    return Ticket(
+    return ResumeState(
         FORMAT, list(map(storable_argument, options.arguments)), storable_argument(directory)
     )
 
 
-def restore(given: Namespace, project: Project) -> tuple[Namespace, Ticket | None]:
-    """The options in force, and the run's ticket if it is being resumed."""
+def restore(given: Namespace, project: Project) -> tuple[Namespace, ResumeState | None]:
+    """The options in force, and the run's state if it is being resumed."""
     if given.out and given.out.resolve() != Path(given.resume).resolve():
         raise UsageError("a resumed run stays in its folder; leave out --out")
-    if given.out and not (given.out / tickets.NAME).exists():
+    if given.out and not (given.out / resume_state.NAME).exists():
         return given, None  # one command for a job that may be queued again
     folder = find_run(given.resume)
-    ticket = tickets.read(folder)
-    own = parse(ticket.arguments)
+    state = resume_state.read(folder)
+    own = parse(state.arguments)
     _refuse_other_flags(given, own, project, folder)
-    directory = project.root / ticket.directory
+    directory = project.root / state.directory
     if own.interpreter and os.sep in own.interpreter:
         own.interpreter = str(directory / os.path.expanduser(own.interpreter))
     if own.command == "reproduce" and (directory / own.run).exists():
@@ -44,7 +44,7 @@ def restore(given: Namespace, project: Project) -> tuple[Namespace, Ticket | Non
     own.out = folder
     own.locked |= given.locked
     own.offline |= given.offline
-    return own, ticket
+    return own, state
 
 
 def _refuse_other_flags(given: Namespace, own: Namespace, project: Project, folder: Path) -> None:

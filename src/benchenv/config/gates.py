@@ -15,13 +15,6 @@ class Gate:
     outputs: bool | None = key(values.boolean)
 
 
-def _date(value: Any) -> datetime.date:
-    try:
-        return datetime.date.fromisoformat(str(value).strip())
-    except ValueError:
-        raise ValueError(f"expected a date as in 2027-03-01, not {value!r}") from None
-
-
 @dataclasses.dataclass(frozen=True)
 class Waiver:
     """Accepts a known change in the cases that match."""
@@ -29,11 +22,14 @@ class Waiver:
     case: str = key(values.text, "")
     metric: str = key(values.choice("metric", ("outputs",)), "")
     reason: str = key(values.text, "")
-    until: datetime.date | None = key(_date)
+    until: datetime.date | None = key(values.date)
 
     @property
     def has_expired(self) -> bool:
-        return self.until is not None and self.until < datetime.datetime.now(datetime.UTC).date()
+        return (
+            self.until is not None
+            and self.until < datetime.datetime.now(datetime.timezone.utc).date()
+        )
 
 
 def _waiver(table: Any) -> Waiver:

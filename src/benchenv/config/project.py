@@ -22,6 +22,9 @@ from benchenv.files import digest, shown, slug
 from benchenv.wording import suggest
 from benchenv.worker.backends import Backend
 
+LOCKS = "*.*.py3*.txt"  # matches the lock files of toolchains
+DEPS_LOCK = "deps.json"  # holds the commits of git deps
+
 
 @dataclasses.dataclass(frozen=True)
 class Hosting:
@@ -85,6 +88,10 @@ class Project(Limits):
             return self.data
         own = f"{slug(self.host.root.name)}-{digest(self.host.root, length=6)}"
         return Path(shared).expanduser().absolute() / own
+
+    def clone_folder(self, dep: Dep) -> Path:
+        """A clone may be edited, so it is kept with the runs and not with the caches."""
+        return self.data / "deps" / slug(dep.name)
 
     def toolchain(self, name: str) -> Toolchain:
         if found := self.toolchains.get(name) or self.implied.get(name):

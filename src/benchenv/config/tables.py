@@ -1,10 +1,11 @@
 """Reads TOML tables into dataclasses, and gathers every mistake on the way."""
 
 import dataclasses
-import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
+
+import tomli
 
 from benchenv.config import values
 from benchenv.config.values import Parser, Written
@@ -68,7 +69,7 @@ def load(place: Place) -> dict[str, Any] | None:
         if not place.file.is_file() or place.file.stat().st_size > _LARGEST:
             place.complain(f"expected a file of at most {_LARGEST / 1e6:g} MB")
             return None
-        table = tomllib.loads(place.file.read_text(encoding="utf-8-sig"), parse_float=Written)
+        table = tomli.loads(place.file.read_text(encoding="utf-8-sig"), parse_float=Written)
         _check_depth(table, 0)
         return table
     except RecursionError:

@@ -1,7 +1,6 @@
 """The `[toolchains.NAME]` tables."""
 
 import dataclasses
-import datetime
 import os
 import re
 from collections.abc import Mapping
@@ -46,7 +45,7 @@ def torch_version(value: Any) -> str:
         if word in _MOVING:
             return word
         if word.startswith("nightly:"):
-            return f"nightly:{datetime.date.fromisoformat(word.partition(':')[2].strip())}"
+            return f"nightly:{values.date(word.partition(':')[2])}"
         version = Version(word.removeprefix("=="))
     except ValueError:
         raise ValueError(

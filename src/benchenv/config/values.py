@@ -1,5 +1,6 @@
 """Parsers for single values. Each returns a clean value, or raises ValueError with the remedy."""
 
+import datetime
 import math
 import re
 import unicodedata
@@ -248,3 +249,12 @@ def module(value: Any) -> str:
     if not all(part.isidentifier() for part in text(value).split(".")):
         raise ValueError(f'{value!r} is not a module; give the name that is imported, as in "yaml"')
     return text(value)
+
+
+def date(value: Any) -> datetime.date:
+    """Takes 2027-03-01 or 20270301. Python 3.10 reads only the first form by itself."""
+    dashed = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", str(value).strip())
+    try:
+        return datetime.date.fromisoformat(dashed)
+    except ValueError:
+        raise ValueError(f"expected a date as in 2027-03-01, not {value!r}") from None

@@ -6,16 +6,18 @@ import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from benchenv import gpu
 from benchenv.config.toolchains import Toolchain
-from benchenv.environments import installer, locks, nightlies, stamps, torch_builds, wheels
-from benchenv.environments.dep_sources import name_of
+from benchenv.devices import nvidia
+from benchenv.environments import installer, stamps
+from benchenv.environments.context import ProvisionContext
+from benchenv.environments.deps.dep_sources import name_of
 from benchenv.environments.inventory import Inventory, inspect
-from benchenv.environments.locking import lock_path, recipe_of
+from benchenv.environments.locks import lock_files
+from benchenv.environments.locks.locking import lock_path, recipe_of
+from benchenv.environments.locks.targets import Target
+from benchenv.environments.packages import nightlies, torch_builds, wheels
 from benchenv.environments.provision import default_log
-from benchenv.environments.targets import Target
 from benchenv.environments.variables import clean_variables
-from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError
 from benchenv.files import slug
 from benchenv.worker.backends import BACKENDS, missing_compiler
@@ -28,17 +30,17 @@ class Diagnosis:
     backends: dict[str, str | None]  # what each lacks
 
 
-def examine(shop: Workshop, toolchain: Toolchain, gpus: gpu.Gpus) -> Diagnosis:
-    log = default_log(shop.project, "doctor")
+def examine(context: ProvisionContext, toolchain: Toolchain, gpus: nvidia.Gpus) -> Diagnosis:
+    log = default_log(context.project, "doctor")
     remarks = list(_about_hardware(toolchain, gpus))
-    if any(dep.git for dep in shop.project.deps_of(toolchain)) and not shutil.which("git"):
+    if any(dep.git for dep in context.project.deps_of(toolchain)) and not shutil.which("git"):
         remarks.append("its deps need git; install it")
     try:
         if not toolchain.interpreter:
-            return _examine_recipe(shop, shop.project.recipe_for(toolchain), remarks, log)
+            return _examine_recipe(context, context.project.recipe_for(toolchain), remarks, log)
         python = Path(shutil.which(toolchain.interpreter) or toolchain.interpreter)
-        variables = clean_variables(shop, toolchain, python)
-        found = inspect(shop, python, variables, log, "-B", torch=True)
+        variables = clean_variables(context, toolchain, python)
+        found = inspect(context, python, variables, log, "-B", torch=True)
         return Diagnosis(_ready(found), remarks, _backends(toolchain, found.packages, found))
     except ProvisionError as error:
         return Diagnosis("cannot run", [*remarks, error.cause], {})
@@ -49,32 +51,34 @@ def _ready(found: Inventory) -> str:
     return f"ready, with Python {found.python}{torch}"
 
 
-def _about_hardware(toolchain: Toolchain, gpus: gpu.Gpus) -> Iterator[str]:
+def _about_hardware(toolchain: Toolchain, gpus: nvidia.Gpus) -> Iterator[str]:
     if (variant := toolchain.variant) and variant.startswith("cu"):
         if not gpus.visible:
             yield "it can run only on the CPU here, as there is no GPU"
-        elif problem := gpu.driver_problem(gpus.visible[0], variant):
+        elif problem := nvidia.driver_problem(gpus.visible[0], variant):
             yield problem
 
 
 def _examine_recipe(
-    shop: Workshop, toolchain: Toolchain, remarks: list[str], log: Path
+    context: ProvisionContext, toolchain: Toolchain, remarks: list[str], log: Path
 ) -> Diagnosis:
     target = Target.of(toolchain)
-    lock = locks.read_lock(lock_path(shop.project, toolchain, target))
+    lock = lock_files.read_lock(lock_path(context.project, toolchain, target))
     if lock and not recipe_of(toolchain, target, []).items() <= lock.recipe.items():
         lock = None
-    folder = shop.project.home / "envs" / slug(toolchain.name)
+    folder = context.project.home / "envs" / slug(toolchain.name)
     stamp = stamps.check(folder, target, lock) if lock else "it has no lock for this recipe yet"
     if not isinstance(stamp, str):
         found = stamp.inventory
         return Diagnosis(_ready(found), remarks, _backends(toolchain, found.packages, found))
     remarks.append(f"{stamp}; build it with `benchenv provision {toolchain.name}`")
     try:
-        shop.uv(["python", "find", "--no-project", installer.find_python(target.python)], log, "")
+        context.uv(
+            ["python", "find", "--no-project", installer.find_python(target.python)], log, ""
+        )
     except ProvisionError:
         remarks.append(f"Python {target.python} is missing; uv will download it, or put it on PATH")
-    at_hand = wheels.scan(nightlies.links_for(shop, toolchain), target)
+    at_hand = wheels.scan(nightlies.links_for(context, toolchain), target)
     if toolchain.torch and (
         toolchain.moves
         or not any(
@@ -83,10 +87,12 @@ def _examine_recipe(
         )
     ):
         remarks.append(
-            f"torch will be downloaded from {torch_builds.index_for(toolchain, shop.sources)}"
+            f"torch will be downloaded from {torch_builds.index_for(toolchain, context.sources)}"
         )
     planned = {*(lock.pins if lock else map(name_of, toolchain.requires))}
-    has_torch = toolchain.torch or "torch" in (dep.name for dep in shop.project.deps_of(toolchain))
+    has_torch = toolchain.torch or "torch" in (
+        dep.name for dep in context.project.deps_of(toolchain)
+    )
     return Diagnosis(
         "not built",
         remarks,

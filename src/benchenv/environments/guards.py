@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import IO
 
 from benchenv.config.project import Project
-from benchenv.environments.workshop import Workshop
+from benchenv.environments.context import ProvisionContext
 from benchenv.errors import UsageError
 from benchenv.files import ignored_folder, slug, try_lock
 
@@ -19,11 +19,11 @@ def _open(project: Project, name: str) -> IO[str]:
 
 
 @contextlib.contextmanager
-def _held(shop: Workshop, name: str, purpose: str, mode: int) -> Iterator[None]:
-    with _open(shop.project, f"{slug(name)}.{purpose}") as file:
+def _held(context: ProvisionContext, name: str, purpose: str, mode: int) -> Iterator[None]:
+    with _open(context.project, f"{slug(name)}.{purpose}") as file:
         if not try_lock(file, mode):
-            shop.say(f"{name}: waiting for another run to finish with it")
-            shop.reactor.wait(lambda: try_lock(file, mode))
+            context.say(f"{name}: waiting for another run to finish with it")
+            context.loop.wait(lambda: try_lock(file, mode))
         yield
 
 
@@ -37,12 +37,14 @@ def running(project: Project, if_alone: Callable[[], None]) -> Iterator[None]:
         yield
 
 
-def exclusive(shop: Workshop, name: str, purpose: str = "use") -> AbstractContextManager[None]:
-    return _held(shop, name, purpose, fcntl.LOCK_EX)
+def exclusive(
+    context: ProvisionContext, name: str, purpose: str = "use"
+) -> AbstractContextManager[None]:
+    return _held(context, name, purpose, fcntl.LOCK_EX)
 
 
-def shared(shop: Workshop, name: str) -> AbstractContextManager[None]:
-    return _held(shop, name, "use", fcntl.LOCK_SH)
+def shared(context: ProvisionContext, name: str) -> AbstractContextManager[None]:
+    return _held(context, name, "use", fcntl.LOCK_SH)
 
 
 @contextlib.contextmanager

@@ -11,10 +11,10 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from benchenv.config.toolchains import FAMILY, Toolchain
-from benchenv.environments import nightlies, torch_builds, wheels
-from benchenv.environments.locks import Lock, Pin
-from benchenv.environments.targets import Target
-from benchenv.environments.workshop import Workshop
+from benchenv.environments.context import ProvisionContext
+from benchenv.environments.locks.lock_files import Lock, Pin
+from benchenv.environments.locks.targets import Target
+from benchenv.environments.packages import nightlies, torch_builds, wheels
 from benchenv.errors import ProvisionError
 from benchenv.processes import supervised
 from benchenv.processes.secrets import redact
@@ -22,10 +22,10 @@ from benchenv.processes.secrets import redact
 _CHECK_TIMEOUT = 300
 
 
-def create(shop: Workshop, target: Target, folder: Path, log: Path) -> None:
+def create(context: ProvisionContext, target: Target, folder: Path, log: Path) -> None:
     arguments = ["venv", "--no-project", "--python", find_python(target.python), str(folder)]
     try:
-        shop.uv(arguments, log, f"find Python {target.python}")
+        context.uv(arguments, log, f"find Python {target.python}")
     except ProvisionError as error:
         raise ProvisionError(
             f"{error.cause}; put python{target.python} on PATH, or run "
@@ -50,10 +50,15 @@ def find_python(version: str) -> str:
 
 
 def install(
-    shop: Workshop, toolchain: Toolchain, target: Target, lock: Lock, python: Path, log: Path
+    context: ProvisionContext,
+    toolchain: Toolchain,
+    target: Target,
+    lock: Lock,
+    python: Path,
+    log: Path,
 ) -> None:
     """Takes each package from one place: a wheel folder, else torch's index or the usual ones."""
-    links = nightlies.links_for(shop, toolchain)
+    links = nightlies.links_for(context, toolchain)
     local = [
         wheel
         for wheel in wheels.scan(links, target)
@@ -61,10 +66,12 @@ def install(
     ]
     at_hand = {wheel.name for wheel in local}
     lacking = [pin for pin in lock.pins.values() if pin.name not in at_hand]
-    from_torch_index = toolchain.torch and not shop.sources.no_index
+    from_torch_index = toolchain.torch and not context.sources.no_index
     family = [pin for pin in lacking if from_torch_index and pin.name in FAMILY]
-    torch_index = torch_builds.index_for(toolchain, shop.sources)
-    usual = shop.sources.index_arguments() + [f"--find-links={url}" for url in wheels.remote(links)]
+    torch_index = torch_builds.index_for(toolchain, context.sources)
+    usual = context.sources.index_arguments() + [
+        f"--find-links={url}" for url in wheels.remote(links)
+    ]
     # A source archive is built with whatever the folders and indexes offer.
     folders = [f"--find-links={folder}" for folder in filter(None, map(wheels.as_folder, links))]
     with tempfile.TemporaryDirectory(prefix="benchenv-") as scratch:
@@ -74,7 +81,9 @@ def install(
                 listed = Path(scratch, "pins.txt")
                 listed.write_text("".join(map(str, pins)), encoding="utf-8")
                 options = ["--python", str(python), "--no-deps", "--require-hashes", *arguments]
-                shop.uv(["pip", "install", "-r", listed, *options], log, f"install from {origin}")
+                context.uv(
+                    ["pip", "install", "-r", listed, *options], log, f"install from {origin}"
+                )
 
         built = {wheel.name for wheel in local if wheel.filename.endswith(".whl")}
         take([lock.pins[name] for name in sorted(built)], "wheel folders", ["--no-index", *folders])
@@ -83,11 +92,11 @@ def install(
         take(others, "the package index", [*usual, *folders])
 
 
-def check_complete(shop: Workshop, python: Path, deps: Sequence[str], log: Path) -> None:
+def check_complete(context: ProvisionContext, python: Path, deps: Sequence[str], log: Path) -> None:
     """Catches a lock from which a pin was removed by hand. Deps are yet to come."""
-    argv = shop.uv_argv(["pip", "check", "--python", python])
-    command = supervised.Command(argv, python.parent, shop.sources.variables)
-    output = supervised.run(shop.reactor, command, log, _CHECK_TIMEOUT, "uv").output
+    argv = context.uv_argv(["pip", "check", "--python", python])
+    command = supervised.Command(argv, python.parent, context.sources.variables)
+    output = supervised.run(context.loop, command, log, _CHECK_TIMEOUT, "uv").output
     for problem, name in re.findall(r"^(The package `\S+` requires `([\w.-]+).*)", output, re.M):
         if canonicalize_name(name) not in deps:
             raise ProvisionError(f"the lock is inconsistent; delete it to relock: {problem}", log)

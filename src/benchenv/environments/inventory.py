@@ -7,9 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from benchenv.environments.workshop import Workshop
+from benchenv.environments.context import ProvisionContext
 from benchenv.errors import ProvisionError
 from benchenv.processes import supervised
+from benchenv.worker import boot
 
 _INSPECT_TIMEOUT = 600
 
@@ -39,7 +40,7 @@ class Inventory(msgspec.Struct, frozen=True):
 
 
 def inspect(
-    shop: Workshop,
+    context: ProvisionContext,
     python: Path,
     variables: Mapping[str, str],
     log: Path,
@@ -51,14 +52,14 @@ def inspect(
         argv = [
             str(python),
             *flags,
-            supervised.BOOT,
+            boot.SCRIPT,
             "inventory",
             str(report),
             json.dumps(question),
         ]
         command = supervised.Command(argv, Path(scratch), variables)
-        timeout = shop.project.host.import_timeout or _INSPECT_TIMEOUT
-        done = supervised.run(shop.reactor, command, log, timeout, "it")
+        timeout = context.project.host.import_timeout or _INSPECT_TIMEOUT
+        done = supervised.run(context.loop, command, log, timeout, "it")
         if report.exists():
             inventory = msgspec.json.decode(report.read_bytes(), type=Inventory)
             trouble = inventory.error

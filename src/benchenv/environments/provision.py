@@ -10,21 +10,23 @@ from pathlib import Path
 
 import msgspec
 
-from benchenv.config.project import Project
+from benchenv.config.project import DEPS_LOCK, Project
 from benchenv.config.toolchains import Toolchain
-from benchenv.environments import clones, guards, installer, nightlies, stamps, verification
-from benchenv.environments.dep_sources import DepSource, in_order, locate
+from benchenv.devices.machine import cache_key
+from benchenv.environments import guards, installer, stamps, verification
+from benchenv.environments.context import ProvisionContext
+from benchenv.environments.deps import clones
+from benchenv.environments.deps.dep_sources import DepSource, in_order, locate
+from benchenv.environments.deps.overlays import Overlay
 from benchenv.environments.environment import Environment
 from benchenv.environments.inventory import Inventory, inspect
-from benchenv.environments.locking import ensure_lock, lock_path, remember_requirements
-from benchenv.environments.locks import Lock
-from benchenv.environments.overlays import Overlay
-from benchenv.environments.targets import Target
+from benchenv.environments.locks.lock_files import Lock
+from benchenv.environments.locks.locking import ensure_lock, lock_path, remember_requirements
+from benchenv.environments.locks.targets import Target
+from benchenv.environments.packages import nightlies
 from benchenv.environments.variables import cache_variables, clean_variables
-from benchenv.environments.workshop import Workshop
 from benchenv.errors import ProvisionError
 from benchenv.files import digest, ignored_folder, remove, slug, write_atomically
-from benchenv.machine import cache_key
 
 
 def default_log(project: Project, name: str) -> Path:
@@ -36,20 +38,20 @@ def default_log(project: Project, name: str) -> Path:
 
 @contextlib.contextmanager
 def provisioned(
-    shop: Workshop, toolchain: Toolchain, log: Path, builds_as: str | None = None
+    context: ProvisionContext, toolchain: Toolchain, log: Path, builds_as: str | None = None
 ) -> Iterator[Environment]:
     """Yields the toolchain's environment. Other runs may share it, and none may change it."""
-    hosting = shop.project.hosting
-    slot = shop.project.slot_of(toolchain)
+    hosting = context.project.hosting
+    slot = context.project.slot_of(toolchain)
     with contextlib.ExitStack() as in_use:
-        job = _Provisioning(shop, toolchain, log, slot, builds_as or slot)
-        with guards.exclusive(shop, slot, "setup"):
+        job = _Provisioning(context, toolchain, log, slot, builds_as or slot)
+        with guards.exclusive(context, slot, "setup"):
             if hosting:  # it uses the host's environment and deps where they are the same
-                in_use.enter_context(guards.shared(shop, toolchain.name))
-                in_use.enter_context(guards.shared(shop, _deps_guard(toolchain.name)))
+                in_use.enter_context(guards.shared(context, toolchain.name))
+                in_use.enter_context(guards.shared(context, _deps_guard(toolchain.name)))
             environment = job.make()
-            in_use.enter_context(guards.shared(shop, slot))
-            in_use.enter_context(guards.shared(shop, _deps_guard(job.builds_as)))
+            in_use.enter_context(guards.shared(context, slot))
+            in_use.enter_context(guards.shared(context, _deps_guard(job.builds_as)))
         yield _with_own_extensions(environment, slot) if hosting else environment
 
 
@@ -66,18 +68,18 @@ def _with_own_extensions(environment: Environment, slot: str) -> Environment:
 
 @dataclasses.dataclass
 class _Provisioning:
-    shop: Workshop
+    context: ProvisionContext
     toolchain: Toolchain
     log: Path
     slot: str  # the name that its environment and caches are kept under
     builds_as: str
 
     def make(self) -> Environment:
-        shop, toolchain = self.shop, self.toolchain
-        sources = locate(shop, toolchain, self.log)
+        context, toolchain = self.context, self.toolchain
+        sources = locate(context, toolchain, self.log)
         if toolchain.interpreter:
             return self._verified(self._with_deps(self._existing(toolchain.interpreter), sources))
-        sources = remember_requirements(shop.project, toolchain, Target.of(toolchain), sources)
+        sources = remember_requirements(context.project, toolchain, Target.of(toolchain), sources)
         environment = self._with_deps(self._managed(sources), sources)
         # Only a build reveals what a setup.py requires. If that is news, the lock must follow.
         revealed = [
@@ -93,88 +95,92 @@ class _Provisioning:
     def _verified(self, environment: Environment) -> Environment:
         inventory, toolchain = environment.inventory, self.toolchain
         for broken in verification.check_requirements(inventory, environment.deps, toolchain):
-            self.shop.note(f"{toolchain.name}: {broken}, and is tried all the same")
+            self.context.note(f"{toolchain.name}: {broken}, and is tried all the same")
         return environment
 
     def _existing(self, interpreter: str) -> Environment:
-        shop, toolchain = self.shop, self.toolchain
+        context, toolchain = self.context, self.toolchain
         if not (found := shutil.which(interpreter)):
             raise ProvisionError(
                 f"the interpreter {interpreter} does not exist or cannot be run; "
                 f"correct toolchains.{toolchain.name}.interpreter"
             )
         python = Path(found).absolute()
-        inventory = inspect(shop, python, clean_variables(shop, toolchain, python), self.log, "-B")
+        inventory = inspect(
+            context, python, clean_variables(context, toolchain, python), self.log, "-B"
+        )
         verification.check_family(inventory)
         environment = self._describe(toolchain.name, python, inventory, {})
         if origin := inventory.origins.get("torch"):
             # Importing torch takes seconds, so what it said is kept while its files stay the same.
             known = environment.cache / f"torch-{digest(origin, os.stat(origin).st_ctime_ns)}.json"
             if not known.exists():
-                asked = inspect(shop, python, environment.variables, self.log, torch=True)
+                asked = inspect(context, python, environment.variables, self.log, torch=True)
                 write_atomically(known, msgspec.json.encode(asked))
             inventory = msgspec.json.decode(known.read_bytes(), type=Inventory)
         return dataclasses.replace(environment, inventory=inventory)
 
     def _managed(self, sources: list[DepSource]) -> Environment:
-        shop, target = self.shop, Target.of(self.toolchain)
-        toolchain = shop.project.recipe_for(self.toolchain)
-        lock = ensure_lock(shop, toolchain, target, self.log, sources)
+        context, target = self.context, Target.of(self.toolchain)
+        toolchain = context.project.recipe_for(self.toolchain)
+        lock = ensure_lock(context, toolchain, target, self.log, sources)
         if toolchain.is_nightly:
-            nightlies.tell_age(shop, toolchain, lock)
+            nightlies.tell_age(context, toolchain, lock)
         for name in dict.fromkeys([toolchain.name, self.slot]):
-            folder = shop.project.home / "envs" / slug(name)
+            folder = context.project.home / "envs" / slug(name)
             if not isinstance(stamp := stamps.check(folder, target, lock), str):
                 break
         if isinstance(stamp, str):
-            shop.say(f"{self.slot}: building the environment, because {stamp}")
-            with guards.exclusive(shop, self.slot):
+            context.say(f"{self.slot}: building the environment, because {stamp}")
+            with guards.exclusive(context, self.slot):
                 stamp = self._build(toolchain, target, lock, folder, sources)
         verification.check_installed(toolchain, target, lock, stamp.inventory)
-        locks = {lock_path(shop.project, toolchain, target).name: str(lock)}
+        locks = {lock_path(context.project, toolchain, target).name: str(lock)}
         environment = self._describe(name, folder / "bin/python", stamp.inventory, locks)
-        kept = nightlies.kept(shop, toolchain, target, lock)
+        kept = nightlies.kept(context, toolchain, target, lock)
         return dataclasses.replace(environment, wheels=tuple(kept.values()))
 
     def _build(
         self, toolchain: Toolchain, target: Target, lock: Lock, folder: Path, deps: list[DepSource]
     ) -> stamps.Stamp:
-        shop, started, python = self.shop, time.monotonic(), folder / "bin/python"
+        context, started, python = self.context, time.monotonic(), folder / "bin/python"
         if toolchain.is_nightly:
-            nightlies.fetch(shop, toolchain, target, lock)
+            nightlies.fetch(context, toolchain, target, lock)
         remove(folder)
-        remove(shop.project.home / "cache" / slug(self.slot))
-        installer.create(shop, target, folder, self.log)
-        installer.install(shop, toolchain, target, lock, python, self.log)
-        installer.check_complete(shop, python, [dep.package for dep in deps], self.log)
-        shop.doing(f"verifying {toolchain.name}")
+        remove(context.project.home / "cache" / slug(self.slot))
+        installer.create(context, target, folder, self.log)
+        installer.install(context, toolchain, target, lock, python, self.log)
+        installer.check_complete(context, python, [dep.package for dep in deps], self.log)
+        context.doing(f"verifying {toolchain.name}")
         # A toolchain's own variables are recorded elsewhere, and must not colour this inventory.
-        variables = clean_variables(shop, toolchain, python)
+        variables = clean_variables(context, toolchain, python)
         variables.pop("PYTHONPATH", None)
-        inventory = inspect(shop, python, variables, self.log, torch=True)
-        shop.say(f"{self.slot}: built in {time.monotonic() - started:.1f} s")
+        inventory = inspect(context, python, variables, self.log, torch=True)
+        context.say(f"{self.slot}: built in {time.monotonic() - started:.1f} s")
         return stamps.write(folder, target, lock, inventory)
 
     def _describe(
         self, name: str, python: Path, inventory: Inventory, locks: dict[str, str]
     ) -> Environment:
-        shop, toolchain = self.shop, self.toolchain
+        context, toolchain = self.context, self.toolchain
         pins = [line for text in locks.values() for line in text.splitlines() if line[:1] != "#"]
         identity = digest(inventory.python, inventory.packages, pins, toolchain.env, length=8)
-        cache = shop.project.home / "cache" / slug(name) / digest(identity, *cache_key(), length=8)
-        variables = cache_variables(cache) | clean_variables(shop, toolchain, python)
+        cache = (
+            context.project.home / "cache" / slug(name) / digest(identity, *cache_key(), length=8)
+        )
+        variables = cache_variables(cache) | clean_variables(context, toolchain, python)
         if toolchain.interpreter:
             variables["PYTHONPYCACHEPREFIX"] = str(cache / "bytecode")  # it must stay unchanged
         return Environment(identity, toolchain, python, inventory, locks, cache, variables)
 
     def _overlay(self, base: Environment, sources: list[DepSource]) -> Overlay:
-        shop = self.shop
-        lent = [self.toolchain.name] if shop.project.hosting else []
+        context = self.context
+        lent = [self.toolchain.name] if context.project.hosting else []
         for name in (*lent, self.builds_as):
-            overlay = Overlay(shop, name, base, in_order(sources), self.log)
+            overlay = Overlay(context, name, base, in_order(sources), self.log)
             if overlay.is_current():
                 return overlay
-        with guards.exclusive(shop, _deps_guard(self.builds_as)):
+        with guards.exclusive(context, _deps_guard(self.builds_as)):
             overlay.build()
         return overlay
 
@@ -185,7 +191,7 @@ class _Provisioning:
         state, locks = overlay.state, dict(base.locks)
         assert state.inventory
         if any(source.commit for source in sources):
-            locks[clones.LOCK_NAME] = clones.lock_path(self.shop.project).read_text()
+            locks[DEPS_LOCK] = clones.lock_path(self.context.project).read_text()
         built = {
             source.dep.name: msgspec.structs.replace(
                 state.built[source.dep.name], commit=source.commit, folder=str(source.folder)

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 
 from benchenv.environments.inventory import Inventory
-from benchenv.environments.locks import Lock
-from benchenv.environments.targets import Target
+from benchenv.environments.locks.lock_files import Lock
+from benchenv.environments.locks.targets import Target
 from benchenv.files import digest, write_atomically
 from benchenv.wording import brief, differing
 

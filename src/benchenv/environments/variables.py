@@ -8,7 +8,7 @@ import stat
 from pathlib import Path
 
 from benchenv.config.toolchains import Toolchain
-from benchenv.environments.workshop import Workshop
+from benchenv.environments.context import ProvisionContext
 from benchenv.files import digest
 
 _LONGEST_TMPDIR = 60
@@ -23,8 +23,10 @@ _PASSED = """
 """.split()  # noqa: SIM905
 
 
-def clean_variables(shop: Workshop, toolchain: Toolchain, python: Path) -> dict[str, str]:
-    patterns = [*_PASSED, *shop.project.pass_env]
+def clean_variables(
+    context: ProvisionContext, toolchain: Toolchain, python: Path
+) -> dict[str, str]:
+    patterns = [*_PASSED, *context.project.pass_env]
     variables = {
         name: value
         for name, value in os.environ.items()

@@ -8,11 +8,11 @@ from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
 from benchenv.config.toolchains import WITH_VARIANTS, Toolchain
-from benchenv.environments import torch_builds
 from benchenv.environments.environment import BuiltDep
 from benchenv.environments.inventory import Inventory
-from benchenv.environments.locks import Lock
-from benchenv.environments.targets import Target
+from benchenv.environments.locks.lock_files import Lock
+from benchenv.environments.locks.targets import Target
+from benchenv.environments.packages import torch_builds
 from benchenv.errors import ProvisionError
 from benchenv.wording import brief, differing
 

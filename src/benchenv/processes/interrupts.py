@@ -45,7 +45,7 @@ def interruptible() -> Iterator[None]:
 
 def raise_if_lost() -> None:
     """Python discards an exception that is raised in a finaliser, as a signal's can be."""
-    if _received and sys.exception() is None:
+    if _received and sys.exc_info()[1] is None:
         raise KeyboardInterrupt
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchenv.files import naming
-from benchenv.processes.reactor import Reactor
+from benchenv.processes.event_loop import EventLoop
 from benchenv.processes.secrets import redact
 
 KEPT = 256 * 1024  # at each end, for each process
@@ -23,7 +23,7 @@ class Log:
 
     def __init__(
         self,
-        reactor: Reactor,
+        loop: EventLoop,
         path: Path,
         title: str,
         on_output: Callable[[str], None] | None = None,
@@ -33,14 +33,14 @@ class Log:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file = path.open("ab", buffering=0)
         self._write(f"=== {redact(title)}\n")
-        self._reactor = reactor
+        self._loop = loop
         self._outlet, self.inlet = os.pipe()
         fcntl.fcntl(self._outlet, fcntl.F_SETFL, os.O_NONBLOCK)
         self._room = KEPT  # left in the head
         self._unwritten = bytearray()
         self._left_out = 0
         self._last = b""
-        reactor.watch(self._outlet, self._read)
+        loop.watch(self._outlet, self._read)
 
     def _write(self, text: str) -> None:
         with naming(self.path):
@@ -94,7 +94,7 @@ class Log:
             if rest:
                 self._write(rest.removesuffix("\n") + "\n")
         finally:
-            self._reactor.forget(self._outlet)
+            self._loop.forget(self._outlet)
             os.close(self._outlet)
             os.close(self.inlet)
             self._file.close()

@@ -1,4 +1,4 @@
-"""Runs a command under a keeper, which ends its whole tree."""
+"""Runs a command under a supervisor, which ends its whole tree."""
 
 import dataclasses
 import shlex
@@ -9,16 +9,15 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from benchenv import worker
 from benchenv.processes import descendants
+from benchenv.processes.event_loop import EventLoop, Mailbox
 from benchenv.processes.logs import Log
-from benchenv.processes.reactor import Mailbox, Reactor
 from benchenv.processes.traces import Trace
-from benchenv.worker.channel import Channel
+from benchenv.worker import boot
 from benchenv.worker.outcomes import Stop, judge_exit
+from benchenv.worker.process.channel import Channel
 
-BOOT = str(Path(worker.__file__).with_name("boot.py"))
-_KEEPER_PATIENCE = 30
+_SUPERVISOR_PATIENCE = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,21 +31,21 @@ class Command:
 
 class Supervised:
     def __init__(
-        self, reactor: Reactor, command: Command, log: Log, descriptors: Sequence[int] = ()
+        self, loop: EventLoop, command: Command, log: Log, descriptors: Sequence[int] = ()
     ) -> None:
-        self._reactor = reactor
+        self._loop = loop
         self._memory = command.memory
         ours, theirs = socket.socketpair()
         with theirs:
-            self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", BOOT, "keeper", str(theirs.fileno())],
+            self._supervisor = subprocess.Popen(
+                [sys.executable, "-I", "-S", boot.SCRIPT, "supervisor", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=log.inlet,
                 stderr=log.inlet,
                 pass_fds=[theirs.fileno(), *descriptors],
                 start_new_session=True,  # Ctrl-C is for the runner alone
             )
-        self._line = Mailbox(reactor, Channel(ours))
+        self._line = Mailbox(loop, Channel(ours))
         if command.trace:
             self._line.on_trace = command.trace.listen
         self._line.send(
@@ -64,13 +63,13 @@ class Supervised:
 
     def await_end(self, timeout: float, subject: str) -> Stop | None:
         """Returns why the command did not succeed within its limits; None if it did."""
-        reactor, limit = self._reactor, self._memory
-        deadline, period = reactor.clock + timeout, descendants.MEMORY_PERIOD if limit else timeout
-        while not reactor.wait(self.has_ended, min(period, deadline - reactor.clock)):
-            if reactor.clock >= deadline:
+        loop, limit = self._loop, self._memory
+        deadline, period = loop.clock + timeout, descendants.MEMORY_PERIOD if limit else timeout
+        while not loop.wait(self.has_ended, min(period, deadline - loop.clock)):
+            if loop.clock >= deadline:
                 return Stop("timeout", f"{subject} passed its limit of {timeout:g} s")
             try:
-                used = descendants.memory(descendants.family(self._keeper.pid)[1:])
+                used = descendants.memory(descendants.family(self._supervisor.pid)[1:])
                 descendants.hold_to_limit(used, limit, subject)
             except Stop as stop:
                 return stop
@@ -79,7 +78,7 @@ class Supervised:
     def failure(self, subject: str) -> Stop | None:
         """Why a command that has ended did not succeed; None if it did."""
         if not self._line.inbox:
-            return judge_exit(self._keeper.wait(), f"the keeper of {subject}")
+            return judge_exit(self._supervisor.wait(), f"the supervisor of {subject}")
         report = self._line.inbox[0]
         if "error" in report:
             return Stop("failed", report["error"])
@@ -87,11 +86,11 @@ class Supervised:
 
     def end(self) -> None:
         self._line.close()
-        self._keeper.send_signal(signal.SIGCONT)  # its command may have stopped it
+        self._supervisor.send_signal(signal.SIGCONT)  # its command may have stopped it
         try:
-            self._keeper.wait(_KEEPER_PATIENCE)
+            self._supervisor.wait(_SUPERVISOR_PATIENCE)
         except subprocess.TimeoutExpired:
-            # Something is stuck in the kernel, and no signal would help. The keeper waits on.
+            # Something is stuck in the kernel, and no signal would help. The supervisor waits on.
             return
 
 
@@ -102,7 +101,7 @@ class Completed:
 
 
 def run(
-    reactor: Reactor,
+    loop: EventLoop,
     command: Command,
     log_path: Path,
     timeout: float,
@@ -110,9 +109,9 @@ def run(
     on_output: Callable[[str], None] | None = None,
 ) -> Completed:
     """Runs a command to its end, or to the timeout."""
-    log = Log(reactor, log_path, shlex.join(command.argv), on_output)
+    log = Log(loop, log_path, shlex.join(command.argv), on_output)
     try:
-        process = Supervised(reactor, command, log)
+        process = Supervised(loop, command, log)
         try:
             failure = process.await_end(timeout, subject)
         finally:

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from benchenv.processes import credentials
-from benchenv.processes.reactor import Reactor
-from benchenv.worker import seccomp
+from benchenv.processes.event_loop import EventLoop
+from benchenv.worker.process import seccomp
 
 # As in linux/seccomp.h.
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
@@ -41,8 +41,8 @@ class Uses:
 
 
 class Trace:
-    def __init__(self, reactor: Reactor, file: Path, bytecode_folder: str = "") -> None:
-        self._reactor = reactor
+    def __init__(self, loop: EventLoop, file: Path, bytecode_folder: str = "") -> None:
+        self._loop = loop
         self._file = file
         self._bytecode_folder = bytecode_folder
         self._listener: int | None = None
@@ -62,7 +62,7 @@ class Trace:
 
     def listen(self, descriptor: int) -> None:
         self._listener = descriptor
-        self._reactor.watch(descriptor, self._serve)
+        self._loop.watch(descriptor, self._serve)
 
     def _serve(self) -> None:
         assert self._listener is not None
@@ -136,6 +136,6 @@ class Trace:
 
     def close(self) -> None:
         if self._listener is not None:
-            self._reactor.forget(self._listener)
+            self._loop.forget(self._listener)
             os.close(self._listener)
             self._listener = None

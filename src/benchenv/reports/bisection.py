@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchenv import git
 from benchenv.command_lines import split_off
 from benchenv.errors import Exit
 from benchenv.files import shown
 from benchenv.reports.findings import package_change, short_name
-from benchenv.results.bisection import Bisection, Step
+from benchenv.sources import git
+from benchenv.store.bisections import Bisection, Step
 from benchenv.wording import brief, plural
 
 _SYMPTOMS = {"broken": "does not work", "slower": "is slower", "outputs": "has other outputs"}

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from benchenv.model.summary import Summary
 from benchenv.reports import findings, units
-from benchenv.results.explanation import Change, Explanation
-from benchenv.results.summary import Summary
-from benchenv.worker.profiling import OUTSIDE
+from benchenv.store.explanations import Change, Explanation
+from benchenv.worker.measure.profiling import OUTSIDE
 
 _MOST_ROWS = 10
 _MOST_RECOUNTED = 5
@@ -21,7 +21,9 @@ class Listing(NamedTuple):
 def arm_names(summary: Summary, found: Explanation) -> tuple[str, str]:
     if found.reference.side == found.candidate.side:
         return found.reference.backend, found.candidate.backend
-    old, new = (findings.side_name(summary, who.side) for who in (found.reference, found.candidate))
+    old, new = (
+        findings.side_name(summary, arm_id.side) for arm_id in (found.reference, found.candidate)
+    )
     return old, new
 
 

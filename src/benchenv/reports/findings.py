@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from benchenv.analysis import outcome
+from benchenv.analysis.differences import reference_of
+from benchenv.model.gpu_use import GpuUse, Span
+from benchenv.model.records import FAILURES, Outputs, Side
+from benchenv.model.summary import ArmId, Comparison, Result, Summary
 from benchenv.reports import units
-from benchenv.results import outcome
-from benchenv.results.contrasts import reference_of
-from benchenv.results.gpu_use import GpuUse, Span
-from benchenv.results.records import FAILURES, Outputs, Side
-from benchenv.results.summary import Comparison, Result, Summary, Who
 from benchenv.wording import brief, plural
 
 _MOST_PACKAGES = 12
@@ -18,8 +18,8 @@ _AT_ODDS = 1.25
 _UNSTEADY = "note: times were unsteady, so the ratio, which pairs turns, is not their quotient"
 
 
-def arm_name(summary_sides: int, case: str, who: Who) -> str:
-    return f"{case} {who.backend}" + (f" on {who.side.label}" if summary_sides > 1 else "")
+def arm_name(summary_sides: int, case: str, arm_id: ArmId) -> str:
+    return f"{case} {arm_id.backend}" + (f" on {arm_id.side.label}" if summary_sides > 1 else "")
 
 
 def short_name(case: str, backend: str) -> str:
@@ -35,12 +35,12 @@ def side_name(summary: Summary, side: Side) -> str:
 
 def name_of(summary: Summary, found: Result | Comparison) -> str:
     if isinstance(found, Result):
-        return arm_name(len(summary.sides), found.case, found.who)
+        return arm_name(len(summary.sides), found.case, found.arm_id)
     return candidate_name(summary, found.case, found.candidate)
 
 
-def candidate_name(summary: Summary, case: str, who: Who) -> str:
-    return arm_name(sum(not side.is_past for side in summary.sides), case, who)
+def candidate_name(summary: Summary, case: str, arm_id: ArmId) -> str:
+    return arm_name(sum(not side.is_past for side in summary.sides), case, arm_id)
 
 
 class Failure(NamedTuple):
@@ -53,7 +53,7 @@ class Failure(NamedTuple):
 def breaks(summary: Summary) -> Iterator[Failure]:
     """Each arm that works on the reference side only."""
     for result in outcome.broken(summary):
-        reference = side_name(summary, reference_of(result.who.side, summary.sides))
+        reference = side_name(summary, reference_of(result.arm_id.side, summary.sides))
         what = f"{name_of(summary, result)}, which works on {reference}"
         yield Failure(f"broken: {what}: {result.status}: {result.reason}", result.log, result.case)
 
@@ -63,11 +63,11 @@ def problems(summary: Summary) -> Iterator[Failure]:
     for failure in summary.environment_failures:
         side = Side(failure.toolchain, failure.source)
         yield Failure(f"{side.label}: {failure.reason}", failure.log)
-    shown_first = {(r.case, r.who) for r in outcome.broken(summary)}
+    shown_first = {(r.case, r.arm_id) for r in outcome.broken(summary)}
     for result in summary.results:
-        if result.status in FAILURES and (result.case, result.who) not in shown_first:
+        if result.status in FAILURES and (result.case, result.arm_id) not in shown_first:
             words = f"{result.status}: {name_of(summary, result)}: {result.reason}"
-            yield Failure(words, result.log, result.case, not result.who.side.is_past)
+            yield Failure(words, result.log, result.case, not result.arm_id.side.is_past)
 
 
 def failures(summary: Summary) -> list[Failure]:
@@ -111,8 +111,8 @@ def _gpu(use: GpuUse) -> Iterator[str]:
     for cause, cases in (use.throttled or {}).items():
         yield f"warning: the GPU was throttled by {cause}, which slows it ({brief(cases, 3)})"
     if use.others or use.others_memory > _IDLE_MEMORY:
-        who = f" ({brief(use.others, 3)})" * bool(use.others)
-        yield f"warning: other processes held {units.size(use.others_memory)} of the GPU{who}"
+        arm_id = f" ({brief(use.others, 3)})" * bool(use.others)
+        yield f"warning: other processes held {units.size(use.others_memory)} of the GPU{arm_id}"
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> Iterator[str]:
@@ -127,11 +127,13 @@ def _reasons(summary: Summary) -> Iterator[tuple[str, str]]:
         if result.status == "skipped":
             yield f"skipped: {result.reason}", name_of(summary, result)
         yield from ((f"note: {note}", name_of(summary, result)) for note in result.notes)
-        if result.figure and result.status == "ok" and result.who.side != summary.sides[0]:
+        if result.figure and result.status == "ok" and result.arm_id.side != summary.sides[0]:
             yield "note: a figure that is not a time is shown, and gets no verdict", result.case
-    seconds = {(result.case, result.who): result.seconds for result in summary.results}
+    seconds = {(result.case, result.arm_id): result.seconds for result in summary.results}
     for found in summary.comparisons:
-        old, new = (seconds.get((found.case, who)) for who in (found.reference, found.candidate))
+        old, new = (
+            seconds.get((found.case, arm_id)) for arm_id in (found.reference, found.candidate)
+        )
         if found.reason:
             kind = "incomparable" if found.verdict == "incomparable" else "note"
             yield f"{kind}: {found.reason}", name_of(summary, found)
@@ -145,9 +147,9 @@ def _reasons(summary: Summary) -> Iterator[tuple[str, str]]:
 def _means(summary: Summary) -> Iterator[str]:
     for mean in summary.means:
         if mean.ratio and mean.cases + mean.left_out > 1:
-            who = f"{mean.candidate.backend} on {side_name(summary, mean.candidate.side)}"
+            arm_id = f"{mean.candidate.backend} on {side_name(summary, mean.candidate.side)}"
             yield (
-                f"geometric mean, {who}: {units.factor(1 / mean.ratio)}x as fast over "
+                f"geometric mean, {arm_id}: {units.factor(1 / mean.ratio)}x as fast over "
                 f"{plural(mean.cases, 'case')}, {mean.left_out} left out"
             )
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from benchenv.reports import (
+from benchenv.reports.exports import (
     csv_table,
-    html_page,
     json_results,
     junit,
     markdown,
@@ -12,6 +11,7 @@ from benchenv.reports import (
     pytest_benchmark,
     trackers,
 )
+from benchenv.reports.page import html_page
 from benchenv.reports.report import Report
 
 RENDERERS: dict[str, Callable[[Report], str]] = {

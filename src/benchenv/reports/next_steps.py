@@ -6,11 +6,11 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from benchenv.analysis import outcome
+from benchenv.analysis.differences import reference_of
 from benchenv.command_lines import MEASURING, split_off
 from benchenv.files import shown
-from benchenv.results import outcome
-from benchenv.results.contrasts import reference_of
-from benchenv.results.summary import Summary, Who
+from benchenv.model.summary import ArmId, Summary
 
 
 def commands(summary: Summary, folder: Path) -> Iterator[str]:
@@ -25,18 +25,18 @@ def commands(summary: Summary, folder: Path) -> Iterator[str]:
     for found in outcome.changed(summary)[:1] if not worst else ():
         yield from _bisect(summary, found.case, found.candidate)
     for result in outcome.broken(summary)[:1]:
-        yield from _bisect(summary, result.case, result.who)
+        yield from _bisect(summary, result.case, result.arm_id)
 
 
-def _backend(who: Who) -> list[str]:
-    return ["-b", who.backend] * (who.backend != "eager")
+def _backend(arm_id: ArmId) -> list[str]:
+    return ["-b", arm_id.backend] * (arm_id.backend != "eager")
 
 
-def _bisect(summary: Summary, case: str, who: Who) -> Iterator[str]:
-    reference = reference_of(who.side, summary.sides)
+def _bisect(summary: Summary, case: str, arm_id: ArmId) -> Iterator[str]:
+    reference = reference_of(arm_id.side, summary.sides)
     if "=" in reference.toolchain:
         return  # it is a step of a bisection
-    packages = next((d.packages for d in summary.differences if d.candidate == who.side), {})
+    packages = next((d.packages for d in summary.differences if d.candidate == arm_id.side), {})
     deps = (
         canonicalize_name(name) for found in summary.environments.values() for name in found.deps
     )
@@ -64,5 +64,5 @@ def _bisect(summary: Summary, case: str, who: Who) -> Iterator[str]:
     where = ["--suite", summary.suite] * bool(summary.suite)
     flags = split_off(summary.arguments, *MEASURING)[0]
     where += ["-t", reference.toolchain] * (not split_off(flags, "--interpreter")[0])
-    words = ["benchenv", "bisect", case, *ends, *map(str, where), *_backend(who), *flags]
+    words = ["benchenv", "bisect", case, *ends, *map(str, where), *_backend(arm_id), *flags]
     yield shlex.join(words) + remark

@@ -2,10 +2,10 @@
 
 import dataclasses
 
+from benchenv.analysis import outcome
+from benchenv.model.records import FAILURES
+from benchenv.model.summary import Comparison, Result, Summary
 from benchenv.reports import findings, units
-from benchenv.results import outcome
-from benchenv.results.records import FAILURES
-from benchenv.results.summary import Comparison, Result, Summary
 
 TONES = ("bad", "doubtful", "good", "plain")
 _DOUBTS = ("inconclusive", "incomparable", "pending")
@@ -51,22 +51,25 @@ class Row:
 def rows_of(summary: Summary) -> list[Row]:
     comparisons = {(c.case, c.candidate, c.gates): c for c in summary.comparisons}
     order = {case: n for n, case in enumerate(dict.fromkeys(r.case for r in summary.results))}
-    broken = {(r.case, r.who) for r in outcome.broken(summary)}
+    broken = {(r.case, r.arm_id) for r in outcome.broken(summary)}
     several = len(summary.sides) > 1
     # Where two sides found the cache in different states, their first rounds are no pair.
     compiled = {
-        (found.case, who): units.seconds_compiling(seconds, pair.cache)
+        (found.case, arm_id): units.seconds_compiling(seconds, pair.cache)
         for found in summary.comparisons
         if (pair := found.compile_time)
-        for who, seconds in ((found.reference, pair.reference), (found.candidate, pair.candidate))
+        for arm_id, seconds in (
+            (found.reference, pair.reference),
+            (found.candidate, pair.candidate),
+        )
     }
 
     def row(result: Result) -> Row:
-        key, change = (result.case, result.who), summary.scenario_changes.get(result.case)
+        key, change = (result.case, result.arm_id), summary.scenario_changes.get(result.case)
         return Row(
             result,
             case=result.case + f" ({change})" * bool(change),
-            side=findings.side_name(summary, result.who.side) * several,
+            side=findings.side_name(summary, result.arm_id.side) * several,
             gate=comparisons.get((*key, True)),
             over_eager=comparisons.get((*key, False)),
             compiled=compiled.get(key) or units.compile_time(result),
@@ -83,7 +86,7 @@ def worst_first(rows: list[Row]) -> list[Row]:
     """Keeps the arms of a case together, and otherwise the run's order."""
 
     def rank(row: Row) -> tuple[int, float]:
-        tone = "plain" if row.result.who.side.is_past else row.tone
+        tone = "plain" if row.result.arm_id.side.is_past else row.tone
         ratio = row.gate.ratio if row.gate else float("inf")
         return TONES.index(tone), -ratio * (tone == "bad")
 

@@ -1,7 +1,7 @@
 """Numbers and users' text, as they are shown."""
 
-from benchenv.results.records import Metric
-from benchenv.results.summary import Comparison, Result
+from benchenv.model.records import MetricValue
+from benchenv.model.summary import Comparison, Result
 
 
 def _three_digits(value: float) -> str:
@@ -32,7 +32,7 @@ def number(value: float) -> str:
     return f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
 
 
-def metric(found: Metric) -> str:
+def metric(found: MetricValue) -> str:
     if found.unit == "second":
         return duration(found.value)
     if found.unit == "byte" and found.value >= 1e7:

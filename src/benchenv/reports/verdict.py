@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from benchenv.analysis import outcome
 from benchenv.errors import Exit
+from benchenv.model.summary import ArmId, Comparison, Summary
 from benchenv.reports import findings, units
-from benchenv.results import outcome
-from benchenv.results.summary import Comparison, Summary, Who
 
 PASSED = "passed"
 _FAILED = {
@@ -55,7 +55,7 @@ def judgement(summary: Summary, found: Comparison) -> str:
 
 class Complaint(NamedTuple):
     case: str
-    who: Who
+    arm_id: ArmId
     kind: str
     words: str
     fails: bool  # whether it keeps the run from passing
@@ -72,6 +72,6 @@ def complaints(summary: Summary) -> Iterator[Complaint]:
         words = f"{findings.name_of(summary, found)} is {judgement(summary, found)}"
         yield Complaint(found.case, found.candidate, "slower", words, True)
     for doubt in outcome.doubts(summary):
-        name = findings.candidate_name(summary, doubt.case, doubt.who)
+        name = findings.candidate_name(summary, doubt.case, doubt.arm_id)
         words = f"{name} is {doubt.kind}: {doubt.cause}"
-        yield Complaint(doubt.case, doubt.who, doubt.kind, words, outcome.fails(summary, doubt))
+        yield Complaint(doubt.case, doubt.arm_id, doubt.kind, words, outcome.fails(summary, doubt))

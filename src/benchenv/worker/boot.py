@@ -8,11 +8,14 @@ import os
 import sys
 import types
 
+SCRIPT = os.path.abspath(__file__)
+FOLDER = os.path.dirname(SCRIPT)
+PACKAGE = "_benchenv_worker"  # the name of this package inside a toolchain
+
 if __name__ == "__main__":
-    here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here)]
-    package = sys.modules["_benchenv_worker"] = types.ModuleType("_benchenv_worker")
-    package.__path__ = [here]
+    sys.path[:] = [each for each in sys.path if os.path.realpath(each) != os.path.realpath(FOLDER)]
+    package = sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
+    package.__path__ = [FOLDER]
     program, *arguments = sys.argv[1:]
     del sys.argv[1:]
-    importlib.import_module(f"{package.__name__}.{program}").main(*arguments)
+    importlib.import_module(f"{PACKAGE}.process.{program}").main(*arguments)

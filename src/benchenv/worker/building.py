@@ -8,11 +8,12 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from . import provenance, runtime
+from . import runtime
 from .context import Context
 from .loading import load_scenario
 from .outcomes import Stop
 from .spec import Spec
+from .verify import provenance
 from .workload import Workload, unpack
 
 

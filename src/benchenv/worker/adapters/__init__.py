@@ -14,7 +14,7 @@ PROGRESS = "benchenv is collecting "  # begins a line of the log, which places a
 
 
 @dataclasses.dataclass(frozen=True)
-class Order:
+class ImportSpec:
     """What to collect."""
 
     kind: str

@@ -17,10 +17,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .. import memory, runtime
-from ..channel import Message
+from .. import runtime
+from ..measure import memory
 from ..outcomes import Skip, Stop
-from . import Order
+from ..process.channel import Message
+from . import ImportSpec
 from .jobs import ImportedJob, OneCallJob, Stage
 
 FIGURES = {"peakmem": "peak_memory", "track": "value"}
@@ -86,7 +87,7 @@ def _takes_nothing(setup: Callable[..., Any]) -> bool:
     return False
 
 
-def run(benchmark: Benchmark, values: tuple[Any, ...], order: Order, stage: Stage) -> Message:
+def run(benchmark: Benchmark, values: tuple[Any, ...], order: ImportSpec, stage: Stage) -> Message:
     sources = benchmark.sources()
     setups, teardowns = _every(sources, "setup")[::-1], _every(sources, "teardown")
     is_fresh = True

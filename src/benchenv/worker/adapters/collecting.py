@@ -15,12 +15,13 @@ from importlib import machinery
 from pathlib import PurePath
 from typing import Any, NoReturn
 
-from .. import provenance, runtime
-from ..channel import Message
+from .. import runtime
 from ..loading import load_afresh
 from ..outcomes import Stop, with_remedy
+from ..process.channel import Message
 from ..spec import Spec
-from . import Entry, Order
+from ..verify import provenance
+from . import Entry, ImportSpec
 from .jobs import Serve, Stage
 
 _LONGEST_VALUE = 100
@@ -70,7 +71,7 @@ def _on_one_thread(torch: Any, asked: list[int]) -> Iterator[None]:
         torch.set_num_threads = set_threads
 
 
-def collect(order: Order, then: Then, only: str | None = None) -> NoReturn:
+def collect(order: ImportSpec, then: Then, only: str | None = None) -> NoReturn:
     os.chdir(order.root)
     os.makedirs(order.scratch, exist_ok=True)
     # So that a skip condition can ask for a GPU, and a fork still use it.
@@ -104,7 +105,7 @@ def with_collected(spec: Spec, then: Callable[[Callable[[Serve], Message]], NoRe
     run = functools.partial(_run, spec)
     if _held:
         then(run)
-    collect(Order(**(spec.order or {})), lambda _: then(run), spec.benchmark)
+    collect(ImportSpec(**(spec.order or {})), lambda _: then(run), spec.benchmark)
 
 
 def _run(spec: Spec, serve: Serve) -> Message:

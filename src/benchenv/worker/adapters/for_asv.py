@@ -21,7 +21,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from . import PROGRESS, Entry, Order
+from . import PROGRESS, Entry, ImportSpec
 from .asv_benchmark import FIGURES, Benchmark, first, run
 from .collecting import Collected, Then, plain, why_not_loaded
 
@@ -90,7 +90,7 @@ def _reason_to_skip(benchmark: Benchmark, sources: list[Any], values: Any) -> st
 
 
 class _Suite:
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: ImportSpec) -> None:
         self.order = order
         self.folder = Path(order.root, order.paths[0])
         self.found = Collected([], {})
@@ -164,7 +164,7 @@ class _Suite:
             self.found.runners[entry.name] = functools.partial(run, benchmark, values, self.order)
 
 
-def collect(order: Order, _only: str | None, then: Then) -> NoReturn:
+def collect(order: ImportSpec, _only: str | None, then: Then) -> NoReturn:
     if (suite := _Suite(order)).folder.is_dir():  # the past may lack it
         suite.load()
     then(suite.found)

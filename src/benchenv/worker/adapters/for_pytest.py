@@ -12,9 +12,9 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..channel import Message
 from ..outcomes import Skip, Stop, as_stop
-from . import PROGRESS, Entry, Order, pytest_fixture
+from ..process.channel import Message
+from . import PROGRESS, Entry, ImportSpec, pytest_fixture
 from .collecting import Collected, Then, plain, why_not_loaded
 from .jobs import Stage
 from .pytest_fixture import BenchmarkFixture, options_of
@@ -33,7 +33,7 @@ _SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cf
 
 
 class _Plugin:
-    def __init__(self, order: Order, paths: list[str], then: Then) -> None:
+    def __init__(self, order: ImportSpec, paths: list[str], then: Then) -> None:
         self.order = order
         self.paths = paths
         self.then = then
@@ -200,7 +200,7 @@ def _stand_in_for_the_package() -> None:
             sys.modules[f"pytest_benchmark.{name}"] = vars(package)[name] = pytest_fixture
 
 
-def _has_settings(order: Order) -> bool:
+def _has_settings(order: ImportSpec) -> bool:
     starts = [Path(order.root, path) for path in order.paths]
     folders = {
         f for start in starts for f in (start, *start.parents) if f.is_relative_to(order.top)
@@ -211,7 +211,7 @@ def _has_settings(order: Order) -> bool:
     return any(f.is_file() and b"pytest" in f.name.encode() + f.read_bytes() for f in files)
 
 
-def collect(order: Order, only: str | None, then: Then) -> NoReturn:
+def collect(order: ImportSpec, only: str | None, then: Then) -> NoReturn:
     paths = [path for path in order.paths if os.path.exists(path)]  # the past may lack some
     if not paths:
         then(Collected([], {}))

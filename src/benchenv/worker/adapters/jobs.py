@@ -10,14 +10,15 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from .. import memory, provenance
 from ..backends import Compiled
 from ..building import Built
-from ..call_job import CallJob
-from ..channel import Message
 from ..context import Context
+from ..measure import memory
+from ..measure.call_job import CallJob
+from ..measure.timing import Timer
+from ..process.channel import Message
 from ..spec import Spec
-from ..timing import Timer
+from ..verify import provenance
 from ..workload import Workload
 
 Serve = Callable[[CallJob], None]

@@ -8,8 +8,8 @@ import statistics
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ..channel import Message
 from ..outcomes import Skip
+from ..process.channel import Message
 from .collecting import plain
 from .jobs import ImportedJob, Stage
 

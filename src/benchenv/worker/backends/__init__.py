@@ -75,7 +75,7 @@ _tuner = functools.partial(
 )
 
 BACKENDS = {
-    "eager": Backend(".eager:eager"),
+    "eager": Backend(".:eager"),
     "dynamo": Backend(
         ".torch_compile:dynamo",
         preloads=_DYNAMO,
@@ -90,11 +90,11 @@ BACKENDS = {
     "aoti": _inductor(
         ".aoti:aoti", modes=_INFERENCE, preloads=(), parallel=True, has_own_allocator=True
     ),
-    "ts": _traced(".torchscript:traced"),
-    "ofi": _traced(".torchscript:optimized", modes=_INFERENCE),
-    "sr": _traced(".torchscript:static_runtime", modes=_INFERENCE, devices=("cpu",)),
-    "nnc": _traced(".fusers:nnc"),
-    "nvfuser": _traced(".fusers:nvfuser"),
+    "ts": _traced(".scripted.torchscript:traced"),
+    "ofi": _traced(".scripted.torchscript:optimized", modes=_INFERENCE),
+    "sr": _traced(".scripted.torchscript:static_runtime", modes=_INFERENCE, devices=("cpu",)),
+    "nnc": _traced(".scripted.fusers:nnc"),
+    "nvfuser": _traced(".scripted.fusers:nvfuser"),
     "onnx": Backend(
         ".onnx:onnx",
         modes=_INFERENCE,
@@ -115,11 +115,16 @@ BACKENDS = {
     ),
     "cudagraphs": Backend(".cuda_graphs:eager", modes=_INFERENCE, devices=_CUDA),
     "cudagraphs-ts": _traced(".cuda_graphs:traced", modes=_INFERENCE, devices=_CUDA),
-    "fixed1": _traced(".fixed:fixed1", preloads=_DYNAMO, parallel=True),
-    "fixed2": _traced(".fixed:fixed2", modes=_INFERENCE, devices=_CUDA),
-    "online-autotune": _tuner(".autotune:online"),
-    "offline-autotune": _tuner(".autotune:offline"),
+    "fixed1": _traced(".scripted.fixed:fixed1", preloads=_DYNAMO, parallel=True),
+    "fixed2": _traced(".scripted.fixed:fixed2", modes=_INFERENCE, devices=_CUDA),
+    "online-autotune": _tuner(".tuning.autotune:online"),
+    "offline-autotune": _tuner(".tuning.autotune:offline"),
 }
+
+
+def eager(workload: Workload) -> Compiled:
+    """The callable as it is. Every other backend is checked against this one."""
+    return Compiled(workload.fn)
 
 
 def backend_of(spec: Spec) -> Backend:

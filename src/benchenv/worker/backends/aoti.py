@@ -13,9 +13,10 @@ from typing import Any
 
 import torch
 
-from .. import errands, sketches
 from ..building import Built
 from ..outcomes import Skip, Stop, describe, shortage
+from ..process import child_jobs
+from ..verify import sampling
 from ..workload import Workload
 from . import Compiled, missing_compiler
 from .flat import Flat, changed_by, held, refuse_reset_state
@@ -41,7 +42,7 @@ def aoti(workload: Workload) -> Compiled:
         raise Skip("an export cannot change a closure's tensors; pass them in args")
     own, mark = workload.workdir / "model.pt2", workload.workdir / _COMPILED
     if not own.exists():
-        errands.run(spec, package, file=str(own), options=options)
+        child_jobs.run(spec, package, file=str(own), options=options)
     state = "cold" if mark.exists() else "warm"
     mark.unlink(missing_ok=True)
     dynamic = spec.compile_batch is not None
@@ -90,7 +91,7 @@ def _key(program: Any, workload: Workload, options: dict[str, Any]) -> str:
     code = [part.code for part in root.modules() if isinstance(part, torch.fx.GraphModule)]
     values = [node.meta.get("val") for node in root.graph.nodes if node.op == "placeholder"]
     kinds = [(v.dtype, v.device, v.shape, v.stride()) if torch.is_tensor(v) else v for v in values]
-    weights = sketches.of_tensors(
+    weights = sampling.of_tensors(
         torch, [*program.state_dict.values(), *program.constants.values()]
     )
     spec, tag = workload.spec, os.environ["TORCH_COMPILE_CACHE_KEY_TAG"]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from ..workload import Function, Workload
-from . import Compiled, replays, torchscript
+from . import Compiled, replays
 from .flat import Flat, held
+from .scripted import torchscript
 
 
 def eager(workload: Workload) -> Compiled:

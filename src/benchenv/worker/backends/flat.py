@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from .. import checks, runtime, structures
+from .. import runtime, structures
 from ..outcomes import Skip
+from ..verify import checks
 from ..workload import Function, Workload
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from .. import checks
 from ..outcomes import Skip
+from ..verify import checks
 from ..workload import Function, Workload
 
 _WARM_UPS = 4  # TorchScript must have profiled and optimised before it is recorded

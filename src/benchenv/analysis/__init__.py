@@ -1,0 +1,1 @@
+"""Turns samples into estimates and verdicts. It starts no process."""

@@ -1,0 +1,88 @@
+"""How two sides differ beside their speed: inputs, memory, compile time and packages."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import geometric_mean, median
+from typing import Any
+
+from benchenv.analysis.arm_samples import ArmSamples
+from benchenv.model.records import SAME_WORKLOAD, Provisioned, Side
+from benchenv.model.summary import ArmId, Comparison, Difference, Mean, Pair, Result
+
+
+def reference_of(side: Side, sides: Sequence[Side]) -> Side:
+    """A live run has one reference. Two stored runs have one for each toolchain."""
+    return next((s for s in sides if s.is_past and s.toolchain == side.toolchain), sides[0])
+
+
+def mismatch(reference: ArmSamples, candidate: ArmSamples) -> str | None:
+    """Why two arms' times cannot be compared, if they cannot."""
+    old, new = reference.first, candidate.first
+    if old.foreign:
+        return (
+            f"the reference side reaches the working tree's code ({old.foreign}); "
+            "make it a dep, or import it by a relative path"
+        )
+    if old.inputs != new.inputs:
+        shapes = (" ".join(timing.inputs) or "none" for timing in (old, new))
+        return f"the inputs differ: {' against '.join(shapes)}; {SAME_WORKLOAD}"
+    if old.threads != new.threads:
+        return f"the threads differ: {old.threads} against {new.threads}; {SAME_WORKLOAD}"
+    for name in sorted(old.precision.keys() & new.precision.keys()):
+        if old.precision[name] != new.precision[name]:
+            values = f"{old.precision[name]} against {new.precision[name]}"
+            return f"the precision differs: {name} {values}; {SAME_WORKLOAD}"
+    return None
+
+
+def extras(reference: ArmSamples, candidate: ArmSamples) -> dict[str, Any]:
+    """A comparison's fields beyond time."""
+    peaks = [each.summarise_metrics().get("peak_memory") for each in (reference, candidate)]
+    return {
+        "peak_memory": Pair(peaks[0].value, peaks[1].value) if peaks[0] and peaks[1] else None,
+        "compile_time": _compile_times(reference, candidate),
+    }
+
+
+def _compile_times(reference: ArmSamples, candidate: ArmSamples) -> Pair | None:
+    for cache in ("cold", "warm", None):
+        old, new = reference.compile_times.get(cache), candidate.compile_times.get(cache)
+        if old and new:
+            return Pair(median(old), median(new), cache)
+    return None
+
+
+def difference(reference: Provisioned, candidate: Provisioned) -> Difference:
+    old, new = _versions(reference), _versions(candidate)
+    names = sorted(old.keys() | new.keys(), key=lambda name: (name != "torch", name))
+    changed = {n: (old.get(n), new.get(n)) for n in names if old.get(n) != new.get(n)}
+    return Difference(reference.side, candidate.side, changed)
+
+
+def _versions(entry: Provisioned) -> dict[str, str]:
+    deps = {
+        f"dep {name}": f"sources {str(dep['sources'])[:8]}"
+        + (f" at {commit[:10]}" if (commit := dep["commit"]) else "")
+        for name, dep in entry.deps.items()
+    }
+    return {"python": entry.python, **entry.packages, **deps}
+
+
+def means(
+    sides: Sequence[Side], results: Sequence[Result], comparisons: Sequence[Comparison], gone: int
+) -> Iterator[Mean]:
+    ratios: dict[ArmId, list[float]] = defaultdict(list)
+    for found in comparisons:
+        if found.gates and found.verdict != "incomparable" and not found.has_changed_outputs:
+            ratios[found.candidate].append(found.ratio)
+    cases = len({result.case for result in results}) + gone
+    for arm_id in dict.fromkeys(result.arm_id for result in results):
+        if (side := reference_of(arm_id.side, sides)) != arm_id.side:
+            counted = ratios[arm_id]
+            yield Mean(
+                reference=ArmId(side.toolchain, side.source, arm_id.backend),
+                candidate=arm_id,
+                ratio=geometric_mean(counted) if counted else None,
+                cases=len(counted),
+                left_out=cases - len(counted),
+            )

@@ -1,0 +1,44 @@
+"""How far a run has come, which is all that resuming it needs beside its results."""
+
+import dataclasses
+from collections import defaultdict
+
+from benchenv.model import records
+from benchenv.model.records import Side
+
+
+@dataclasses.dataclass
+class Done:
+    rounds: dict[str, int] = dataclasses.field(default_factory=dict)  # each case's last
+    elapsed: float = 0.0  # in rounds
+    seconds: float = 0.0  # in all, as far as is known
+    prepared: set[Side] = dataclasses.field(default_factory=set)
+    saved: set[Side] = dataclasses.field(default_factory=set)
+    imported: dict[Side, dict[str, str]] = dataclasses.field(
+        default_factory=lambda: defaultdict(dict)
+    )
+
+    used: dict[str, str] = dataclasses.field(default_factory=dict)
+    shares_files: bool = False
+
+    def add(self, entry: records.Entry) -> None:
+        match entry:
+            case records.Timed():
+                self.rounds[entry.case] = entry.round
+                self.seconds += entry.elapsed - self.elapsed
+                self.elapsed = entry.elapsed
+            case records.Finished():
+                self.seconds = entry.seconds
+            case records.Prepared():
+                self.prepared.add(entry.side)
+            case records.Saved():
+                self.saved.add(entry.side)
+            case records.Imported():
+                self.imported[entry.side].update(entry.files)
+            case records.Shared():
+                self.shares_files = True
+            case records.Used():
+                self.used.update(entry.files)
+
+    def modules(self) -> dict[str, str]:
+        return {name: state for files in self.imported.values() for name, state in files.items()}

@@ -1,0 +1,275 @@
+"""Folds a journal's entries into results and comparisons."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+from msgspec.structs import asdict, replace
+
+from benchenv.analysis import differences, outcome, statistics, verdicts
+from benchenv.analysis.arm_samples import ArmSamples
+from benchenv.analysis.done import Done
+from benchenv.analysis.outputs import sampled
+from benchenv.errors import UsageError
+from benchenv.files import shown
+from benchenv.model import records
+from benchenv.model.gpu_use import GpuUse
+from benchenv.model.records import Arm, Case, Side
+from benchenv.model.summary import (
+    Axis,
+    Comparison,
+    Environment,
+    EnvironmentFailure,
+    Result,
+    Summary,
+)
+from benchenv.store import journal
+
+_AXES: dict[str, Axis] = {"git": "git", "baseline": "baseline"}
+
+
+class RunResults:
+    def __init__(self, started: records.Started) -> None:
+        self.started = self.header = started
+        self.is_collected = False
+        self._arrange(started.sides)
+        self.notes: list[str] = []
+        self.caveats: list[str] = []
+        self.doubts: dict[str | None, list[records.Doubted]] = defaultdict(list)  # by case
+        self.checked: dict[tuple[str, Side], records.Checked] = {}
+        self.archives: dict[str, records.Archived] = {}
+        self.provisioned: dict[Side, records.Provisioned] = {}
+        self.unprovisioned: dict[Side, records.Unprovisioned] = {}
+        self.stopped: dict[tuple[str, Arm], records.Stopped] = {}
+        self.finished: records.Finished | None = None
+        self.done = Done()
+        self.samples: dict[tuple[str, Arm], ArmSamples] = {}
+        self._evidence: dict[tuple[str, Arm, Arm], list[statistics.Evidence]] = defaultdict(list)
+        self.apart = {case.name for case in started.cases if not case.interleave}
+        self._gpu: GpuUse | None = None
+
+    @classmethod
+    def load(cls, folder: Path) -> "RunResults":
+        if not (results := cls.so_far(folder)):
+            raise UsageError(
+                f"the run in {shown(folder)} ended before it recorded anything; give it to --resume"
+            )
+        return results
+
+    @classmethod
+    def so_far(cls, folder: Path) -> "RunResults | None":
+        entries = journal.read(folder)
+        if not isinstance(first := next(entries, None), records.Started):
+            return None
+        results = cls(first)
+        for entry in entries:
+            results.add(entry)
+        return results
+
+    def _arrange(self, sides: list[Side]) -> None:
+        self.sides = sides
+        self.arms = [Arm(side, backend) for side in sides for backend in self.started.backends]
+        self.pairs = list(self._pair_arms())
+
+    def _pair_arms(self) -> Iterator[tuple[Axis, Arm, Arm]]:
+        reference = self.sides[0]
+        axis = _AXES.get(reference.source.partition(":")[0], "toolchain")
+        for arm in self.arms:
+            if arm.side != reference:
+                yield axis, Arm(reference, arm.backend), arm
+            if arm.backend != "eager":
+                yield "backend", Arm(arm.side, "eager"), arm
+
+    def add(self, entry: records.Entry) -> None:
+        self.done.add(entry)
+        match entry:
+            case records.Noted() | records.Doubted() | records.Checked():
+                self._add_finding(entry)
+            case records.Collected():
+                self.started = replace(self.header, **asdict(entry))
+                self.is_collected = True
+            case records.Withdrawn():
+                self._arrange([side for side in self.sides if side != entry.side])
+            case records.Archived():
+                self.archives[entry.source] = entry
+            case records.Provisioned():
+                self.provisioned[entry.side] = entry
+                self.unprovisioned.pop(entry.side, None)
+            case records.Unprovisioned():
+                self.unprovisioned[entry.side] = entry
+            case records.Stopped():
+                self.stopped[entry.case, entry.arm] = entry
+            case records.Timed():
+                self._add_round(entry)
+            case records.Finished() | records.Resumed():
+                self.finished = entry if isinstance(entry, records.Finished) else None
+
+    def _add_finding(self, entry: records.Noted | records.Doubted | records.Checked) -> None:
+        if isinstance(entry, records.Doubted):
+            self.doubts[entry.case].append(entry)
+        elif isinstance(entry, records.Checked):
+            self.checked[entry.case, entry.side] = entry
+        else:
+            self.notes.append(entry.text)
+            if entry.is_caveat:
+                self.caveats.append(entry.text)
+
+    def _add_round(self, timed: records.Timed) -> None:
+        if timed.apart:
+            self.apart.add(timed.case)
+        if card := timed.gpu:
+            self._gpu = self._gpu or GpuUse(card.name, card.driver, card.max_sm_mhz)
+            self._gpu.add(timed.case, card)
+        for timing in timed.timings:
+            self.samples.setdefault((timed.case, timing.arm), ArmSamples(timing)).add(timing)
+        blocks = {timing.arm: timing.blocks for timing in timed.timings}
+        for _, reference, candidate in self.pairs:
+            if reference in blocks and candidate in blocks:
+                self._evidence[timed.case, reference, candidate].append(
+                    statistics.evidence(
+                        blocks[reference], blocks[candidate], timed.case not in self.apart
+                    )
+                )
+
+    @property
+    def is_complete(self) -> bool:
+        return self.finished is not None and not self.finished.interrupted
+
+    def rounds(self, case: Case, arm: Arm) -> int:
+        taken = self.samples.get((case.name, arm))
+        return len(taken.medians) if taken else 0
+
+    def result(self, case: Case, arm: Arm) -> Result:
+        provisioned = self.provisioned.get(arm.side)
+        taken = self.samples.get((case.name, arm))
+        fields: dict[str, object]
+        if stopped := self.stopped.get((case.name, arm)):
+            fields = {"status": stopped.status, "reason": stopped.reason, "log": stopped.log}
+        elif taken:
+            fields = {
+                "status": "ok",
+                "seconds": median(taken.medians),
+                "metrics": taken.summarise_metrics(),
+                "rounds": len(taken.medians),
+                "blocks": taken.blocks,
+                "pinned": taken.pinned,
+                "compile_cache": taken.first.compile_cache,
+                "notes": taken.first.notes,
+                "log": taken.first.log,
+                "extra_info": taken.first.extra_info,
+                "precision": taken.first.precision,
+            }
+        elif arm.side in self.unprovisioned:
+            fields = {"status": "pending", "reason": "its environment could not be made"}
+        else:
+            fields = {"status": "pending", "reason": "the run ended before its turn"}
+        return Result(
+            case=case.name,
+            scenario=case.scenario,
+            params=case.params,
+            environment=provisioned.environment if provisioned else None,
+            toolchain=arm.side.toolchain,
+            source=arm.side.source,
+            backend=arm.backend,
+            device=(taken.first.device if taken else None) or case.device,
+            dtype=case.dtype,
+            batch=case.batch,
+            threads=taken.first.threads if taken else self.started.settings.threads,
+            mode=case.mode,
+            file=case.file,
+            group=(taken.first.group if taken else None) or case.group,
+            figure=case.figure,
+            **fields,  # type: ignore[arg-type]
+        )
+
+    def comparisons(self, case: Case) -> Iterator[Comparison]:
+        for axis, reference, candidate in () if case.figure else self.pairs:
+            works = all((case.name, arm) not in self.stopped for arm in (reference, candidate))
+            if works and (rounds := self._evidence.get((case.name, reference, candidate))):
+                samples = {arm: self.samples[case.name, arm] for arm in (reference, candidate)}
+                sides = len(self.sides)
+                found = verdicts.compare(self.started, sides, case, axis, samples, rounds)
+                yield self._across_sides(found, case, samples) if found.gates else found
+
+    def _across_sides(
+        self, found: Comparison, case: Case, samples: dict[Arm, ArmSamples]
+    ) -> Comparison:
+        both, doubts = list(samples.values()), [*self.doubts[case.name], *self.doubts[None]]
+        # Each backend is held to its own side's eager, so eager's outputs speak for all.
+        checked = self.checked.get((case.name, found.candidate.side))
+        outputs = checked.outputs if checked else None
+        if self.header.format == 1:
+            outputs = sampled.compare(*both)
+        return verdicts.across_sides(found, case, self.started.settings, both, outputs, doubts)
+
+    def _settings_in_force(self) -> records.Settings:
+        """A scenario may choose another precision than each arm starts with."""
+        seen: dict[str, set[str | bool]] = defaultdict(set)
+        for taken in self.samples.values():
+            for name, value in taken.first.precision.items():
+                seen[name].add(value)
+        shared = {name: each.pop() if len(each) == 1 else None for name, each in seen.items()}
+        return replace(self.started.settings, **shared)
+
+    def summary(self) -> Summary:
+        started, finished = self.started, self.finished
+        results = [self.result(case, arm) for case in started.cases for arm in self.arms]
+        comparisons = [found for case in started.cases for found in self.comparisons(case)]
+        failures = [
+            EnvironmentFailure(side.toolchain, side.source, entry.reason, entry.log)
+            for side, entry in self.unprovisioned.items()
+        ]
+        complete = self.is_complete
+        compared = self.sides[0].is_past  # unless that side was withdrawn
+        changes = {case.name: case.change for case in started.cases if case.change and compared}
+        gone = started.gone if compared else []
+        reference = self.provisioned.get(self.sides[0])
+        kept = self.archives.get(records.WORKING)
+        summary = Summary(
+            format=records.FORMAT,
+            complete=complete,
+            exit=0,
+            outcome="",
+            id=started.id,
+            time=started.time,
+            seconds=finished.seconds if finished else None,
+            benchenv=started.benchenv,
+            arguments=started.arguments,
+            suite=started.suite,
+            machine=started.machine,
+            git=started.git,
+            settings=self._settings_in_force(),
+            sides=self.sides,
+            backends=started.backends,
+            notes=self.notes,
+            environments={
+                entry.environment: Environment(
+                    side.toolchain,
+                    entry.python,
+                    entry.packages,
+                    entry.lock,
+                    entry.torch,
+                    entry.deps,
+                )
+                for side, entry in self.provisioned.items()
+            },
+            environment_failures=failures,
+            results=results,
+            comparisons=comparisons,
+            means=list(differences.means(self.sides, results, comparisons, len(gone))),
+            differences=[
+                differences.difference(reference, self.provisioned[side])
+                for side in self.sides[1:]
+                if reference and side in self.provisioned
+            ],
+            scenario_changes=dict(changes),
+            gone=gone,
+            reproduces=started.reproduces,
+            gpu=self._gpu,
+            shard=(started.shard.number, started.shard.count) if started.shard else None,
+            caveats=self.caveats,
+            renamed={c.name: c.renamed_from for c in started.cases if c.renamed_from and compared},
+            untracked=kept.untracked if kept else [],
+        )
+        return outcome.concluded(summary, bool(started.shard and started.shard.others_compare))

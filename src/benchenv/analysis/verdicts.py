@@ -1,0 +1,124 @@
+"""The verdict on two arms of a case, and what would settle an open one."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from benchenv.analysis import differences, statistics
+from benchenv.analysis.arm_samples import ArmSamples
+from benchenv.model.records import Arm, Case, Doubted, Outputs, Settings, Started
+from benchenv.model.summary import ArmId, Axis, Comparison
+
+_UNEVEN = "judged by mean time, since some calls of one arm are much slower than its typical call"
+_OTHER_WORK = "its outputs changed, so less time is no speed-up"
+
+
+def compare(
+    run: Started,
+    sides: int,
+    case: Case,
+    axis: Axis,
+    samples: Mapping[Arm, ArmSamples],
+    rounds: list[statistics.Evidence],
+) -> Comparison:
+    """By time alone. `samples` holds the reference, then the candidate."""
+    settings, (reference, candidate) = run.settings, samples
+    gates = axis != "backend"
+    confidence = level = statistics.CONFIDENCE
+    if gates:
+        # A shard takes the risk of the whole run, so that merging changes no verdict.
+        cases = (run.shard or run).cases
+        count = len(cases) * len(run.backends) * (sides - 1)
+        confidence = statistics.confidence_among(count)
+        level = statistics.confidence_each_look(
+            confidence, settings.min_rounds, settings.max_rounds
+        )
+    found = statistics.weigh(rounds, level, case.threshold)
+    verdict = None if settings.quick else found.verdict
+    open_ended = gates and verdict == "inconclusive"
+    advice = _advice(settings, case, rounds, found, level) if open_ended else None
+    if advice and run.format == 1:
+        advice += _as_stored_in_format_1(found.estimate, case.threshold)
+    return Comparison(
+        case.name,
+        axis,
+        ArmId.of(reference),
+        ArmId.of(candidate),
+        *found.estimate,
+        verdict=verdict,
+        gates=gates,
+        confidence=confidence,
+        threshold=case.threshold,
+        rounds=len(rounds),
+        reason=_UNEVEN if found.uneven else None,
+        advice=advice,
+    )
+
+
+def across_sides(
+    found: Comparison,
+    case: Case,
+    settings: Settings,
+    samples: Sequence[ArmSamples],
+    outputs: Outputs | None,
+    doubts: Sequence[Doubted] = (),
+) -> Comparison:
+    """Completes a gating comparison with all that is known beside the two arms' times."""
+    found = replace(found, **differences.extras(*samples), outputs=_gated(outputs, case))
+    certain = [doubt.reason for doubt in doubts if not doubt.hides_only]
+    if reason := case.mismatch or next(iter(certain), None) or differences.mismatch(*samples):
+        return replace(found, verdict="incomparable", reason=reason, advice=None, undecided=True)
+    if doubts and found.verdict != "slower":
+        # An inconclusive one takes further rounds, which may yet show that it is slower.
+        verdict = found.verdict if found.verdict == "inconclusive" else "incomparable"
+        return replace(found, verdict=verdict, reason=doubts[0].reason, advice=None, undecided=True)
+    if found.verdict == "faster" and found.has_changed_outputs:
+        return replace(found, verdict="incomparable", reason=_OTHER_WORK)
+    if found.verdict == "inconclusive" and not settings.fixed_rounds:
+        is_wide = statistics.allows_a_large_slowdown(found.high, found.threshold)
+        return replace(found, undecided=is_wide)
+    return found
+
+
+def _gated(outputs: Outputs | None, case: Case) -> Outputs | None:
+    if not outputs or outputs.state != "changed" or case.code is None:
+        return outputs  # format 1 has no `code`, and its outputs did not gate
+    gates = not case.is_edited if case.gate_outputs is None else case.gate_outputs
+    if gates and case.waiver:
+        return replace(outputs, waived=case.waiver)
+    return replace(outputs, gates=gates)
+
+
+def _as_stored_in_format_1(found: statistics.Estimate, threshold: float) -> str:
+    """Its results name a wider threshold. That is kept, unless it could hide a large slowdown."""
+    if not (found.low and found.high) or statistics.allows_a_large_slowdown(found.high, threshold):
+        return ""
+    covering = math.ceil((max(found.high, 1 / found.low) - 1) * 200) / 2
+    return f"; it would be the same at --threshold {covering:g}%"
+
+
+def _advice(
+    settings: Settings,
+    case: Case,
+    rounds: list[statistics.Evidence],
+    found: statistics.Finding,
+    level: float,
+) -> str:
+    ratios = [each.mean if found.uneven else each.typical for each in rounds]
+    needed = statistics.rounds_to_settle(ratios, level, case.threshold) if rounds[1:] else None
+    if len(rounds) < settings.max_rounds and settings.budget:
+        return "the budget may end a run before it has a verdict; raise budget"
+    key = "--rounds {}" if settings.min_rounds == settings.max_rounds else "max-rounds = {}"
+    if found.estimate.high is None:
+        return f"one round has no interval; try {key.format(statistics.CONFIRMING)}"
+    if needed and needed > settings.max_rounds:
+        return f"{key.format(needed)} should settle it"
+    if needed:
+        return f"time for {needed} rounds should settle it"
+    if statistics.is_narrow(found.estimate, case.threshold):
+        return "its ratio is too near the threshold for more rounds to help"
+    return (
+        "its rounds vary too much; raise time, stop other work on this machine, or make every "
+        "call do the same work"
+    )

@@ -1,0 +1,1 @@
+"""The machine and its devices, as the host sees them."""

@@ -1,0 +1,149 @@
+"""Facts about this machine."""
+
+import contextlib
+import functools
+import math
+import os
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from benchenv.worker.measure import placement
+
+allowed_cpus = placement.allowed
+
+_CPUS = Path("/sys/devices/system/cpu")
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+@functools.cache
+def processor() -> tuple[str, str]:
+    """The model, and the instruction sets that decide which compiled code can run on it."""
+    if sys.platform == "darwin":
+        query = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.run(query, capture_output=True, text=True).stdout.strip(), ""
+    facts: dict[str, str] = {}
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        for line in lines:
+            if not line.strip():
+                break
+            name, _, value = line.partition(":")
+            facts[name.strip()] = value.strip()
+    numbers = ("cpu family", "model", "CPU implementer", "CPU part")
+    detail = ", ".join(f"{name} {facts[name]}" for name in numbers if name in facts)
+    model = facts.get("model name") or platform.machine()
+    return f"{model} ({detail})" if detail else model, facts.get("flags", facts.get("Features", ""))
+
+
+def cache_key() -> tuple[object, ...]:
+    """Slurm's nodes share a disk, and none can tell another's live compiler from a dead one."""
+    return processor(), *filter(None, [os.environ.get("SLURMD_NODENAME")])
+
+
+def one_for_each_core(cpus: list[int]) -> list[int]:
+    """Leaves out further hardware threads of a core, which would share its arithmetic units."""
+    cores: dict[str, int] = {}
+    for cpu in cpus:
+        cores.setdefault(_read(_CPUS / f"cpu{cpu}/topology/thread_siblings_list") or str(cpu), cpu)
+    return list(cores.values())
+
+
+def cpu_quota(root: Path = Path("/")) -> float | None:
+    """How many CPUs' worth of time the tightest enclosing cgroup allows."""
+    limits = _limits(root, "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"])
+    return min((pair[0] / pair[1] for pair in limits if len(pair) == 2), default=None)
+
+
+def _limits(root: Path, controller: str, old: list[str], new: list[str]) -> Iterator[list[int]]:
+    """The numbers in each enclosing cgroup's files, whose names differ between its versions."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and controller not in controllers.split(","):
+            continue
+        relative = Path(group.lstrip("/"))
+        for level in (relative, *relative.parents):
+            folder = root / "sys/fs/cgroup" / (controller if controllers else "") / level
+            words = " ".join(_read(folder / file) for file in (old if controllers else new)).split()
+            if words and all(word.isdecimal() for word in words):
+                yield list(map(int, words))
+
+
+def _installed_memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+@functools.cache
+def usable_memory() -> int:
+    """What is installed, or less if a cgroup says so."""
+    limits = _limits(Path("/"), "memory", ["memory.limit_in_bytes"], ["memory.max"])
+    return min([_installed_memory(), *(numbers[0] for numbers in limits)])
+
+
+def capacity(cpus: int, quota: float | None) -> int:
+    """How many threads can run at once without being throttled."""
+    return max(1, min(cpus, math.floor(quota or cpus)))
+
+
+def describe() -> dict[str, Any]:
+    return {
+        "hostname": platform.node(),
+        "system": platform.system(),
+        "release": platform.release(),
+        "architecture": platform.machine(),
+        "cpu": processor()[0],
+        "cpus": os.cpu_count(),
+        "allowed_cpus": allowed_cpus() or None,
+        "cpu_quota": cpu_quota(),
+        "governor": _read(_CPUS / "cpu0/cpufreq/scaling_governor") or None,
+        "memory": _installed_memory(),
+        "load": round(os.getloadavg()[0], 2),
+    }
+
+
+def differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    """What makes two descriptions those of different machines. A name or a clock speed does not."""
+
+    def essence(facts: dict[str, Any]) -> dict[str, object]:
+        found = {name: facts.get(name) for name in ("system", "architecture", "cpu", "cpus")}
+        return found | {
+            "cpu": re.sub(r"\s*@\s*[\d.]+\s*[GM]Hz", "", str(facts.get("cpu"))),
+            "quota": facts.get("cpu_quota"),
+            "governor": facts.get("governor"),
+            "memory": f"{facts.get('memory', 0) / 2**30:.0f} GiB",
+            "GPUs": ", ".join(f"{g['name']} ({g['driver']})" for g in facts.get("gpus") or ()),
+        }
+
+    old, new = essence(before), essence(after)
+    return [f"{n} {old[n] or 'none'} -> {new[n] or 'none'}" for n in old if old[n] != new[n]]
+
+
+def noise(facts: dict[str, Any]) -> list[str]:
+    """What makes timings on this machine vary, each with its remedy."""
+    found, cpus = [], len(facts["allowed_cpus"] or ()) or facts["cpus"]
+    if facts["load"] > 0.25 * facts["cpus"]:
+        found.append(f"the load is {facts['load']} on {facts['cpus']} CPUs; stop other work")
+    if facts["governor"] not in (None, "performance"):
+        found.append(
+            f"the {facts['governor']} governor varies the clock; "
+            "try `sudo cpupower frequency-set -g performance`"
+        )
+    if (quota := facts["cpu_quota"]) and quota < cpus:
+        found.append(
+            f"a quota of {quota:g} CPUs pauses processes that exceed it, so runs keep to "
+            f"{capacity(cpus, quota)} of {cpus}; raise the container's limit for more"
+        )
+    if "hypervisor" in processor()[1].split():
+        found.append(
+            "this is a virtual machine, whose neighbours cannot be seen; expect more rounds"
+        )
+    return found

@@ -1,1 +1,0 @@
-"""Plans a run, and measures its arms in turns, round by round."""

@@ -1,1 +1,0 @@
-"""Finds the first bad version, by live comparisons."""

@@ -1,0 +1,1 @@
+"""Clones deps and builds them from source."""

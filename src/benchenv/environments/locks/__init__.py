@@ -1,0 +1,1 @@
+"""Resolves toolchains into locks, and reads and writes the lock files."""

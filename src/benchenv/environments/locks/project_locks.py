@@ -1,0 +1,134 @@
+"""Reads the versions that a project's own lock holds, such as uv.lock or requirements.txt."""
+
+import contextlib
+import dataclasses
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import tomli
+from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from benchenv.config.project import Project
+from benchenv.config.toolchains import FAMILY, Toolchain
+from benchenv.environments.locks.targets import Target
+from benchenv.errors import ProvisionError
+from benchenv.files import shown
+
+# Where several hold a package, the first decides.
+NAMES = ("uv.lock", "pylock.toml", "poetry.lock", "pdm.lock", "requirements.txt")
+# These may hold the versions for docs or for the oldest supported setup, so they are not followed.
+OTHERS = ("*requirements*.txt", "requirements/*.txt")
+_Pin = tuple[str, str, object]  # a name, a version and a marker
+_UNPUBLISHED = ("vcs", "git", "directory", "path", "archive")
+_INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)")
+
+
+@dataclasses.dataclass(frozen=True)
+class ProjectLock:
+    # A lock may hold several versions of a package, for different platforms or Pythons.
+    versions: Mapping[str, frozenset[Version]]
+    files: Mapping[str, str]  # the name of the file that holds each
+
+    def disagreements(self, locked: Mapping[str, str]) -> dict[str, str]:
+        """The project's version, for each package that is locked at another."""
+        return {
+            name: str(max(held))
+            for name, held in self.versions.items()
+            if name in locked
+            and {Version(locked[name]), Version(locked[name].split("+")[0])}.isdisjoint(held)
+        }
+
+
+def for_toolchain(project: Project, toolchain: Toolchain, target: Target) -> ProjectLock:
+    """Without torch's family, and without what the toolchain itself decides otherwise."""
+    if not toolchain.project_lock:
+        return ProjectLock({}, {})
+    found = read(project, target)
+    versions = {name: held for name, held in found.versions.items() if name not in FAMILY}
+    for own in map(Requirement, toolchain.requires):
+        held = versions.pop(name := canonicalize_name(own.name), frozenset())
+        if fitting := frozenset(own.specifier.filter(held, prereleases=True)):
+            versions[name] = fitting
+    return ProjectLock(versions, found.files)
+
+
+def read(project: Project, target: Target, patterns: Sequence[str] = NAMES) -> ProjectLock:
+    """From the project's folder, or else the nearest one above it in the repository."""
+    root = project.root.resolve()
+    upwards = [root, *root.parents]
+    top = next((folder for folder in upwards if (folder / ".git").exists()), root)
+    versions: dict[str, frozenset[Version]] = {}
+    files = {}
+    for folder in upwards[: upwards.index(top) + 1]:
+        for file in filter(
+            Path.is_file, (f for pattern in patterns for f in sorted(folder.glob(pattern)))
+        ):
+            for name, held in _versions_in(file, target).items():
+                if name not in versions:
+                    versions[name], files[name] = frozenset(held), file.name
+        if versions:
+            break
+    return ProjectLock(versions, files)
+
+
+def _applies(marker: object, target: Target) -> bool:
+    """One that needs more than the platform and the Python to decide is taken to apply."""
+    is_mac = target.platform.startswith("macos")
+    environment = {
+        "python_version": ".".join(target.python.split(".")[:2]),
+        "python_full_version": f"{target.python}.99"
+        if target.python.count(".") == 1
+        else target.python,
+        "sys_platform": "darwin" if is_mac else "linux",
+        "platform_system": "Darwin" if is_mac else "Linux",
+        "platform_machine": target.platform.partition("-")[2],
+    }
+    if not isinstance(marker, str | Marker) or re.search("extra|groups", str(marker)):
+        return True
+    return Marker(str(marker)).evaluate(environment)
+
+
+def _versions_in(file: Path, target: Target) -> dict[str, set[Version]]:
+    found = defaultdict(set)
+    try:
+        pins = _requirements(file, {file.resolve()}) if file.suffix == ".txt" else _packages(file)
+        for name, version, _ in (pin for pin in pins if _applies(pin[2], target)):
+            with contextlib.suppress(InvalidVersion):  # such as 1.*
+                found[str(canonicalize_name(name))].add(Version(version))
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise ProvisionError(
+            f"{shown(file)} cannot be read ({error}); mend it and save it as UTF-8, or set "
+            "project-lock = false in the toolchain"
+        ) from None
+    return found
+
+
+def _packages(file: Path) -> Iterator[_Pin]:
+    tables = tomli.loads(file.read_text("utf-8-sig"))
+    for package in tables.get("package", tables.get("packages", ())):
+        source = package.get("source", {})
+        is_published = not source or "registry" in source or source.get("type") == "legacy"
+        if is_published and "version" in package and package.keys().isdisjoint(_UNPUBLISHED):
+            forks = " or ".join(f"({each})" for each in package.get("resolution-markers", ()))
+            marker = forks or package.get("marker") or package.get("markers")
+            yield package["name"], package["version"], marker
+
+
+def _requirements(file: Path, seen: set[Path]) -> Iterator[_Pin]:
+    for line in file.read_text("utf-8-sig").replace("\\\n", " ").splitlines():
+        line = re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", line).strip()
+        if included := _INCLUDE.fullmatch(line):
+            other = (file.parent / included[1]).resolve()
+            if other.is_file() and other not in seen:
+                seen.add(other)
+                yield from _requirements(other, seen)
+            continue
+        with contextlib.suppress(InvalidRequirement):  # an option, a path or a URL
+            requirement = Requirement(line)
+            exact = (each for each in requirement.specifier if each.operator in ("==", "==="))
+            yield from ((requirement.name, each.version, requirement.marker) for each in exact)

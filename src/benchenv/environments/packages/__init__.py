@@ -1,0 +1,1 @@
+"""Where packages come from: indexes, wheel folders and nightly builds."""

@@ -1,0 +1,132 @@
+"""The versions of a package between two of them, from wheel folders and indexes."""
+
+import contextlib
+import dataclasses
+import datetime
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+from benchenv.config import values
+from benchenv.config.toolchains import FAMILY, WITH_VARIANTS, Toolchain
+from benchenv.environments.context import ProvisionContext
+from benchenv.environments.locks.targets import Target
+from benchenv.environments.packages import indexes, nightlies, torch_builds, wheels
+from benchenv.environments.packages.settings import bare_url
+from benchenv.errors import ProvisionError, UsageError
+from benchenv.wording import brief
+
+_DATE = re.compile(r"(?:nightly:)?(\d{4}-\d\d-\d\d|20\d{6})", re.IGNORECASE)
+_A_NIGHTLY, _A_RELEASE = Version("0.dev0"), Version("0")
+
+
+def _end(word: str, flag: str) -> Version | datetime.date:
+    try:
+        if date := _DATE.fullmatch(word.strip()):
+            return values.date(date[1])
+        return Version(word.removeprefix("=="))
+    except ValueError:
+        raise UsageError(
+            f"{flag}: expected a version, or a nightly's date as in 2026-12-20, not {word!r}"
+        ) from None
+
+
+def _day(version: Version) -> datetime.date | None:
+    """As in 2.14.0.dev20261220, 2.3.0.dev0+git20261220.abc, or a release numbered by its day."""
+    with contextlib.suppress(ValueError):
+        if found := re.search(r"(?<!\d)20\d{6}", str(version)):
+            return values.date(found[0])
+    return None
+
+
+@dataclasses.dataclass
+class Releases:
+    context: ProvisionContext
+    base: Toolchain
+    package: str
+
+    def __post_init__(self) -> None:
+        self._target = Target.of(self.base)
+        self._has_wheel: dict[Version, bool] = {}
+        self._troubles: list[str] = []
+
+    def between(self, good: str, bad: str) -> dict[str, str | None]:
+        """From the good end to the bad one, each with why it cannot be installed, if known."""
+        given = {"--good": _end(good, "--good"), "--bad": _end(bad, "--bad")}
+        channels = {not isinstance(end, Version) or end.is_devrelease for end in given.values()}
+        for is_nightly in channels:
+            self._survey(_A_NIGHTLY if is_nightly else _A_RELEASE)
+        first, last = (self._find(end, flag) for flag, end in given.items())
+        if first == last:
+            raise UsageError(f"--good and --bad are both {self.package} {first}; give two versions")
+        for trouble in self._troubles:
+            self.context.note(f"warning: {trouble}, so versions that only it has are left out")
+        low, high = sorted((first, last))
+        prereleases = low.is_prerelease or high.is_prerelease
+        inner = [
+            version
+            for version in self._has_wheel
+            if low < version < high
+            and version.is_devrelease == (low.is_devrelease or high.is_devrelease)
+            and (prereleases or not version.is_prerelease)
+        ]
+        lack = f"it has no wheel for {self._target.suffix}"
+        ordered = sorted([first, *inner, last], reverse=first > last)
+        return {str(version): None if self._has_wheel[version] else lack for version in ordered}
+
+    def _survey(self, sample: Version) -> None:
+        toolchain = self.context.project.varying(self.base, self.package, sample)
+        tag = torch_builds.local_tag(toolchain, self._target)
+        for filename in self._files(toolchain):
+            try:
+                parse = parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename
+                name, version = parse(filename)[:2]
+            except ValueError:
+                continue
+            has_variants = name in WITH_VARIANTS and toolchain.torch
+            if name == self.package and not (has_variants and version.local != tag):
+                version = Version(version.public) if has_variants else version
+                fits = filename.endswith(".whl") and wheels.recognise(filename, "", self._target)
+                self._has_wheel[version] = bool(fits) or self._has_wheel.get(version, False)
+
+    def _files(self, toolchain: Toolchain) -> Iterator[str]:
+        sources, links = self.context.sources, nightlies.links_for(self.context, toolchain)
+        for folder in filter(None, map(wheels.as_folder, links)):
+            yield from (unquote(path.name) for path in folder.iterdir())
+        roots = [bare_url(url) for url in (sources.index, *sources.extra_indexes)]
+        if self.package in FAMILY and toolchain.torch:
+            roots = [torch_builds.index_for(toolchain, sources)]
+        pages = [f"{root.rstrip('/')}/{self.package}/" for root in roots if not sources.no_index]
+        pages += [link if "://" in link else Path(link).as_uri() for link in wheels.remote(links)]
+        for page in pages if not sources.offline else ():
+            try:
+                yield from (filename for filename, _ in indexes.files_on(self.context, page))
+            except indexes.TROUBLES as error:
+                is_absent = isinstance(getattr(error, "reason", None), FileNotFoundError)
+                if getattr(error, "code", None) != 404 and not is_absent:
+                    self._troubles.append(indexes.problem(page, error))
+
+    def _find(self, end: Version | datetime.date, flag: str) -> Version:
+        known = sorted(self._has_wheel)
+        if isinstance(end, Version):
+            found = [v for v in known if end in (v, Version(v.public))]
+            found = found or [v for v in known if not v.local and v == Version(end.public)]
+            near = [v for v in known if v < end][-2:] + [v for v in known if v > end][:2]
+            what, others = f"{self.package} {end}", list(map(str, near))
+        else:
+            found = [version for version in known if _day(version) == end]
+            days = sorted(filter(None, set(map(_day, known))), key=lambda day: abs(day - end))
+            what, others = f"nightly of {self.package} from {end}", list(map(str, sorted(days[:4])))
+        if found:
+            return max(found, key=lambda version: (self._has_wheel[version], version))
+        if self._troubles:
+            raise ProvisionError(
+                f"no wheel folder has the {flag} end, and {self._troubles[0]}; correct the "
+                "index, or put the wheels in a folder that find-links names"
+            )
+        nearest = f"the nearest are {brief(others)}" if others else "check the name and the index"
+        raise UsageError(f"{flag}: no index or wheel folder has a {what}; {nearest}")

@@ -1,0 +1,75 @@
+"""Which build of torch a toolchain means, and where it is published."""
+
+import datetime
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from benchenv.config import values
+from benchenv.config.toolchains import FAMILY, WITH_VARIANTS, Toolchain, without_pin
+from benchenv.environments.locks.targets import Target
+from benchenv.environments.packages.settings import Sources, bare_url
+
+PYTORCH_INDEXES = "https://download.pytorch.org/whl"
+
+
+def index_for(toolchain: Toolchain, sources: Sources) -> str:
+    if toolchain.torch_index == "pypi":
+        return bare_url(sources.index)
+    channel = "nightly/" * toolchain.is_nightly
+    return toolchain.torch_index or f"{PYTORCH_INDEXES}/{channel}{toolchain.variant}"
+
+
+def loosened(requirement: str, toolchain: Toolchain) -> str:
+    """A dep's requirement, less the bounds that would keep the version under test out."""
+    parsed = Requirement(requirement)
+    if (name := canonicalize_name(parsed.name)) == toolchain.varied or (
+        name in FAMILY and (toolchain.moves or toolchain.varied in FAMILY)
+    ):
+        parsed.specifier = SpecifierSet()
+    return str(without_pin(parsed) if toolchain.varied else parsed)
+
+
+def local_tag(toolchain: Toolchain, target: Target) -> str | None:
+    """The end of the version, such as `cpu`. Builds for PyPI and for macOS have none."""
+    untagged = toolchain.torch_index == "pypi" or target.platform.startswith("macos")
+    return None if untagged else toolchain.variant
+
+
+def day_of(version: Version) -> datetime.date | None:
+    try:
+        return values.date(version.dev)
+    except ValueError:
+        return None
+
+
+def fits(name: str, version: Version, toolchain: Toolchain, target: Target) -> bool:
+    """Whether a release of a package can be part of this toolchain."""
+    if not toolchain.torch or name not in WITH_VARIANTS:
+        return True
+    if version.local != local_tag(toolchain, target):
+        return False
+    if name != "torch":
+        return version.is_devrelease or not toolchain.is_nightly
+    if toolchain.torch == "latest":
+        return not version.is_prerelease
+    if toolchain.torch.startswith("nightly"):
+        return version.is_devrelease and toolchain.torch in (
+            "nightly",
+            f"nightly:{day_of(version)}",
+        )
+    return Version(version.public) == Version(toolchain.torch)
+
+
+def exact(name: str, version: Version) -> str:
+    # `torch==2.13.0` would be satisfied by any variant, such as 2.13.0+cpu.
+    return f"{name}{'===' if name in FAMILY and not version.local else '=='}{version}"
+
+
+def pinned_version(toolchain: Toolchain, target: Target) -> Version:
+    version = Version(str(toolchain.torch))
+    if len(version.release) == 2 and not version.is_prerelease:
+        version = Version(f"{version}.0")
+    return Version(f"{version}+{tag}") if (tag := local_tag(toolchain, target)) else version

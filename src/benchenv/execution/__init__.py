@@ -1,0 +1,1 @@
+"""Runs a plan: builds the sides, starts workers and records samples."""

@@ -1,0 +1,229 @@
+"""Sets up each side of a run, and records what it is made of."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from benchenv.devices import nvidia
+from benchenv.environments import caches, guards
+from benchenv.environments.context import ProvisionContext
+from benchenv.environments.environment import Environment
+from benchenv.environments.locks import project_locks
+from benchenv.environments.locks.targets import Target
+from benchenv.environments.provision import provisioned
+from benchenv.errors import Declined, ProvisionError
+from benchenv.execution import device_checks
+from benchenv.execution.archiving import SourceArchiver
+from benchenv.execution.recorder import Recorder
+from benchenv.execution.resumption import locks_folder, refuse
+from benchenv.execution.sides import SideSetup, not_prepared_again
+from benchenv.execution.tracing.tracer import Tracing
+from benchenv.files import slug, write_atomically
+from benchenv.model import records
+from benchenv.model.records import Side
+from benchenv.planning import replicas
+from benchenv.planning.plan import Plan, Reference
+from benchenv.processes.event_loop import EventLoop
+from benchenv.processes.secrets import storable
+from benchenv.sources import digests
+from benchenv.sources.snapshots import Snapshot
+from benchenv.wording import brief, differing
+from benchenv.worker.outcomes import Skip
+
+
+@dataclasses.dataclass
+class Provisioner:
+    plan: Plan
+    gpus: nvidia.Gpus | None
+    recorder: Recorder
+    resources: contextlib.ExitStack
+    scratch: Path
+
+    def __post_init__(self) -> None:
+        self._loop = EventLoop(self.recorder.progress.refresh)
+        self._setups: dict[Side, SideSetup] = {}
+        self.archiver = SourceArchiver(self.plan, self.recorder, self.scratch)
+
+    def setups(self) -> tuple[dict[Side, SideSetup], Tracing]:
+        """Provisions and prepares each side."""
+        self.provision()
+        tracing = Tracing(self._setups, self.recorder, self.archiver)
+        for setup in self._setups.values() if not self.recorder.results.is_complete else ():
+            self._prepare(setup, tracing)
+        return self._setups, tracing
+
+    def provision(self) -> None:
+        """A side that cannot be made does not cost the others."""
+        plan, results = self.plan, self.recorder.results
+        self.archiver.begin()
+        self.resources.callback(self.archiver.finish)
+        for side in (side for side in plan.sides if not side.is_past):
+            self._provision(side)
+        if plan.reference and plan.reference.side in results.sides:
+            self._add_reference(plan.reference, plan.sources)
+
+    def _prepare(self, setup: SideSetup, tracing: Tracing) -> None:
+        side, recorder = setup.side, self.recorder
+        caches.drop_unfinished(setup.environment.variables)
+        # A replica is a fresh copy, without what was prepared in the last one.
+        if not setup.project.hosting:
+            setup.prepared = {case for case in recorder.results.samples if case[1].side == side}
+            if side in recorder.results.done.prepared:
+                return
+        recorder.progress.doing(f"preparing {side.label}")
+        # They run in the project's folder, which other shards and runs share.
+        is_shared = self.plan.suite.prepare and not side.is_past
+        guard = guards.exclusive(self._context(side), "the project's folder", "prepare")
+        with guard if is_shared else contextlib.nullcontext():
+            has_prepared = tracing.prepare(setup)
+        if has_prepared:
+            if side not in recorder.results.done.prepared:
+                recorder.record(records.Prepared(side))
+        elif setup.broken and side in recorder.results.done.prepared:
+            raise not_prepared_again(side, *setup.broken)
+
+    def _add_reference(self, reference: Reference, sources: Snapshot) -> None:
+        side = reference.side
+        if today := self._setups.get(Side(side.toolchain)):
+            same = reference.redundant_if
+            is_open = side not in self.recorder.results.provisioned
+            if same and is_open and same == (today.environment.identity, sources.fingerprint()):
+                self.recorder.record(records.Withdrawn(side))
+                self.recorder.caveat(
+                    f"neither lock nor source has changed since {side.source} was saved, "
+                    "so there is nothing to compare"
+                )
+                return
+            for note in replicas.lend_locks(reference.project, side, today.environment.locks):
+                self.recorder.note(note)
+        if reference.snapshot:
+            self.archiver.keep_reference(side, reference.snapshot)
+        self._provision(side, reference.versions)
+        if today and (past := self._setups.get(side)):
+            self._tell_unfollowed_moves(past, today)
+
+    def _tell_unfollowed_moves(self, past: SideSetup, today: SideSetup) -> None:
+        files = (*project_locks.NAMES, *project_locks.OTHERS)
+        try:
+            target = Target.of(today.environment.toolchain)
+            old, new = (
+                project_locks.read(s.project, target, files).versions for s in (past, today)
+            )
+        except ProvisionError:
+            return  # a file that the toolchain follows has been reported already
+        had, has = (each.environment.inventory.packages for each in (past, today))
+        deps = {dep.package for dep in today.environment.deps.values()}
+        moved = [name for name in old if new.get(name, old[name]) != old[name] and name not in deps]
+        if names := [f"{n} {has[n]}" for n in moved if n in has and has[n] == had.get(n)]:
+            self.recorder.caveat(
+                f"the project's own lock moves packages that both sides still share "
+                f"({brief(names)}), so that is not measured; pin them in the toolchain"
+            )
+
+    def _context(self, side: Side) -> ProvisionContext:
+        recorder, request = self.recorder, self.plan.request
+        return ProvisionContext(
+            self.plan.project_of(side),
+            self._loop,
+            recorder.progress.say,
+            recorder.note,
+            recorder.progress.doing,
+            # A stale lock in the past is not the user's to mend, and only a copy of it changes.
+            request.locked and not side.is_past,
+            request.offline,
+            holds_still=side in recorder.results.provisioned,
+        )
+
+    def _provision(self, side: Side, saved: Mapping[str, str] | None = None) -> None:
+        recorder, progress = self.recorder, self.recorder.progress
+        project, earlier = self.plan.project_of(side), recorder.results.provisioned.get(side)
+        if not earlier and recorder.results.samples:
+            return  # the others have had rounds without it, so it has nothing to take turns with
+        context = self._context(side)
+        progress.doing(f"provisioning {side.label}")
+        log = recorder.folder / "logs" / f"{slug(side.label)}.provision.log"
+        toolchain = project.toolchain(side.toolchain)
+        try:
+            if self.gpus:
+                device_checks.check_recipe(project.recipe_for(toolchain), self.gpus)
+            environment = self.resources.enter_context(provisioned(context, toolchain, log))
+            if saved and toolchain.interpreter and (changed := _changes(saved, environment)):
+                raise ProvisionError(
+                    f"its interpreter has changed since it was saved ({changed}), and cannot be "
+                    "rebuilt; save the baseline again, or give --against none"
+                )
+            if self.gpus:
+                device_checks.run_kernel(context, environment, log)
+        except ProvisionError as error:
+            if earlier:
+                raise  # not recorded, so that the run can still be resumed
+            self._do_without(side, error)
+            return
+        if not earlier:
+            self._record(side, environment)
+        elif changed := _changes({"python": earlier.python, **earlier.packages}, environment):
+            refuse(recorder.folder, [f"the packages of {side.label} changed ({changed})"])
+        setup = SideSetup(side, environment, self.plan, self._loop, recorder.folder, self.scratch)
+        imported = recorder.results.done.imported[side]
+        setup.modules = {os.path.realpath(digests.path_of(name, project)) for name in imported}
+        self._setups[side] = setup
+        if not side.is_past and not recorder.results.is_complete:
+            self.archiver.add_built(environment)
+
+    def _do_without(self, side: Side, error: ProvisionError) -> None:
+        recorder = self.recorder
+        # A reference that quietly dropped out would leave a gate with nothing to fail on.
+        if isinstance(error, Declined) and not side.is_past:
+            arms = [arm for arm in recorder.results.arms if arm.side == side]
+            for planned, arm in itertools.product(self.plan.cases, arms):
+                recorder.stop(planned.case, arm, Skip(error.cause))
+        else:
+            path = recorder.relative(error.log) if error.log else None
+            recorder.record(records.Unprovisioned(side, storable(error.cause), path))
+
+    def _record(self, side: Side, environment: Environment) -> None:
+        recorder, inventory, torch = (
+            self.recorder,
+            environment.inventory,
+            environment.inventory.torch,
+        )
+        for name, text in environment.locks.items():
+            write_atomically(recorder.folder / locks_folder(side) / name, text)
+        entry = records.Provisioned(
+            side=side,
+            environment=environment.id,
+            python=inventory.python,
+            packages=inventory.packages,
+            lock=None
+            if environment.toolchain.interpreter
+            else f"{locks_folder(side)}/{next(iter(environment.locks))}",
+            torch={name: getattr(torch, name) for name in ("version", "variant", "commit")}
+            if torch
+            else None,
+            deps={
+                name: {"commit": dep.commit, "sources": dep.sources}
+                for name, dep in environment.deps.items()
+            },
+        )
+        recorder.record(entry)
+        first = next(iter(recorder.results.provisioned.values()))
+        ours, theirs = ((found.torch or {}).get("variant") for found in (entry, first))
+        if ours and theirs and ours != theirs:
+            recorder.note(
+                f"{side.label} has torch's {ours} build and {first.side.label} its {theirs} build, "
+                "which is a difference beside the version"
+            )
+        then = self.plan.reproduces.provisioned.get(side) if self.plan.reproduces else None
+        if then and (changed := _changes({"python": then.python, **then.packages}, environment)):
+            recorder.note(f"{side.label} is not as it was in the first run: {changed}")
+
+
+def _changes(then: Mapping[str, str], environment: Environment) -> str:
+    """Deps are left out, since their versions may come from git's history."""
+    now = {"python": environment.inventory.python, **environment.inventory.packages}
+    deps = {dep.package for dep in environment.deps.values()}
+    old, new = ({n: v for n, v in found.items() if n not in deps} for found in (then, now))
+    return brief(differing(old, new))

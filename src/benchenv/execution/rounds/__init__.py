@@ -1,0 +1,1 @@
+"""Decides which arm is timed when."""

@@ -1,0 +1,91 @@
+"""The arms of a case take turns, so that whatever disturbs the machine disturbs them alike."""
+
+import dataclasses
+import itertools
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from benchenv.execution.workers.arms import LiveArm
+from benchenv.model.records import Arm, Settings
+from benchenv.worker.outcomes import Stop
+from benchenv.worker.process.channel import Message
+
+T = TypeVar("T")
+
+# A shared machine's speed changes within tens of milliseconds, so a turn must be shorter.
+BLOCK_SECONDS = 0.002
+_SHORTEST = 1e-12  # a clock too coarse for a block reads 0, which no ratio survives
+
+
+@dataclasses.dataclass
+class TimedArm:
+    arm: Arm
+    live: LiveArm
+    ready: Message
+    calls: int = 1
+    blocks: list[float] = dataclasses.field(default_factory=list)
+    spent: float = 0.0
+    pinned: bool = True
+
+
+Turns = Callable[[list[TimedArm], Callable[[TimedArm, Stop], None]], list[TimedArm]]
+
+
+def balanced_orders(items: Sequence[T], rng: random.Random) -> Iterator[list[T]]:
+    """Random orders in which, over each len(items) turns, every item takes every place once."""
+    while True:
+        base = rng.sample(items, len(items))
+        for shift in rng.sample(range(len(base)), len(base)):
+            yield base[shift:] + base[:shift]
+
+
+def take_turns(
+    arms: list[TimedArm],
+    settings: Settings,
+    rng: random.Random,
+    on_stop: Callable[[TimedArm, Stop], None],
+    between_turns: Callable[[], None],
+) -> list[TimedArm]:
+    """Times blocks until every arm has had its share. Returns the arms that lasted."""
+    arms = list(arms)
+    _size_blocks(arms, settings)
+    orders = balanced_orders(list(arms), rng)
+    for turn in itertools.count():
+        # A command's calls cannot be multiplied to match, so the slowest sets the pace.
+        spent = [timed.spent for timed in arms]
+        enough = not spent or min(spent) >= settings.time or max(spent) >= 4 * settings.time
+        if not arms or (enough and turn >= settings.min_blocks):
+            break
+        for timed in next(orders):
+            if not any(timed is other for other in arms):
+                continue
+            try:
+                _play(timed, others=len(arms) - 1)
+            except Stop as stop:
+                arms = [other for other in arms if other is not timed]
+                on_stop(timed, stop)
+        between_turns()
+    return arms
+
+
+def _size_blocks(arms: list[TimedArm], settings: Settings) -> None:
+    """Gives all arms blocks of about one length, so that they need equally many turns."""
+    steps = [timed.ready["step"] for timed in arms if timed.ready["step"]]
+    length = min(max([BLOCK_SECONDS, *steps]), settings.time / settings.min_blocks)
+    for timed in arms:
+        if step := timed.ready["step"]:
+            # The first calls of a block can be slower, so arms of like speed get as many.
+            alike = min(other for other in steps if other > step / 2)
+            timed.calls = max(1, int(length / alike))
+
+
+def _play(timed: TimedArm, others: int) -> None:
+    # After several other arms, one untimed call does not bring all its data back into the caches.
+    lead = 2 if others > 1 else 1
+    answer = timed.live.ask({"do": "block", "calls": timed.calls, "lead": lead})
+    if others:
+        timed.live.pause()
+    timed.blocks.append(max(answer["seconds"], _SHORTEST))
+    timed.spent += answer["spent"]
+    timed.pinned &= answer.get("pinned", False)

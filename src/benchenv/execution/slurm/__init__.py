@@ -1,0 +1,1 @@
+"""Runs the shards of a run as Slurm jobs."""

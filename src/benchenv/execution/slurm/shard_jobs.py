@@ -1,0 +1,190 @@
+"""Sees a run's shards through a queue, until each is finished or cannot be."""
+
+import dataclasses
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+
+from benchenv.analysis.results import RunResults
+from benchenv.errors import PREFIX, BenchenvError
+from benchenv.execution.recorder import Progress
+from benchenv.execution.slurm.queue import Job, Queue
+from benchenv.files import remove, shown, write_atomically
+from benchenv.model.records import FORMAT
+from benchenv.processes import interrupts
+from benchenv.store import journal
+from benchenv.wording import brief, plural
+
+_MOST_FRUITLESS = 3  # jobs in a row that add nothing to their shard
+_SLOWEST_POLL = 30.0
+_CANCELLING = 15.0
+
+
+class Orders(msgspec.Struct):
+    """What a later `--resume` needs, to take over."""
+
+    format: int
+    arguments: list[str]  # of every shard
+    jobs: dict[int, str] = {}  # each shard's latest
+
+
+@dataclasses.dataclass
+class _Shard:
+    number: int
+    folder: Path
+    progress: int = 0  # when its job was submitted
+    fruitless: int = 0
+    said: str = ""
+
+    def results(self) -> RunResults | None:
+        try:
+            return RunResults.so_far(self.folder)
+        except BenchenvError:
+            return None
+
+
+def _progress(results: RunResults | None) -> int:
+    return sum(results.done.rounds.values()) + len(results.stopped) if results else 0
+
+
+@dataclasses.dataclass
+class ShardJobs:
+    folder: Path
+    count: int
+    queue: Queue
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self.folders = [self.folder / "shards" / str(n + 1) for n in range(self.count)]
+        self._file = self.queue.folder / "orders.json"
+        self._faults: list[str] = []
+
+    def orders(self) -> Orders | None:
+        return journal.read_versioned(self._file, Orders) if self._file.exists() else None
+
+    def give_orders(self, arguments: list[str]) -> None:
+        write_atomically(self._file, msgspec.json.encode(Orders(FORMAT, arguments)))
+
+    def run(self) -> list[str]:
+        """Returns why some shards are unfinished. Whatever ends it early cancels the jobs."""
+        self._orders = journal.read_versioned(self._file, Orders)
+        due = []
+        for shard in (_Shard(n, folder) for n, folder in enumerate(self.folders, start=1)):
+            results = shard.results()
+            if not results or not results.is_complete or results.unprovisioned:
+                due.append(shard)
+            elif not results.provisioned:
+                remove(shard.folder)  # it holds only skips, as from a node whose GPU was out
+                due.append(shard)
+        try:
+            # The jobs of a runner that was killed go on, and must not be doubled.
+            known = self._jobs() if self._orders.jobs and due else {}
+            self._submit([s for s in due if not (job := self._job(s, known)) or job.has_ended])
+            self._watch(due)
+        except BaseException:
+            self._cancel()
+            raise
+        return self._faults
+
+    def _job(self, shard: _Shard, known: dict[str, Job]) -> Job | None:
+        return known.get(self._orders.jobs.get(shard.number, ""))
+
+    def _pause(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self.progress.refresh()
+            time.sleep(0.1)
+
+    def _jobs(self) -> dict[str, Job]:
+        while (known := self.queue.jobs()) is None:
+            self.progress.doing("squeue does not answer; still trying")
+            self._pause(_SLOWEST_POLL / 3)
+        return known
+
+    def _command(self, shard: _Shard) -> list[str]:
+        own = ["--shard", f"{shard.number}/{self.count}", "--offline"]
+        place = ["--out", str(shard.folder), "--resume", str(shard.folder)]
+        return [sys.executable, "-m", "benchenv", *self._orders.arguments, *own, *place]
+
+    def _submit(self, shards: list[_Shard]) -> None:
+        if not shards:
+            return
+        with interrupts.deferred():  # or a job could be submitted, and never cancelled
+            jobs = self.queue.submit(list(map(self._command, shards)))
+            self._orders.jobs.update(zip((shard.number for shard in shards), jobs, strict=True))
+            write_atomically(self._file, msgspec.json.encode(self._orders))
+        for shard in shards:
+            shard.progress = _progress(shard.results())
+        self.progress.say(f"submitted {plural(len(shards), 'shard')}: job {brief(jobs)}")
+
+    def _watch(self, due: list[_Shard]) -> None:
+        started = time.monotonic()
+        while due:
+            self.progress.doing(f"{self.count - len(due)} of {plural(self.count, 'shard')} ended")
+            self._pause(min(_SLOWEST_POLL, 0.5 + (time.monotonic() - started) / 20))
+            known, waiting, again = self._jobs(), [], []
+            for shard in due:
+                job, results = self._job(shard, known), shard.results()
+                if job and not job.has_ended:
+                    self._tell(shard, _activity(job, results))
+                    waiting.append(shard)
+                elif results and results.is_complete:
+                    self._tell(shard, f"finished: {results.summary().outcome}")
+                elif self._deserves_another(shard, job, results):
+                    again.append(shard)
+            self._submit(again)
+            due = waiting + again
+
+    def _tell(self, shard: _Shard, words: str) -> None:
+        if words != shard.said:
+            shard.said = words
+            self.progress.say(f"shard {shard.number}: {words}")
+
+    def _deserves_another(self, shard: _Shard, job: Job | None, results: RunResults | None) -> bool:
+        log = self.queue.log(self._orders.jobs[shard.number])
+        lines = log.read_text(errors="replace").splitlines()[-30:] if log.exists() else []
+        errors = [line.removeprefix(PREFIX) for line in lines if line.startswith(PREFIX)]
+        state = job.state.lower().replace("_", " ") if job else "gone"
+        shard.fruitless = 0 if _progress(results) > shard.progress else shard.fruitless + 1
+        if state == "cancelled":
+            cause = "its job was cancelled"
+        elif not (job or log.exists()):  # Slurm forgets an array's waiting task at once
+            cause = "its job was cancelled before it started"
+        elif state == "failed" and errors and errors[-1] != "interrupted":
+            cause = errors[-1]
+        elif shard.fruitless >= _MOST_FRUITLESS:
+            cause = f"{_MOST_FRUITLESS} jobs in a row measured nothing, the last ending as {state}"
+            cause += "; raise slurm.time" * (state == "timeout")
+        else:
+            self._tell(shard, f"its job ended early ({state}), and is queued again")
+            return True
+        self._faults.append(f"shard {shard.number}: {cause} (log: {shown(log)})")
+        self._tell(shard, cause)
+        return False
+
+    def _cancel(self) -> None:
+        def going() -> list[str]:
+            known = self.queue.jobs()
+            ours = self._orders.jobs.values()
+            return [j for j in ours if known is None or (j in known and not known[j].has_ended)]
+
+        with interrupts.deferred():
+            if not (jobs := going() if self._orders.jobs else []):
+                return
+            is_cancelled, deadline = self.queue.cancel(jobs), time.monotonic() + _CANCELLING
+            while is_cancelled and going() and time.monotonic() < deadline:
+                time.sleep(0.3)
+            self.progress.say(
+                f"cancelled job {brief(jobs)}"
+                if is_cancelled
+                else f"Slurm does not answer; end the jobs with: scancel {' '.join(jobs)}"
+            )
+
+
+def _activity(job: Job, results: RunResults | None) -> str:
+    if job.state != "RUNNING":
+        return job.state.lower() + f" ({job.place})" * (job.state == "PENDING")
+    rounds = results.done.rounds.values() if results else ()
+    return f"running on {job.place}" + (f", round {max(rounds)}" if rounds else "")

@@ -1,0 +1,173 @@
+"""Runs work once on each side under a trace, in processes that are never timed."""
+
+import contextlib
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from benchenv.environments import caches
+from benchenv.execution.recorder import Recorder
+from benchenv.execution.sides import SideSetup
+from benchenv.execution.tracing.lending import Lender
+from benchenv.execution.tracing.lent_benchmarks import SUFFIX
+from benchenv.execution.workers import specs
+from benchenv.execution.workers.arms import LiveArm
+from benchenv.model.records import Arm, Side
+from benchenv.planning.cases import PlannedCase
+from benchenv.processes import interrupts
+from benchenv.processes.traces import Trace, Uses
+from benchenv.worker.outcomes import Stop
+
+
+@dataclasses.dataclass
+class Probe:
+    """What a side used for one piece of work."""
+
+    uses: Uses = dataclasses.field(default_factory=Uses)
+    has_failed: bool = False
+    modules: list[str] = dataclasses.field(default_factory=list)  # from outside its environment
+    sees_programs: bool = True
+    outside: list[Path] | None = None  # what it read beyond its own folders, once that is known
+
+
+class Probes:
+    def __init__(self, setups: Mapping[Side, SideSetup], recorder: Recorder) -> None:
+        self._setups = setups
+        self._recorder = recorder
+        self._lenders = {s: Lender(each) for s, each in setups.items() if each.project.hosting}
+        for side, lender in self._lenders.items():
+            setups[side].before_write = lender.files.before_write
+        self.preparations: dict[Side, Probe] = {}
+        self.collections: dict[str, dict[Side, Probe]] = defaultdict(dict)  # by import
+        self.cases: dict[str, dict[Side, Probe]] = defaultdict(dict)
+
+    def of_case(self, planned: PlannedCase, side: Side) -> list[Probe]:
+        """Its own, then that of the collection that it comes from."""
+        collections = self.collections[str(planned.on(side).case.origin)]
+        found = (self.cases[planned.case.name].get(side), collections.get(side))
+        return [probe for probe in found if probe]
+
+    def all_read(self, side: Side) -> set[str]:
+        groups = (self.preparations, *self.collections.values(), *self.cases.values())
+        return {path for group in groups if side in group for path in group[side].uses.read}
+
+    def _today(self, found: Mapping[Side, Probe]) -> Uses:
+        uses = Uses()
+        for side, probe in found.items():
+            if not self._setups[side].project.hosting:
+                uses.add(probe.uses)
+        return uses
+
+    def has_lent(self) -> bool:
+        return any(lender.files.placed for lender in self._lenders.values())
+
+    def _with_lending(
+        self, setup: SideSetup, others: Mapping[Side, Probe], attempt: Callable[[], Probe]
+    ) -> Probe:
+        if not (lender := self._lenders.get(setup.side)):
+            return attempt()
+        working = (other for side, other in others.items() if side not in self._lenders)
+        works_today = not any(other.has_failed for other in working)
+        return lender.repeat(attempt, self._today(others), works_today)
+
+    def is_lent(self, side: Side, path: Path) -> bool:
+        """Takes the real path of a file of the working tree."""
+        return path in self._lenders[side].files.placed
+
+    def prepare(self, setup: SideSetup) -> bool:
+        """Runs the suite's prepare commands. True if there were some, and all worked."""
+        if not setup.prepare_commands:
+            return False
+
+        def attempt() -> Probe:
+            setup.broken = None
+            with contextlib.closing(setup.new_trace("prepare")) as trace:
+                has_worked = setup.prepare(trace)
+                return Probe(trace.take(), not has_worked, sees_programs=trace.sees_programs)
+
+        probe = self._with_lending(setup, self.preparations, attempt)
+        self.preparations[setup.side] = probe
+        return not probe.has_failed
+
+    def collect(self, setup: SideSetup, origin: str) -> None:
+        """Comes before the real collection, which may need files that this one finds missing."""
+        if not setup.has_import(origin):
+            return
+
+        def attempt() -> Probe:
+            setup.close_traced_collector(origin)
+            setup.await_parent(1)
+            if setup.broken:
+                return Probe(has_failed=True)
+            self._recorder.progress.doing(f"tracing the {origin} benchmarks of {setup.side.label}")
+            try:
+                setup.collector(origin, is_traced=True)
+            except Stop as stop:
+                interrupts.await_own_signal(stop)
+                setup.untraceable.add(origin)
+                return Probe(setup.traces[origin].take(), has_failed=True)
+            setup.untraceable.discard(origin)
+            return Probe(setup.traces[origin].take(), setup.has_obstacles(origin))
+
+        others = self.collections[origin.removesuffix(SUFFIX)]
+        self.collections[origin][setup.side] = self._with_lending(setup, others, attempt)
+
+    def run_case(self, planned: PlannedCase, round_number: int) -> None:
+        """Today's sides come first, and show what the others will need."""
+        found = self.cases[planned.case.name]
+        for side, setup in self._setups.items():
+            if self._is_due(planned, setup):
+                attempt = functools.partial(self._run, planned, setup, round_number)
+                found[side] = self._with_lending(setup, found, attempt)
+
+    def _is_due(self, planned: PlannedCase, setup: SideSetup) -> bool:
+        is_stopped = (planned.case.name, Arm(setup.side, "eager")) in self._recorder.results.stopped
+        return not is_stopped and not planned.on(setup.side).exclusion("eager")
+
+    def _run(self, planned: PlannedCase, setup: SideSetup, round_number: int) -> Probe:
+        """A failure is left for the timed arm to report, since the trace may have caused it."""
+        arm, own = Arm(setup.side, "eager"), planned.on(setup.side)
+        self._recorder.progress.doing(f"tracing {planned.case.name} on {setup.side.label}")
+        if setup.project.hosting:  # its prepare commands may have lacked a file that it has now
+            setup.prepared.discard((planned.case.name, arm))
+        setup.open(round_number)
+        setup.await_parent(round_number)
+        is_untraceable = own.case.origin in setup.untraceable
+        if setup.broken or is_untraceable or not self._is_due(planned, setup):
+            return Probe(has_failed=True)
+        try:
+            parent = setup.parent_of(own, is_traced=True)
+            spec = specs.for_trace(setup, own, arm)
+        except (Stop, KeyError):
+            return Probe(has_failed=True)
+        # The fork of a traced collector is under that one's trace already.
+        is_inherited = parent is not setup.parent
+        trace = setup.traces[str(own.case.origin)] if is_inherited else setup.new_trace("arm")
+        spec = dataclasses.replace(spec, trace=None if is_inherited else trace.order)
+        path = self._recorder.folder / "logs" / f"{specs.arm_path(own, arm)}.log"
+        live = setup.new_arm(parent, planned, spec, path, "trace")
+        probe = Probe()
+        try:
+            live.start(spec, specs.variables_for(setup, own, arm, setup.scratch), trace)
+            setup.prepared.add((planned.case.name, arm))
+            probe.modules = live.ask({"do": "finish"}).get("modules", [])
+        except Stop as stop:
+            interrupts.await_own_signal(stop)
+            probe.has_failed = True
+            if stop.status in ("timeout", "crashed"):
+                caches.drop_unfinished(setup.environment.variables)
+            if stop.status == "timeout":  # to wait for it twice would break the promise of a limit
+                self._recorder.stop(planned.case, arm, stop, path)
+        finally:
+            _end(live, None if is_inherited else trace)
+        probe.uses, probe.sees_programs = trace.take(), trace.sees_programs
+        return probe
+
+
+def _end(live: LiveArm, trace: Trace | None) -> None:
+    with contextlib.closing(live), live.parent.ending([live.pid] if live.pid else []):
+        pass
+    if trace:
+        trace.close()

@@ -1,0 +1,81 @@
+"""Decides what a run traces and when, and passes on what the traces show."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from benchenv.execution.archiving import SourceArchiver
+from benchenv.execution.recorder import Recorder
+from benchenv.execution.sides import SideSetup
+from benchenv.execution.tracing.independence import Independence
+from benchenv.execution.tracing.probes import Probes
+from benchenv.model import records
+from benchenv.model.records import Side
+from benchenv.planning.cases import PlannedCase
+from benchenv.planning.plan import Plan
+
+
+class Tracing:
+    """A case is traced just before its first round, so that an interruption loses little."""
+
+    def __init__(
+        self, setups: Mapping[Side, SideSetup], recorder: Recorder, archiver: SourceArchiver
+    ) -> None:
+        self._setups = setups
+        self._recorder = recorder
+        self._archiver = archiver
+        self._probes = Probes(setups, recorder)
+        has_copies = any(setup.project.hosting for setup in setups.values())
+        self._is_wanted = has_copies or archiver.needs_a_trace
+        self._independence: Independence | None = None
+        self._traced: set[str] = set()  # cases
+        self._seen: set[str] = set()  # files that today's sides have read
+
+    def prepare(self, setup: SideSetup) -> bool:
+        """Runs the suite's prepare commands. True if there were some, and all worked."""
+        return self._probes.prepare(setup) if self._is_wanted else setup.prepare(None)
+
+    def before_collection(self, setup: SideSetup, origin: str) -> None:
+        if self._is_wanted:
+            self._probes.collect(setup, origin)
+
+    def begin(self, plan: Plan) -> None:
+        """Takes the plan once it has all its cases."""
+        if plan.reference and plan.reference.side in self._setups:
+            self._independence = Independence(plan, self._setups, self._probes, self._recorder)
+            self._independence.judge_preparation()
+        for side in self._setups:
+            self._keep(side, self._probes.all_read(side))
+        files = (
+            plan.project.root / p.case.file for p in plan.cases if p.case.origin and p.case.file
+        )
+        self._archiver.add_used(set(map(os.path.realpath, files)))
+        # A resumed run has a new copy of the reference, which may need today's files again.
+        done = self._recorder.results.done
+        self._traced = set() if done.shares_files else set(done.rounds)
+        for planned in (p for p in plan.cases if p.case.name in done.rounds):
+            self.before_case(planned, round_number=1)
+        for setup in self._setups.values() if done.rounds else ():
+            setup.close()  # the next round has another hash seed
+
+    def before_case(self, planned: PlannedCase, round_number: int) -> None:
+        if not self._is_wanted or planned.case.name in self._traced:
+            return
+        self._traced.add(planned.case.name)
+        self._probes.run_case(planned, round_number)
+        for side, probe in self._probes.cases[planned.case.name].items():
+            self._keep(side, probe.uses.read)
+        is_suspect = self._independence and self._independence.judge_case(planned)
+        if (is_suspect or self._probes.has_lent()) and not self._recorder.results.done.shares_files:
+            self._recorder.record(records.Shared())
+
+    def _keep(self, side: Side, read: Iterable[str]) -> None:
+        if not side.is_past:
+            setup, fresh = self._setups[side], set(read) - self._seen
+            self._seen |= fresh
+            real = map(os.path.realpath, fresh)
+            self._archiver.add_used({path for path in real if not setup.is_machinery(Path(path))})
+
+    def conclude(self) -> None:
+        if self._independence:
+            self._independence.conclude()

@@ -1,0 +1,1 @@
+"""The values that the other parts pass to each other."""

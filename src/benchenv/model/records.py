@@ -1,0 +1,349 @@
+"""The lines of a journal."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+FORMAT = 1  # of results.json and the other whole files
+JOURNAL_FORMAT = 2
+WORKING = "working"
+SAME_WORKLOAD = "if that is intended, give --allow-undecided"
+
+Status = Literal["ok", "skipped", "failed", "wrong", "crashed", "timeout", "pending"]
+FAILURES = ("failed", "wrong", "crashed", "timeout")
+
+
+class Side(Struct, frozen=True):
+    """A toolchain with a source."""
+
+    toolchain: str
+    source: str = WORKING
+
+    @property
+    def label(self) -> str:
+        return f"{self.toolchain}@{self.short_source}" if self.is_past else self.toolchain
+
+    @property
+    def short_source(self) -> str:
+        return self.source[:14] if self.source.startswith("git:") else self.source
+
+    @property
+    def is_past(self) -> bool:
+        """Such a side is only there to be compared with."""
+        return self.source != WORKING
+
+
+class Arm(Struct, frozen=True):
+    """A side with a backend."""
+
+    side: Side
+    backend: str
+
+
+class Case(Struct, frozen=True):
+    name: str
+    scenario: str
+    params: dict[str, Any]
+    device: str
+    dtype: str
+    batch: int
+    mode: str
+    timing: str
+    timeout: float
+    threshold: float
+    interleave: bool = True
+    change: Literal["new", "differs"] | None = None  # of its scenario, since the reference side
+    mismatch: str | None = None  # how the reference side's settings differ
+    compile_batch: int | None = None  # None: the batch is static
+    flush_l2: bool = False
+    file: str | None = None  # that defines it, from the project's folder
+    origin: str | None = None  # the import that it comes from
+    group: str | None = None
+    figure: str | None = None  # the metric that it is about, if that is not time
+    renamed_from: str | None = None  # the reference side's name for it
+    code: str | None = None  # a digest of its own files, without settings and shared helpers
+    is_edited: bool = False  # whether the reference side runs other such files
+    gate_outputs: bool | None = None  # None: unless it is edited
+    waiver: str | None = None  # the reason for which changed outputs are accepted
+
+    def differs_from(self, reference: "Case") -> str | None:
+        """Which settings make this another workload than the reference's case of that name."""
+        changes = [
+            f"{name.replace('_', '-')} {getattr(reference, name)} against {getattr(self, name)}"
+            for name in ("device", "dtype", "batch", "mode", "timing", "flush_l2")
+            if getattr(reference, name) != getattr(self, name)
+        ]
+        changes += [
+            f"{name} {reference.params[name]} against {value}"
+            for name, value in self.params.items()
+            if name not in ("dtype", "batch") and reference.params.get(name, value) != value
+        ]
+        return f"the settings differ: {', '.join(changes)}; {SAME_WORKLOAD}" if changes else None
+
+
+class Settings(Struct, frozen=True):
+    """How the run measures and judges."""
+
+    time: float
+    min_rounds: int
+    max_rounds: int
+    min_blocks: int  # for each arm in each round
+    budget: float | None
+    threads: int
+    cpus: list[int]
+    quick: bool
+    strict: bool
+    allow_skip: bool
+    table_file: str
+    table_columns: list[str]
+    # What each arm starts with. In results.json: what all arms had, or None if they differed.
+    float32_matmul_precision: str | None = "highest"
+    cudnn_allow_tf32: bool | None = False
+    jobs: int = 1  # how many arms compile at once
+    cold: bool = False
+    allow_undecided: bool | None = None  # None in format 1, whose runs keep their exit codes
+    fixed_rounds: bool = False  # by --rounds or --quick
+    first_toolchain: str | None = None  # the project's
+    variant: list[str] = []  # what the suite and the flags change in every workload
+
+
+class MetricValue(Struct, frozen=True):
+    value: int | float
+    unit: str
+
+
+class Shard(Struct, frozen=True):
+    number: int  # from 1
+    count: int
+    cases: list[str]  # of all shards
+    others_compare: bool = False  # whether another shard has a case that can get a verdict
+
+
+class Record(Struct, frozen=True, tag_field="record"):
+    """One line of a journal. Its tag is stored, so a tag must never change."""
+
+
+class Started(Record, frozen=True, tag="started"):
+    format: int
+    id: str
+    time: str
+    benchenv: str
+    arguments: list[str]
+    suite: str | None
+    machine: dict[str, Any]
+    git: dict[str, Any] | None
+    settings: Settings
+    sides: list[Side]  # the first is the reference
+    backends: list[str]
+    cases: list[Case]
+    gone: list[str] = []  # cases that only the reference side has
+    reproduces: str | None = None  # another run's id
+    shard: Shard | None = None
+
+
+class Noted(Record, frozen=True, tag="noted"):
+    text: str
+    is_caveat: bool = False  # it limits what the exit code means, so the last line has it
+
+
+class Doubted(Record, frozen=True, tag="doubted"):
+    """Why the sides of a case may not have measured what they stand for."""
+
+    case: str | None  # None: every case
+    reason: str
+    hides_only: bool = False  # it can hide a slowdown and cannot cause one, so `slower` stands
+
+
+class Outputs(Struct, frozen=True):
+    state: Literal["identical", "drifted", "changed", "other inputs", "not compared"]
+    drift: float | None = None  # the largest difference, relative to the largest value
+    where: str | None = None
+    gates: bool = False  # whether it fails the run
+    waived: str | None = None
+
+
+class Checked(Record, frozen=True, tag="checked"):
+    """How a side's outputs compare with the reference side's."""
+
+    case: str
+    side: Side
+    outputs: Outputs | None  # None: the workload gives none
+
+
+class Collected(Record, frozen=True, tag="collected"):
+    """The run's cases, now that each import's stand-in has given way to what it holds."""
+
+    cases: list[Case]
+    gone: list[str]
+    shard: Shard | None = None
+
+
+class Withdrawn(Record, frozen=True, tag="withdrawn"):
+    """A side that turned out not to be worth measuring."""
+
+    side: Side
+
+
+class Layout(Struct, frozen=True):
+    """Where a project's parts lie in a copy of its sources."""
+
+    root: str
+    scenarios: str
+    deps: dict[str, str]
+
+
+class Archived(Record, frozen=True, tag="archived"):
+    """The sources of one or more sides, kept for `reproduce`."""
+
+    source: str
+    file: str
+    layout: Layout
+    untracked: list[str] = []  # the files in it that git does not track
+
+
+class Provisioned(Record, frozen=True, tag="provisioned"):
+    side: Side
+    environment: str
+    python: str
+    packages: dict[str, str]
+    lock: str | None  # like every path in a journal, relative to the run's folder
+    torch: dict[str, str | None] | None = None  # its version, variant and commit, as imported
+    deps: dict[str, dict[str, str | None]] = {}  # each one's commit, and its sources' fingerprint
+
+
+class Unprovisioned(Record, frozen=True, tag="unprovisioned"):
+    side: Side
+    reason: str
+    log: str | None
+
+
+class Stopped(Record, frozen=True, tag="stopped"):
+    """An arm that is not ok, and will not be started again."""
+
+    case: str
+    arm: Arm
+    status: Status
+    reason: str
+    log: str | None
+
+
+class Part(Struct, frozen=True):
+    """One tensor, array or value of an output."""
+
+    kind: str  # its type and shape
+    digest: str
+    values: list[float | None] = []  # evenly spaced; None where not finite
+    size: float | None = None  # the mean magnitude of all its finite values
+
+
+class OutputSample(Struct, frozen=True):
+    """Enough of a first call to compare it with one in another environment."""
+
+    inputs: str  # a digest of arguments and weights
+    parts: dict[str, Part]
+    rtol: float | None = None  # None in format 1, where outputs did not gate
+    atol: float | None = None
+
+
+class Timing(Struct, frozen=True, omit_defaults=True):
+    arm: Arm
+    blocks: list[float]  # seconds for one call; the nth blocks of all arms share a turn
+    calls: int  # in each block
+    threads: int
+    pinned: bool
+    inputs: list[str]
+    compile_cache: str | None
+    metrics: dict[str, MetricValue]
+    notes: list[str]
+    log: str
+    sketch: OutputSample | None = None  # eager's; after the first round it has only digests
+    foreign: str | None = None  # format 1 has this in place of `Doubted`
+    precision: dict[str, str | bool] = {}  # torch's settings, as the scenario left them
+    device: str | None = None  # if it is not the case's
+    group: str | None = None
+    extra_info: dict[str, Any] = {}
+
+
+class GpuReading(Struct, frozen=True):
+    """The card just after a case's turns. None stands for what it does not report."""
+
+    name: str
+    driver: str
+    sm_mhz: float | None
+    max_sm_mhz: float | None
+    memory_mhz: float | None
+    celsius: float | None
+    throttling: list[str] | None
+    others: list[str]  # the processes that used it when the round began
+    others_memory: int | None  # bytes in use then, which shows processes that a container hides
+
+
+class Timed(Record, frozen=True, tag="timed"):
+    """One round of one case."""
+
+    case: str
+    round: int
+    timings: list[Timing]
+    elapsed: float = 0.0  # seconds that all rounds have taken so far
+    apart: bool = False  # its arms did not fit on the GPU together, and so took no turns
+    gpu: GpuReading | None = None
+
+
+class Prepared(Record, frozen=True, tag="prepared"):
+    """The suite's prepare commands have all succeeded."""
+
+    side: Side
+
+
+class Imported(Record, frozen=True, tag="imported"):
+    """Modules from outside the environment, which a baseline must hold and no one may edit."""
+
+    side: Side
+    files: dict[str, str]  # a digest of each, by its path from the project
+
+
+class Used(Record, frozen=True, tag="used"):
+    """Untracked files that the run has read. Ignored ones are listed only for a baseline."""
+
+    files: dict[str, str]  # a digest of each, by its path from the project
+
+
+class Shared(Record, frozen=True, tag="shared"):
+    """The reference side uses files that it has no copy of."""
+
+
+class Resumed(Record, frozen=True, tag="resumed"):
+    time: str
+
+
+class Saved(Record, frozen=True, tag="saved"):
+    """The run became this side's baseline."""
+
+    side: Side
+
+
+class Finished(Record, frozen=True, tag="finished"):
+    interrupted: bool
+    seconds: float
+
+
+Entry = (
+    Started
+    | Noted
+    | Doubted
+    | Checked
+    | Collected
+    | Withdrawn
+    | Archived
+    | Provisioned
+    | Unprovisioned
+    | Stopped
+    | Timed
+    | Prepared
+    | Imported
+    | Used
+    | Shared
+    | Resumed
+    | Saved
+    | Finished
+)

@@ -1,0 +1,163 @@
+"""The shape of `results.json`."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from benchenv.analysis.statistics import Verdict
+from benchenv.model.gpu_use import GpuUse
+from benchenv.model.records import Arm, MetricValue, Outputs, Settings, Side, Status
+
+Axis = Literal["backend", "toolchain", "git", "baseline", "run"]
+
+
+class Environment(Struct, frozen=True):
+    toolchain: str
+    python: str
+    packages: dict[str, str]
+    lock: str | None
+    torch: dict[str, str | None] | None
+    deps: dict[str, dict[str, str | None]]
+
+
+class EnvironmentFailure(Struct, frozen=True):
+    toolchain: str
+    source: str
+    reason: str
+    log: str | None
+
+
+class ArmId(Struct, frozen=True):
+    toolchain: str
+    source: str
+    backend: str
+
+    @classmethod
+    def of(cls, arm: Arm) -> "ArmId":
+        return cls(arm.side.toolchain, arm.side.source, arm.backend)
+
+    @property
+    def side(self) -> Side:
+        return Side(self.toolchain, self.source)
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    case: str
+    scenario: str
+    params: dict[str, Any]
+    environment: str | None
+    toolchain: str
+    source: str
+    backend: str
+    device: str
+    dtype: str
+    batch: int
+    threads: int
+    mode: str
+    status: Status
+    reason: str | None = None
+    seconds: float | None = None
+    metrics: dict[str, MetricValue] = {}
+    rounds: int = 0
+    blocks: int = 0
+    pinned: bool | None = None
+    compile_cache: str | None = None
+    notes: list[str] = []
+    log: str | None = None
+    file: str | None = None
+    group: str | None = None
+    figure: str | None = None  # the metric that the case is about, if that is not time
+    extra_info: dict[str, Any] = {}
+    precision: dict[str, str | bool] = {}
+
+    @property
+    def arm_id(self) -> ArmId:
+        return ArmId(self.toolchain, self.source, self.backend)
+
+
+class Pair(Struct, frozen=True):
+    """A figure of both arms of a comparison."""
+
+    reference: float
+    candidate: float
+    cache: str | None = None  # for compile times, the state that both found it in
+
+
+class Comparison(Struct, frozen=True):
+    case: str
+    axis: Axis
+    reference: ArmId
+    candidate: ArmId
+    ratio: float
+    low: float | None
+    high: float | None
+    verdict: Verdict | None  # None in a quick run
+    gates: bool
+    confidence: float
+    threshold: float
+    rounds: int
+    reason: str | None
+    advice: str | None = None  # what would settle an inconclusive one
+    peak_memory: Pair | None = None
+    compile_time: Pair | None = None
+    outputs: Outputs | None = None
+    undecided: bool = False  # whether it is so far from a verdict that the run cannot pass
+
+    @property
+    def has_changed_outputs(self) -> bool:
+        return self.outputs is not None and self.outputs.state == "changed"
+
+    @property
+    def fails_by_outputs(self) -> bool:
+        return self.outputs is not None and self.outputs.gates
+
+
+class Mean(Struct, frozen=True):
+    """The geometric mean of a gating comparison over the cases."""
+
+    reference: ArmId
+    candidate: ArmId
+    ratio: float | None
+    cases: int
+    left_out: int
+
+
+class Difference(Struct, frozen=True):
+    """What two sides' environments do not share, as the reference's and the candidate's version."""
+
+    reference: Side
+    candidate: Side
+    packages: dict[str, tuple[str | None, str | None]]
+
+
+class Summary(Struct, frozen=True):
+    format: int
+    complete: bool
+    exit: int
+    outcome: str  # the exit code in words
+    id: str
+    time: str
+    seconds: float | None
+    benchenv: str
+    arguments: list[str]
+    suite: str | None
+    machine: dict[str, Any]
+    git: dict[str, Any] | None
+    settings: Settings
+    sides: list[Side]
+    backends: list[str]
+    notes: list[str]
+    environments: dict[str, Environment]
+    environment_failures: list[EnvironmentFailure]
+    results: list[Result]
+    comparisons: list[Comparison]
+    means: list[Mean] = []
+    differences: list[Difference] = []
+    scenario_changes: dict[str, str] = {}  # by case
+    gone: list[str] = []
+    reproduces: str | None = None
+    gpu: GpuUse | None = None
+    shard: tuple[int, int] | None = None  # its number, and how many there are
+    caveats: list[str] = []  # the notes that limit what the exit code means
+    renamed: dict[str, str] = {}  # the reference side's name, by case
+    untracked: list[str] = []  # the files that the run keeps and git does not track

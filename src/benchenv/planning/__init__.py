@@ -1,0 +1,1 @@
+"""Turns a request and a project into a frozen plan. It starts no worker."""

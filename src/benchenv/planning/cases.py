@@ -1,0 +1,135 @@
+"""A case, with the scenario that says how to run it."""
+
+import dataclasses
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from benchenv.config import values
+from benchenv.config.imports import Origin
+from benchenv.config.project import Project
+from benchenv.config.scenarios import Params, Scenario, matches
+from benchenv.config.suites import Suite
+from benchenv.model.records import Case, Side
+from benchenv.model.request import Request, setting
+from benchenv.processes.secrets import cleansed, storable
+from benchenv.worker.adapters import Entry
+
+K = TypeVar("K")
+
+
+@dataclasses.dataclass(frozen=True)
+class PlannedCase:
+    case: Case
+    scenario: Scenario
+    counterpart: "PlannedCase | None" = None  # as the `--against` side has it
+    benchmark: str | None = None  # an imported one's name in its own suite
+    aliases: tuple[str, ...] = ()
+
+    def on(self, side: Side) -> "PlannedCase":
+        return self.counterpart if side.is_past and self.counterpart else self
+
+    def matches(self, pattern: str) -> bool:
+        case = self.case
+        label = case.name[len(case.scenario) + 1 : -1]
+        names = (case.name, case.scenario, label, *self.aliases)
+        return any(matches(pattern, name) for name in names if name)
+
+    @property
+    def is_on_request(self) -> bool:
+        return any(map(self.matches, self.scenario.on_request))
+
+    def exclusion(self, backend: str) -> str | None:
+        """Why a backend is skipped without being started, if it is."""
+        scenario = self.scenario
+        if self.case.device not in scenario.devices:
+            return f"the scenario runs only on {', '.join(scenario.devices)}"
+        if backend != "eager" and scenario.command:
+            return "a command has no backend but eager"
+        if backend != "eager" and self.case.origin:
+            return "an imported benchmark has no backend but eager"
+        if (
+            backend != "eager"
+            and scenario.backends is not None
+            and backend not in scenario.backends
+        ):
+            return "not among the scenario's backends"
+        return None
+
+
+def grouped(cases: Iterable[PlannedCase], key: Callable[[Case], K]) -> dict[K, list[PlannedCase]]:
+    groups = defaultdict(list)
+    for planned in cases:
+        groups[key(planned.case)].append(planned)
+    return groups
+
+
+def plan_case(
+    name: str, params: Params, scenario: Scenario, levels: tuple[Project, Suite, Request]
+) -> Case:
+    project, suite, request = levels
+    ranked = (request, scenario, suite, project)
+    return Case(
+        name=name,
+        scenario=scenario.name,
+        params=dict(params),
+        device=suite.device,
+        dtype=params.get("dtype", suite.dtype),
+        batch=params.get("batch", request.batch or scenario.batch),
+        compile_batch=None if scenario.static_batch else setting("compile_batch", *ranked),
+        mode=scenario.mode or suite.mode,
+        timing=scenario.timing,
+        timeout=setting("timeout", *ranked),
+        threshold=setting("threshold", *ranked),
+        interleave=scenario.interleave,
+        flush_l2=suite.device == "cuda"
+        and not scenario.command
+        and bool(setting("flush_l2", *ranked)),
+        gate_outputs=setting("outputs", scenario.gate, suite.gate, project.gate),
+    )
+
+
+def all_cases(project: Project, suite: Suite, request: Request) -> Iterator[PlannedCase]:
+    """Those of the scenarios folder."""
+    for scenario in project.scenarios[suite.device]:
+        code = scenario.folder / ("scenario.toml" if scenario.command else "scenario.py")
+        file = storable(os.path.relpath(code, project.root))
+        for name, params in scenario.expand():
+            case = plan_case(name, params, scenario, (project, suite, request))
+            yield _with_waiver(PlannedCase(replace(case, file=file), scenario), project)
+
+
+def _with_waiver(planned: PlannedCase, project: Project) -> PlannedCase:
+    for waiver in project.waivers:
+        if planned.matches(waiver.case) and not waiver.has_expired:
+            case = replace(planned.case, waiver=storable(waiver.reason))
+            return dataclasses.replace(planned, case=case)
+    return planned
+
+
+def imported_case(
+    entry: Entry, origin: Origin, levels: tuple[Project, Suite, Request]
+) -> PlannedCase:
+    tags = [origin.kind, *[f"group:{entry.group}"] * bool(entry.group)]
+    scenario = Scenario(
+        storable(entry.family),
+        levels[0].root,
+        tags=tuple(map(values.folded, tags)),
+        timeout=entry.timeout,
+        mode="step",  # gradients stay as its own code has them
+        static_batch=True,
+    )
+    # Its parameters are its own affair, even one called batch or dtype.
+    case = replace(
+        plan_case(storable(entry.name), {}, scenario, levels),
+        params=cleansed(entry.params),
+        file=entry.file and storable(entry.file),
+        origin=origin.name,
+        group=entry.group and storable(entry.group),
+        figure=entry.figure,
+    )
+    planned = PlannedCase(case, scenario, benchmark=entry.name, aliases=tuple(entry.aliases))
+    return _with_waiver(planned, levels[0])

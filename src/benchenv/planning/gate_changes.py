@@ -1,0 +1,41 @@
+"""Says where a change has also changed the gate that judges it."""
+
+from collections.abc import Iterator, Sequence
+
+from benchenv.config.project import Project
+from benchenv.config.suites import Suite
+from benchenv.model.request import Request, setting
+from benchenv.planning.cases import PlannedCase
+from benchenv.planning.plan import Plan, Reference
+from benchenv.wording import brief
+
+
+def _settings(project: Project, suite: Suite, request: Request, p: PlannedCase) -> dict[str, str]:
+    scenario = p.scenario
+    outputs = setting("outputs", scenario.gate, suite.gate, project.gate)
+    found = {
+        "threshold": f"{setting('threshold', request, scenario, suite, project) * 100:g}%",
+        "gate.outputs": None if outputs is None else str(outputs).lower(),
+        "rtol": scenario.rtol,
+        "atol": scenario.atol,
+        "max-rounds": setting("max_rounds", suite, project),
+        "budget": setting("budget", suite, project),
+        "only": " ".join(suite.only) or None,
+        "tags": " ".join(suite.tags) or None,
+        "waivers": " ".join(sorted(waiver.case for waiver in project.waivers)) or None,
+    }
+    return {name: "unset" if value is None else str(value) for name, value in found.items()}
+
+
+def caveats(plan: Plan, reference: Reference, cases: Sequence[PlannedCase]) -> Iterator[str]:
+    past = reference.project
+    old_suite = past.suites.get(str(plan.suite.name), plan.suite)
+    changes: dict[str, None] = {}
+    for planned in {p.scenario.name: p for p in cases}.values():
+        old = _settings(past, old_suite, plan.request, planned.on(reference.side))
+        new = _settings(plan.project, plan.suite, plan.request, planned)
+        changes |= {
+            f"{name} {old[name]} -> {new[name]}": None for name in new if old[name] != new[name]
+        }
+    if changes:
+        yield f"the gate's settings differ from the reference's: {brief(list(changes))}"

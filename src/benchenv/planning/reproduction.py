@@ -1,0 +1,51 @@
+"""Plans a stored run again, from its folder alone."""
+
+import dataclasses
+from pathlib import Path
+
+from benchenv.analysis.results import RunResults
+from benchenv.config.project import Project
+from benchenv.errors import UsageError
+from benchenv.execution.resumption import locks_folder
+from benchenv.files import shown
+from benchenv.model.records import Side
+from benchenv.model.request import Request
+from benchenv.planning import counterparts
+from benchenv.planning.plan import Plan, Reference, make_plan
+from benchenv.planning.replicas import Replicator
+from benchenv.planning.settings import settings_for
+from benchenv.sources import snapshots
+
+
+def plan_again(
+    host: Project, folder: Path, run: RunResults, request: Request, scratch: Path
+) -> Plan:
+    def replica(side: Side, replicator: Replicator) -> Project:
+        if not (kept := run.archives.get(side.source)):
+            raise UsageError(
+                f"{shown(folder)} did not keep the sources of {side.label}, so it cannot be "
+                "reproduced; its notes say why"
+            )
+        snapshots.unpack(folder / kept.file, replicator.tree)
+        locks = folder / locks_folder(side)
+        return replicator.from_snapshot(kept.layout, locks, side.source.startswith("git:"))
+
+    notes: list[str] = []
+    project = replica(run.sides[-1], Replicator(host, "run", scratch / "run", "the run", notes))
+    plan = make_plan(project, request)
+    plan = dataclasses.replace(plan, notes=[*notes, *plan.notes], reproduces=run)
+    if (threads := run.started.settings.threads) != plan.settings.threads:
+        plan = _on_threads(plan, threads)
+    if not (side := run.sides[0]).is_past or request.against == "none":
+        return plan
+    replicator = Replicator(
+        plan.project, "run-reference", scratch / "past", side.short_source, [], side.toolchain
+    )
+    return counterparts.attach(plan, Reference(side, replica(side, replicator)))
+
+
+def _on_threads(plan: Plan, threads: int) -> Plan:
+    """The default follows the machine, and would make this another workload."""
+    suite = dataclasses.replace(plan.suite, threads=threads)
+    settings = settings_for(plan.project, suite, plan.request, plan.notes)
+    return dataclasses.replace(plan, settings=settings)

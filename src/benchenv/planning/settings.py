@@ -1,0 +1,98 @@
+"""A run's rounds, threads and CPUs, from its configuration and this machine."""
+
+import math
+import os
+
+from benchenv.config.project import Project
+from benchenv.config.suites import Suite
+from benchenv.devices import machine
+from benchenv.errors import UsageError
+from benchenv.model.records import Settings
+from benchenv.model.request import Request, setting
+from benchenv.wording import plural
+
+_QUICK_TIME = 0.02
+_MOST_JOBS = 8
+_FEWEST_BLOCKS = 3  # in a round, so that its median can shrug off one
+
+
+def settings_for(project: Project, suite: Suite, request: Request, notes: list[str]) -> Settings:
+    least, most = (setting(name, suite, project) for name in ("min_rounds", "max_rounds"))
+    if suite.min_rounds or project.min_rounds:
+        most = max(least, most)
+    least = min(least, most)
+    if fixed := 1 if request.quick else request.rounds:
+        least = most = fixed
+    time = setting("time", request, suite, project)
+    blocks = max(_FEWEST_BLOCKS, math.ceil((suite.samples or 0) / least))
+    if request.quick:
+        time, blocks = request.time or min(time, _QUICK_TIME), 1
+    threads, cpus = _place(project, suite, notes)
+    return Settings(
+        time=time,
+        min_rounds=least,
+        max_rounds=most,
+        min_blocks=blocks,
+        budget=setting("budget", suite, project),
+        threads=threads,
+        cpus=cpus,
+        quick=request.quick,
+        strict=request.strict,
+        allow_skip=request.allow_skip,
+        table_file=suite.table.file,
+        table_columns=list(suite.table.columns),
+        jobs=_jobs(project, suite, request, notes),
+        cold=request.cold,
+        allow_undecided=request.allow_undecided,
+        fixed_rounds=bool(fixed),
+        first_toolchain=next(iter(project.toolchains)),
+        variant=_variant(project, suite, request),
+    )
+
+
+def _variant(project: Project, suite: Suite, request: Request) -> list[str]:
+    """Words that tell this run's workloads from those of another suite with the same cases."""
+    first = next(iter(project.suites.values()), suite)
+    words = {
+        suite.mode: suite.mode != "inference",
+        f"batch={request.batch}": request.batch,
+        f"threads={suite.threads}": suite.threads and suite.threads != first.threads,
+        "flush-l2": setting("flush_l2", request, suite),
+    }
+    return [word for word, applies in words.items() if applies]
+
+
+def _jobs(project: Project, suite: Suite, request: Request, notes: list[str]) -> int:
+    if suite.device != "cpu" and (request.jobs or 1) > 1:
+        notes.append("--jobs does not apply on a GPU, where compiling times kernels")
+    if suite.device != "cpu" or request.cold:
+        return 1
+    if given := setting("jobs", request, suite, project):
+        return int(given)
+    cores = len(machine.one_for_each_core(machine.allowed_cpus())) or os.cpu_count() or 1
+    return min(_MOST_JOBS, machine.capacity(cores, machine.cpu_quota()))
+
+
+def _place(project: Project, suite: Suite, notes: list[str]) -> tuple[int, list[int]]:
+    """The number of threads and the CPUs, which are the same for every arm."""
+    allowed = machine.allowed_cpus()
+    # CPU 0 serves most interrupts, so it is taken last.
+    cores = machine.one_for_each_core(allowed)[::-1]
+    ranked = [*cores, *(cpu for cpu in allowed[::-1] if cpu not in cores)]
+    if not allowed:
+        notes.append("this system has no CPU affinity, so threads run unpinned")
+    elif isinstance(suite.cpus, tuple):
+        if barred := [cpu for cpu in suite.cpus if cpu not in allowed]:
+            place = project.place / "suites" / str(suite.name) / "cpus"
+            raise UsageError(place.at(f"CPU {barred[0]} is not available; choose from {allowed}"))
+        ranked = list(suite.cpus)
+    elif suite.cpus:
+        ranked = ranked[: suite.cpus]
+    there = len(ranked) or os.cpu_count() or 1
+    most = machine.capacity(there, machine.cpu_quota())
+    threads = min(most, suite.threads or (there if suite.cpus else len(cores) or there))
+    if suite.threads and suite.threads > threads:
+        notes.append(
+            f"{suite.threads} threads were asked for; there is room for {plural(threads, 'thread')}"
+        )
+    return threads, ranked if suite.cpus else ranked[:threads]

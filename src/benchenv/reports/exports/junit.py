@@ -1,0 +1,70 @@
+"""JUnit XML: a test for each arm of today's sides, which fails if it would fail the run."""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from benchenv.model.records import FAILURES
+from benchenv.reports import findings, units, verdict
+from benchenv.reports.report import Report
+from benchenv.reports.rows import Row, rows_of
+from benchenv.wording import printable, printable_lines
+
+_COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def _add(parent: Element, tag: str, body: str = "", **attributes: str) -> Element:
+    element = SubElement(parent, tag, {k: printable(v) for k, v in attributes.items()})
+    element.text = printable_lines(body) or None
+    return element
+
+
+def _add_case(suite: Element, row: Row, report: Report, fault: verdict.Complaint | None) -> None:
+    result, summary = row.result, report.summary
+    name = findings.short_name(result.case, result.backend)
+    case = _add(suite, "testcase", classname=f"{result.toolchain}.{result.scenario}", name=name)
+    if result.file:
+        case.set("file", printable(result.file))
+    if result.seconds is not None:
+        case.set("time", f"{result.seconds:.9f}")
+    said = verdict.judgement(summary, row.gate) if row.gate else result.reason or ""
+    if result.status in FAILURES and result.status != "wrong":
+        _add(case, "error", report.tail(result.log), type=result.status, message=said)
+    elif fault:
+        message = said if fault.kind == "slower" else fault.words
+        _add(case, "failure", type=fault.kind, message=message)
+    elif row.tone == "bad":
+        _add(case, "failure", report.tail(result.log), type=row.status, message=said)
+    elif result.status != "ok":
+        _add(case, "skipped", message=said)
+    else:
+        over = f"speed-up over eager: {units.speed_up(row.over_eager)}" if row.over_eager else ""
+        _add(case, "system-out", "\n".join(filter(None, [row.time, said, over, *result.notes])))
+
+
+def _count(element: Element) -> None:
+    element.set("tests", str(len(element.findall(".//testcase"))))
+    for attribute, tag in _COUNTED.items():
+        element.set(attribute, str(len(element.findall(f".//{tag}"))))
+
+
+def render(report: Report) -> str:
+    summary = report.summary
+    root = Element("testsuites", name=printable(verdict.title(summary)))
+    suites = {
+        side: _add(root, "testsuite", name=side.label, timestamp=summary.time[:19])
+        for side in summary.sides
+        if not side.is_past
+    }
+    faults = {(each.case, each.arm_id): each for each in verdict.complaints(summary) if each.fails}
+    for row in rows_of(summary):
+        if row.result.arm_id.side in suites:
+            fault = faults.get((row.result.case, row.result.arm_id))
+            _add_case(suites[row.result.arm_id.side], row, report, fault)
+    # Such as an interruption, which no arm is to blame for. It must not read as a pass.
+    if summary.exit and not (root.findall(".//failure") or root.findall(".//error")):
+        case = _add(_add(root, "testsuite", name="run"), "testcase", classname="run", name="run")
+        causes = "\n".join(problem.words for problem in findings.problems(summary))
+        _add(case, "error", causes, type=f"exit {summary.exit}", message=summary.outcome)
+    for element in (root, *root):
+        _count(element)
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'

@@ -1,0 +1,80 @@
+"""What the numeric formats hold: the arms of today's sides that were measured."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from benchenv.errors import UsageError
+from benchenv.files import digest
+from benchenv.model.records import MetricValue
+from benchenv.model.summary import Result
+from benchenv.reports import findings
+from benchenv.reports.report import Report
+from benchenv.store.blocks import Round
+from benchenv.wording import printable
+
+_LONGEST_NAME = 250  # Bencher allows 1,024 bytes
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+    name: str
+    result: Result
+    rounds: Sequence[Round]
+
+    @property
+    def figure(self) -> MetricValue | None:
+        """Of a case that is not about time."""
+        return self.result.metrics.get(self.result.figure or "")
+
+    @property
+    def blocks(self) -> list[float]:
+        return [seconds for each in self.rounds for seconds in each.blocks]
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The fastest and the slowest round."""
+        medians = [median(each.blocks) for each in self.rounds]
+        return min(medians), max(medians)
+
+
+def measurements(report: Report, only_times: bool = False) -> list[Measurement]:
+    found = [each for each in _named(report) if not (only_times and each.result.figure)]
+    if not found:
+        raise UsageError(
+            f"this run measured nothing to export ({report.summary.outcome}); "
+            "see why with --format table"
+        )
+    return found
+
+
+def _named(report: Report) -> Iterator[Measurement]:
+    """A name depends on no other arm of the run, as a tracker's history needs."""
+    settings = report.summary.settings
+    own = [result for result in report.summary.results if not result.arm_id.side.is_past]
+    taken: set[str] = set()
+    for result in own:
+        name = findings.short_name(result.case, result.backend)
+        if result.toolchain != (settings.first_toolchain or own[0].toolchain):
+            name += f" on {result.toolchain}"
+        if variant := [*_unusual(result), *settings.variant]:
+            name += f" ({', '.join(variant)})"
+        name = printable(name).strip()
+        if len(name) > _LONGEST_NAME or name in taken or not name:
+            mark = digest(result.case, result.backend, result.toolchain, length=8)
+            name = f"{name[: _LONGEST_NAME - 9]}~{mark}"
+        taken.add(name)
+        if result.status == "ok":
+            yield Measurement(name, result, report.rounds(result))
+
+
+def _unusual(result: Result) -> Iterator[str]:
+    if result.device != "cpu":
+        yield result.device
+    if result.dtype != "float32" and "dtype" not in result.params:
+        yield result.dtype
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, indent=2) + "\n"

@@ -1,0 +1,106 @@
+"""`report.html`: one file, which needs no network."""
+
+import importlib.util
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchenv.files import write_atomically
+from benchenv.model.summary import Summary
+from benchenv.reports import explanations, findings, next_steps, rows, units, verdict
+from benchenv.reports.page import plots
+from benchenv.reports.report import Report
+from benchenv.store.explanations import stored_in
+from benchenv.wording import printable_lines
+
+_MARK = b'<meta name="generator" content="benchenv">'
+_PARTS = Path(__file__).parent
+_MOST_LOGS = 200
+
+
+def _plotly() -> str:
+    """Its script is all that is needed, and importing the package is slow."""
+    spec = importlib.util.find_spec("plotly")
+    script = Path(str(spec and spec.origin)).with_name("package_data") / "plotly.min.js"
+    return script.read_text(encoding="utf-8") if script.is_file() else ""
+
+
+def _facts(summary: Summary) -> Iterator[tuple[str, str]]:
+    machine, git = summary.machine, summary.git or {}
+    took = f", for {units.clock(summary.seconds)}" if summary.seconds else ""
+    yield "started", summary.time + took
+    if commit := git.get("commit"):
+        branch = f" on {git['branch']}" if git.get("branch") else ""
+        yield "commit", commit[:12] + branch + ", with changes" * bool(git.get("dirty"))
+    yield "machine", f"{machine.get('hostname')}: {machine.get('cpu')}, {machine.get('cpus')} CPUs"
+    used = {(result.arm_id.side, result.environment): None for result in summary.results}
+    for side, name in used:
+        if environment := summary.environments.get(name or ""):
+            torch = environment.packages.get("torch")
+            yield side.label, f"Python {environment.python}" + f", torch {torch}" * bool(torch)
+    yield "benchenv", f"{summary.benchenv}, run {summary.id}"
+
+
+def render(report: Report) -> str:
+    import jinja2  # which only this format needs
+
+    summary = report.summary
+    table = rows.worst_first(rows.rows_of(summary))
+    data = plots.all_of(table, report)
+    failures = findings.failures(summary)
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable_lines(value) if type(value) is str else value,
+    )
+    has_plots = data["forest"] or data["distributions"]
+    return environment.from_string(_part("page.html")).render(
+        summary=summary,
+        report=report,
+        title=verdict.title(summary),
+        headline=verdict.headline(summary),
+        complaints=[each.words for each in verdict.complaints(summary) if each.fails],
+        failures=[
+            (problem, log, report.tail(log) if place < _MOST_LOGS else "")
+            for place, (problem, log, *_) in enumerate(failures)
+        ],
+        remarks=list(findings.remarks(summary, packages=False)),
+        leads=list(next_steps.commands(summary, report.folder)),
+        explained=[
+            (found, folder.relative_to(report.folder))
+            for found, folder in ([] if report.reference else stored_in(report.folder))
+        ],
+        explanations=explanations,
+        rows=table,
+        columns=rows.columns_of(table),
+        legend=rows.legend(summary),
+        side_name=lambda side: findings.side_name(summary, side),
+        facts=list(_facts(summary)),
+        data=data,
+        style=_part("page.css"),
+        scripts=[_part("table.js"), *([_plotly(), _part("plots.js")] if has_plots else [])],
+    )
+
+
+def save(report: Report) -> Path:
+    """Into the run's folder, where a page that another tool wrote is left as it is."""
+    for name in itertools.chain(["report.html"], map("report-{}.html".format, itertools.count(2))):
+        path = report.folder / name
+        if not os.path.lexists(path) or _is_ours(path):
+            break
+    write_atomically(path, render(report))
+    return path
+
+
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return _MARK in file.read(200)
+
+
+def _part(name: str) -> str:
+    return (_PARTS / name).read_text(encoding="utf-8")

@@ -1,1 +1,0 @@
-"""What a run records, and what is derived from it."""

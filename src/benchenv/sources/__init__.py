@@ -1,0 +1,1 @@
+"""A project's source files: git, copies, snapshots and digests."""

@@ -1,0 +1,113 @@
+"""What a run starts from, file by file, so that a change can be named."""
+
+import contextlib
+import fnmatch
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from urllib.parse import quote, unquote_to_bytes
+
+from benchenv.config.project import Project
+from benchenv.files import digest
+from benchenv.planning.plan import Plan
+from benchenv.processes.secrets import redact
+from benchenv.sources import git, trees
+from benchenv.sources.snapshots import Snapshot
+from benchenv.store import resume_state
+
+_OUTPUTS = (".log", ".out", ".err")
+_LARGE = 100_000_000  # beyond this a file is known by its size and time
+_TOOLS = ("CC", "CXX")
+
+
+def state_of(path: Path) -> str:
+    try:
+        if path.is_file() and (status := path.stat()).st_size > _LARGE:
+            return f"{status.st_size} {int(status.st_mtime)}"
+        return digest(trees.content_of(path))
+    except OSError:
+        return ""
+
+
+def _is_output(path: Path) -> bool:
+    """Such as nohup.out, which grows as the run goes."""
+    with contextlib.suppress(OSError):
+        if any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2)):
+            return True
+    is_log = path.suffix in _OUTPUTS and not os.access(path, os.X_OK)
+    return is_log or path.name in (".gitignore", trees.RUN_MARK, resume_state.NAME)
+
+
+def name_of(path: Path, project: Project) -> str:
+    return quote(os.fsencode(os.path.relpath(path, project.root.resolve())), safe="/ ")
+
+
+def path_of(name: str, project: Project) -> Path:
+    return project.root.resolve() / os.fsdecode(unquote_to_bytes(name))
+
+
+def states(paths: Iterable[Path], project: Project) -> dict[str, str]:
+    return {name_of(path, project): state_of(path) for path in sorted(paths)}
+
+
+def scripts(project: Project) -> list[Path]:
+    """The Python files among the scenarios, whether or not git ignores them."""
+    scenarios = project.scenarios_folder.resolve()
+    if not scenarios.is_dir():
+        return []
+    linked = [path for path in scenarios.iterdir() if path.is_symlink() and path.is_dir()]
+    return [
+        path for top in (scenarios, *linked) for path in trees.walk(top) if path.suffix == ".py"
+    ]
+
+
+def files_of(plan: Plan, sources: Snapshot) -> dict[str, str]:
+    """Its sources, and code that git ignores, of which a digest gives nothing away."""
+    scenarios = {planned.scenario.name: planned.scenario for planned in plan.cases}.values()
+    programs = [s.folder / s.command[0] for s in scenarios if s.command and not s.prepare]
+    paths = {*sources.without_locks(), *scripts(plan.project), *filter(os.path.isfile, programs)}
+    return states((path for path in paths if not _is_output(path)), plan.project)
+
+
+def _is_code(path: Path) -> bool:
+    return trees.is_code(path) or (os.path.isfile(path) and os.access(path, os.X_OK))
+
+
+def scenario_code(files: Mapping[str, str], project: Project) -> dict[str, str]:
+    """What each round reads anew. Deps are built from copies, and settings are read once."""
+    scenarios = project.scenarios_folder.resolve()
+    return {
+        name: state
+        for name, state in files.items()
+        if (path := path_of(name, project)).is_relative_to(scenarios)
+        and _is_code(path)
+        and path.suffix != ".toml"
+    }
+
+
+def altered(files: Mapping[str, str], project: Project) -> Iterator[str]:
+    for name, state in files.items():
+        if state_of(path := path_of(name, project)) == state:
+            continue
+        # Having git ignore a file is how one says that a scenario writes it.
+        if _is_code(path) or not (_is_output(path) or git.ignores(path)):
+            yield os.path.relpath(path, project.root.resolve())
+
+
+def added(files: Mapping[str, str], plan: Plan) -> list[str]:
+    """Only code, and none that a scenario may have prepared: the run writes files too."""
+    prepared = {
+        planned.scenario.folder.resolve() for planned in plan.cases if planned.scenario.prepare
+    }
+    code = filter(trees.is_code, plan.sources.without_locks())
+    names = (name_of(path, plan.project) for path in code if prepared.isdisjoint(path.parents))
+    return [name for name in names if name not in files]
+
+
+def variables_of(project: Project) -> dict[str, str]:
+    return {
+        name: digest(value)
+        for name, value in os.environ.items()
+        if any(fnmatch.fnmatchcase(name, pattern) for pattern in (*_TOOLS, *project.pass_env))
+        and redact(value) == value  # a token may be renewed
+    }

@@ -1,0 +1,135 @@
+"""Reads a repository. Nothing here writes to it, not even its index."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+# Set inside git's hooks, where they would point every command at one repository.
+_LOCATORS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
+
+
+def variables() -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in _LOCATORS}
+    return inherited | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+
+
+def ask(folder: Path, *arguments: str) -> str | None:
+    """A command's output; None if it fails or there is no git."""
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            cwd=folder,
+            env=variables(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+    except OSError:
+        return None
+    return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def commit_of(folder: Path, name: str) -> str | None:
+    # In two steps, since a suffix would become part of a search such as ":/text".
+    verify = ["rev-parse", "--verify", "--quiet", "--end-of-options"]
+    return (found := ask(folder, *verify, name)) and ask(folder, *verify, f"{found}^{{commit}}")
+
+
+def is_versioned(folder: Path) -> bool:
+    """False too for a folder that an enclosing repository ignores as a whole."""
+    prefix = ask(folder, "rev-parse", "--show-prefix")
+    return prefix == "" or (prefix is not None and ask(folder, "check-ignore", "-q", ".") is None)
+
+
+def top_of(folder: Path) -> Path:
+    """The working tree that tracks a folder's files, or else the folder."""
+    top = ask(folder, "rev-parse", "--show-toplevel")
+    return Path(top) if top and (Path(top) == folder or ask(folder, "ls-files")) else folder
+
+
+def state(folder: Path) -> dict[str, Any] | None:
+    if not is_versioned(folder):
+        return None
+    return {
+        "commit": ask(folder, "rev-parse", "--verify", "--quiet", "HEAD"),
+        "branch": ask(folder, "symbolic-ref", "--short", "--quiet", "HEAD"),
+        "dirty": bool(ask(folder, "status", "--porcelain", "--", ".")),
+    }
+
+
+def edits_in(clone: Path) -> str | None:
+    """Says what a clone has that its remote lacks. None if it has nothing."""
+    if ask(clone, "status", "--porcelain", "--ignore-submodules=none"):
+        return "uncommitted edits"
+    own = ask(clone, "rev-list", "-1", "HEAD", "--not", "--remotes", "--tags")
+    return "commits of its own" if own else None
+
+
+def files(folder: Path) -> Iterator[Path]:
+    """Tracked and untracked files that are not ignored, those of submodules too."""
+    for name in sorted(set(_listed(folder, "--cached", "--others", "--exclude-standard"))):
+        path = folder / name
+        if path.is_symlink() or path.is_file():
+            yield path
+        elif (path / ".git").exists():
+            yield from files(path)
+
+
+def _listed(folder: Path, *flags: str) -> list[str]:
+    return list(filter(None, (ask(folder, "ls-files", "-z", *flags) or "").split("\0")))
+
+
+def tracked(folder: Path) -> Iterator[Path]:
+    """Those of submodules too."""
+    if is_versioned(folder):
+        yield from (folder / name for name in _listed(folder, "--cached", "--recurse-submodules"))
+
+
+def untracked_and_ignored(folder: Path) -> list[Path]:
+    """A folder that is ignored as a whole stands for its files."""
+    return [
+        *(folder / n for n in _listed(folder, "--others", "--exclude-standard")),
+        *ignored(folder),
+    ]
+
+
+def ignored(folder: Path) -> list[Path]:
+    """A folder that is ignored as a whole stands for its files."""
+    if not is_versioned(folder):
+        return ignored_without_repository(folder) if (folder / ".gitignore").exists() else []
+    flags = ("--others", "--ignored", "--exclude-standard", "--directory")
+    return [folder / name for name in _listed(folder, *flags)]
+
+
+def _unwatched(folder: Path) -> list[str]:
+    """The files that are marked skip-worktree or assume-unchanged."""
+    return [line[2:] for line in _listed(folder, "-v") if line[0] == "S" or line[0].islower()]
+
+
+def left_out(folder: Path) -> list[str]:
+    """The tracked files that a sparse checkout omits."""
+    return [name for name in _unwatched(folder) if not os.path.lexists(folder / name)]
+
+
+def hidden_edits(folder: Path) -> Iterator[Path]:
+    """The tracked files whose edits git was told to overlook, often since they are private."""
+    for name in _unwatched(folder):
+        if (folder / name).is_file():
+            stored = ask(folder, "rev-parse", f":./{name}")
+            if stored != ask(folder, "hash-object", "--", name):
+                yield folder / name
+
+
+def ignores(path: Path) -> bool:
+    return ask(path.parent, "check-ignore", "-q", "--", f"./{path.name}") is not None
+
+
+def ignored_without_repository(folder: Path) -> list[Path]:
+    """What .gitignore files exclude from an export, or from a repository that git will not open."""
+    with tempfile.TemporaryDirectory(prefix="benchenv-") as empty:
+        ask(Path(empty), "init", "--quiet", "--bare", "--template=")
+        listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+        found = ask(folder, f"--git-dir={empty}", "--work-tree=.", *listing) or ""
+    return [folder / name for name in found.split("\0") if name]

@@ -1,0 +1,1 @@
+"""Every file that benchenv stores, with the version of its format."""

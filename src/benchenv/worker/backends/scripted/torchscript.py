@@ -1,0 +1,51 @@
+"""Backends made of a TorchScript trace."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ...outcomes import Skip
+from ...workload import Workload
+from .. import Compiled
+from ..flat import Flat, refuse_reset_state
+
+
+def traced(workload: Workload) -> Compiled:
+    flat, module = trace(workload)
+    return Compiled(flat.unflatten(module))
+
+
+def optimized(workload: Workload) -> Compiled:
+    require(torch.jit, "optimize_for_inference")
+    flat, module = trace(workload)
+    refuse_reset_state(workload, flat)
+    return Compiled(flat.unflatten(torch.jit.optimize_for_inference(module.eval())))
+
+
+def static_runtime(workload: Workload) -> Compiled:
+    require(torch._C, "_jit_to_static_module")
+    flat, module = trace(workload)
+    refuse_reset_state(workload, flat)
+    return Compiled(flat.unflatten(torch._C._jit_to_static_module(module.eval()._c)))
+
+
+def require(module: Any, name: str) -> None:
+    if not hasattr(module, name):
+        raise Skip(f"torch {torch.__version__} has no {module.__name__}.{name}")
+
+
+def trace(workload: Workload) -> tuple[Flat, Any]:
+    require(torch.jit, "trace")
+    flat = Flat(workload)
+    with workload.preserved():
+        return flat, trace_module(flat, flat.inputs)
+
+
+def trace_module(module: Any, inputs: tuple[Any, ...]) -> Any:
+    # The tracer's own check would take random numbers and changed inputs for mistakes.
+    traced = torch.jit.trace(module, inputs, check_trace=False)
+    if not isinstance(traced, torch.jit.ScriptModule) or traced is module:
+        raise Skip("TorchScript is switched off, so this would be eager's time")
+    return traced

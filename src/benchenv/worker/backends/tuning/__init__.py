@@ -1,0 +1,1 @@
+"""Backends that try several candidates for each graph, and keep the fastest."""

@@ -1,0 +1,320 @@
+"""Builds, compiles, checks and times a Python scenario."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import gc
+import statistics
+import sys
+import traceback
+from collections.abc import Iterator
+from time import perf_counter
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import Any
+
+from .. import backends, runtime
+from ..building import Built
+from ..devices import cuda
+from ..outcomes import Stop, describe
+from ..process.channel import Message
+from ..spec import Spec
+from ..verify import checks, contents, float64, labels, provenance, tolerances, values
+from ..verify.observation import Observation
+from . import memory
+from .placement import Pinning
+from .timing import SHORT_CALL, Timer
+
+_MOST_WARM_UPS = 20
+_STILL_FALLING = "its times were still falling, so it may be faster than this; raise --time"
+
+
+class CallJob:
+    def __init__(self, spec: Spec, built: Built | None = None) -> None:
+        self.spec = spec
+        # Looking through all of torch's would be a tenth of a trivial case's cost.
+        self.inherited = 0 if spec.lists_all_modules else len(sys.modules)
+        backends.require(spec)
+        self.built = built or Built(spec)
+        self.workload = self.built.workload
+        self.torch = self.workload.torch
+        self.gauge: cuda.Gauge | None = None
+        self.is_foreign = False  # whether something other than torch drives the device
+        self.device = spec.device  # the one that it turns out to use
+        self.observation: Observation | None = None
+        self.samples: list[float] = []  # the seconds of a call, for each block
+        self.was_finite = False  # in its first call
+        self.has_outputs = False
+        self.doubt: str | None = None  # why its time may not show a change
+
+    def get_ready(self) -> Message:
+        self.compile()
+        return self.warm_up()
+
+    def compile(self) -> Message:
+        """Compiles, and checks the first calls. None of this needs a quiet machine."""
+        spec, workload = self.spec, self.workload
+        self.begin_observing()
+        witness: checks.Recorder | checks.Checker | None = None
+        if spec.reference and self.torch:
+            witness = (
+                checks.Recorder(workload, spec.reference)
+                if spec.backend == "eager"
+                else checks.Checker(workload, spec.reference, float64.calls)
+            )
+        imported = set(sys.modules) if spec.device != "cpu" else None
+        started = perf_counter()
+        self.compiled = backends.compile_with(workload)
+        self.compiling = perf_counter() - started
+        self.backends_own = sys.modules.keys() - imported if imported else set()
+        self.timer = Timer(
+            workload.bind(self.compiled.fn),
+            self.built.hook("reset"),
+            runtime.synchronizer(self.torch, spec.device),
+            enqueue_only=spec.timing == "enqueue",
+        )
+        try:
+            self.first_calls = self._check(witness)
+        except Stop as stop:
+            raise Stop(
+                stop.status, stop.reason + self.compiled.hint * (stop.status == "wrong")
+            ) from None
+        self.compiled.verify()
+        labels.note_dropout(workload)
+        return {"peak": memory.peak()}
+
+    def warm_up(self) -> Message:
+        spec = self.spec
+        self.figures = self.compiled.metrics()
+        if spec.device == "cuda":
+            # Only now, or its buffer would pass for the workload's use of the device.
+            self.gauge = cuda.Gauge(self.torch, spec.flush_l2)
+            self.timer = dataclasses.replace(self.timer, flush=self.gauge.flush)
+        peak_before_timing = memory.peak()
+        estimate = self._warm_up()
+        # Most backends compile inside their first calls.
+        compiling = self.compiling + sum(max(0, took - estimate) for took in self.first_calls)
+        return {
+            "estimate": estimate,
+            "step": self.step,
+            "compile_seconds": None if spec.backend == "eager" else compiling,
+            "compile_cache": self.compiled.cache_state(),
+            "peak": peak_before_timing,
+            "threads": self.torch.get_num_threads() if self.torch else spec.threads,
+            "inputs": self._describe_inputs(),
+            "precision": tolerances.precision(self.torch) if self.torch else {},
+            "device": None if self.device == spec.device else self.device,
+            "gpu": self.gauge.uuid() if self.gauge else None,
+        }
+
+    def begin_observing(self) -> None:
+        if self.spec.sketch or self.spec.observation:
+            with self.observing():
+                self.observation = Observation(self.workload)
+
+    @contextlib.contextmanager
+    def observing(self) -> Iterator[None]:
+        """An unusual value costs the comparison of outputs, not the measurement."""
+        try:
+            yield
+        except Exception:
+            traceback.print_exc()
+            self.observation = None
+
+    def observe(self, output: Any) -> None:
+        self.has_outputs |= output is not None
+        if self.observation:
+            with self.observing():
+                self.observation.see(output)
+
+    def untimed_call(self) -> tuple[Any, float]:
+        """Its output, and how long it took."""
+        autocast = set(self.workload.autocast)
+        is_watched = self.spec.backend == "eager" and hasattr(self.torch, "autocast")
+        with (
+            checks.noting_autocast(self.torch, autocast) if is_watched else contextlib.nullcontext()
+        ):
+            started = perf_counter()
+            output = self.timer.call()
+            if self.timer.synchronize:
+                self.timer.synchronize()
+            seconds = perf_counter() - started
+        self.workload.autocast = sorted(autocast)
+        return output, seconds
+
+    def _check(self, witness: checks.Recorder | checks.Checker | None) -> list[float]:
+        """Makes the first calls and judges their outputs. Returns how long each took."""
+        workload, durations = self.workload, []
+        wanted = self.observation.calls_wanted if self.observation else 1
+        for number in range(checks.CALLS if witness else wanted):
+            self.built.start_call()
+            output, seconds = self.untimed_call()
+            durations.append(seconds)
+            if witness:
+                witness.see(output)
+            self.observe(output)
+            if number == 0:
+                self._check_first(output)
+        labels.check_dtype(workload, output)
+        return durations
+
+    def _check_first(self, output: Any) -> None:
+        provenance.check_imports(self.spec)
+        self.is_foreign = provenance.bypasses_torch(self.spec, self.backends_own)
+        if not self.is_foreign:
+            labels.check_device(self.workload, output)
+        if self.spec.device == "cpu":
+            self.follow_device()
+        self._check_alone(output)
+        self.was_finite = not self.not_finite(output)
+
+    def follow_device(self) -> None:
+        """Without a wait for the device that it uses, only the launch would be timed."""
+        self.device = labels.device_in_use(self.torch)
+        if self.device != self.spec.device:
+            self.workload.note(
+                f"it never uses {self.spec.device}"
+                if self.device == "cpu"
+                else f"it uses {self.device}, and its time includes the wait for that"
+            )
+        wait = runtime.synchronizer(self.torch, self.device)
+        self.timer = dataclasses.replace(self.timer, synchronize=wait)
+
+    def not_finite(self, output: Any) -> str | None:
+        found = checks.first_not_finite(self.torch, output, "output", with_inf=True)
+        if self.torch and self.spec.mode == "step" and output is None:
+            return checks.first_not_finite(self.torch, self.workload.trained, "weights", True)
+        return found
+
+    def _check_alone(self, output: Any) -> None:
+        if isinstance(output, GeneratorType | CoroutineType | AsyncGeneratorType):
+            kind = type(output).__name__
+            raise Stop("failed", f"fn returns a {kind} without running it; have fn consume it")
+        if not (check := self.built.hook("check")):
+            # Eager has nothing to be compared with, but NaN is wrong by itself.
+            if found := checks.first_not_finite(self.torch, output, "output", with_inf=False):
+                raise Stop("wrong", f"{found}; if that is intended, give the scenario a check")
+            return
+        try:
+            verdict = check(output)
+        except Exception as error:
+            traceback.print_exc()
+            if (
+                isinstance(error, TypeError)
+                and error.__traceback__
+                and not error.__traceback__.tb_next
+            ):
+                raise Stop("failed", f"check must take (ctx, output): {error}") from None
+            raise Stop("wrong", f"check raised {describe(error)}") from None
+        # `return torch.allclose(...)` is an easy slip, and must not pass for approval.
+        if verdict is not None and not verdict:
+            raise Stop("wrong", f"check returned {verdict!r}")
+
+    def _warm_up(self) -> float:
+        gc.freeze()
+        memory.forget_peak()
+        for _ in range(_MOST_WARM_UPS):
+            self.compilations = self.compiled.compilations()
+            self.pinning = Pinning(self.spec.cpus)
+            estimate, self.step, is_falling = self.timer.warm_up(
+                self.spec.warm_up, self.first_calls
+            )
+            if self.compiled.compilations() == self.compilations:
+                self.pinning.pin()
+                if is_falling:
+                    self.workload.note(_STILL_FALLING)
+                return estimate
+        raise Stop("failed", f"{self.spec.backend} keeps recompiling, so it cannot be timed")
+
+    def _describe_inputs(self) -> list[str]:
+        return [
+            f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+            for tensor in (self.workload.inputs[:100] if self.torch else ())
+            if not tensor.is_nested
+        ]
+
+    def block(self, calls: int, lead: int) -> Message:
+        if self.step < SHORT_CALL:
+            self.timer.time(lead)
+        started = perf_counter()
+        seconds = self.timer.time(calls)
+        spent = perf_counter() - started
+        if self.gauge and not self.is_foreign:  # torch's events do not see another's streams
+            self.gauge.after_block(self.timer, calls, seconds)
+        if self.compiled.compilations() != self.compilations:
+            raise Stop("failed", f"{self.spec.backend} recompiled while it was being timed")
+        if self.pinning.undo_if_threads_appeared():
+            return self.block(calls, lead)
+        self.samples.append(seconds)
+        return {"seconds": seconds, "spent": spent, "pinned": bool(self.pinning.pinned)}
+
+    def profile(self, calls: int, trace: str | None) -> Message:
+        from . import profiling
+
+        return profiling.profile(self.spec, self.torch, self.timer, calls, trace)
+
+    def end_turns(self) -> None:
+        """Reads what the timed calls used, and then checks one more call."""
+        self.compiled.verify()
+        self.peak = memory.peak()
+        sees_memory = not (self.is_foreign or backends.backend_of(self.spec).has_own_allocator)
+        self.gauged = self.gauge.metrics(sees_memory) if self.gauge else {}
+        if self.spec.checks_last_call:
+            self.check_last_call()
+        if self.observation:
+            self.observation.save()
+
+    def check_last_call(self) -> None:
+        self.start_last_call()
+        output, seconds = self.untimed_call()
+        if self.samples and SHORT_CALL < seconds < statistics.median(self.samples) / 2:
+            self.workload.note(_STILL_FALLING)
+        if self.was_finite and (found := self.not_finite(output)):
+            self.on_divergence(f"it diverged while it was timed: in the last call, {found}")
+        if self.observation:
+            with self.observing():
+                self.observation.see_last(output)
+        if self.built.hook("check") and self.spec.mode != "step":
+            try:
+                self._check_alone(output)
+            except Stop as stop:
+                if not self._keeps_state(output):
+                    raise Stop(stop.status, f"in the last call, {stop.reason}") from None
+
+    def _keeps_state(self, output: Any) -> bool:
+        """If it does, `check` may well hold for the first call only."""
+
+        def state(value: Any) -> list[object]:
+            held = self.workload.tensors if self.torch else []
+            found = contents.find(self.torch, [value, held, self.workload.args], "")
+            return [values.describe(self.torch, each.value).value for each in found]
+
+        before = state(output)
+        self.start_last_call()
+        return state(self.untimed_call()[0]) != before
+
+    def start_last_call(self) -> None:
+        self.built.start_call()
+
+    def on_divergence(self, words: str) -> None:
+        remedy = "define reset(ctx) to restore its state, or lower the learning rate"
+        raise Stop("wrong", f"{words}; {remedy}")
+
+    def finish(self) -> Message:
+        for name, (value, unit) in self.figures.items():
+            is_taken = name in self.built.metrics
+            self.built.ctx.metric(f"{self.spec.backend}.{name}" if is_taken else name, value, unit)
+        sketched = self.observation if self.spec.sketch else None
+        return {
+            "peak": self.peak,
+            "metrics": {
+                "peak_memory": memory.metric(self.peak),
+                **self.gauged,
+                **self.built.metrics,
+            },
+            "notes": [*map(str, self.compiled.notes), *self.workload.notes],
+            "sketch": sketched.sketch() if sketched else None,
+            "doubt": self.doubt,
+            "has_outputs": self.has_outputs,
+            "modules": provenance.loose_modules(self.spec, self.inherited),
+        }

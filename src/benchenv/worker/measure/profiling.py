@@ -1,0 +1,163 @@
+"""Where a call's time goes: by operator under torch's profiler, and by Python function."""
+
+from __future__ import annotations
+
+import bisect
+import cProfile
+import json
+import os
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from time import perf_counter
+from types import CodeType, FrameType
+from typing import Any
+
+from .. import boot
+from ..process.channel import Message
+from ..spec import Spec
+from .timing import Timer
+
+OUTSIDE = "(outside operators)"
+_MARK = "benchenv call"
+_MOST_EVENTS = 200_000
+# What differs between two compilations of one graph.
+_SERIAL = re.compile(r" [0-9a-z]{40,}|(?<=Region): [\d/_]+|^graph_\d+_| at 0x[0-9a-f]+")
+
+Costs = dict[str, list[float]]  # seconds of its own and calls, for one call of the workload
+
+
+def name_kernels() -> None:
+    """Inductor's C++ kernels show only if they were compiled to."""
+    os.environ["TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE"] = "1"
+    if config := sys.modules.get("torch._inductor.config"):
+        config.cpp.enable_kernel_profile = True
+
+
+def profile(spec: Spec, torch: Any, timer: Timer, calls: int, trace: str | None) -> Message:
+    timer.time(1)  # the other arm has had the caches
+
+    def call() -> None:
+        timer.call()
+        if timer.synchronize:
+            timer.synchronize()
+
+    operators = _operators(torch, timer, call, calls, trace) if hasattr(torch, "profiler") else {}
+    if trace and not operators:
+        timer.prepare()
+        _trace_python(call, trace, _Names(spec))
+    return {
+        "operators": operators,
+        "functions": _functions(timer, call, calls, _Names(spec)),
+        "graph_breaks": _graph_breaks(),
+    }
+
+
+def _operators(
+    torch: Any, timer: Timer, call: Callable[[], None], calls: int, trace: str | None
+) -> Costs:
+    kinds = torch.profiler.ProfilerActivity
+    on_gpu = timer.synchronize and torch.cuda.is_initialized()
+    with torch.profiler.profile(activities=[kinds.CPU, *[kinds.CUDA] * bool(on_gpu)]) as session:
+        for _ in range(calls):
+            timer.prepare()
+            with torch.profiler.record_function(_MARK):
+                call()
+    events = [(event, event.device_type.name == "CPU") for event in session.events()]
+    # By time and not by parent, since a backward pass or a kernel has none.
+    spans = sorted(
+        (e.time_range.start, e.time_range.end) for e, cpu in events if cpu and e.name == _MARK
+    )
+    costs: Costs = defaultdict(lambda: [0.0, 0.0])
+    for event, on_cpu in events:
+        place = bisect.bisect_right(spans, (event.time_range.start, float("inf")))
+        if (
+            place
+            and event.time_range.start <= spans[place - 1][1]
+            and (on_cpu or event.name != _MARK)
+        ):
+            name = OUTSIDE if event.name == _MARK else _SERIAL.sub("", event.name)
+            cost = costs[name if on_cpu else f"GPU: {name}"]
+            own = event.self_cpu_time_total if on_cpu else event.time_range.elapsed_us()
+            cost[0] += own * 1e-6 / calls
+            cost[1] += 1 / calls
+    if costs.keys() <= {OUTSIDE}:
+        return {}
+    if trace:
+        session.export_chrome_trace(trace)
+    return costs
+
+
+class _Names:
+    """A function's name, without what differs between two sides: folders and line numbers."""
+
+    def __init__(self, spec: Spec) -> None:
+        loaded = [(name, vars(m)) for name, m in list(sys.modules.items()) if type(m) is type(os)]
+        self._modules = {fields.get("__file__"): name for name, fields in loaded}
+        self._modules[os.path.join(spec.folder, "scenario.py")] = "scenario"
+
+    def of(self, code: CodeType | str) -> str | None:
+        """None for benchenv's own."""
+        if isinstance(code, str):
+            return None if "_lsprof" in code else _SERIAL.sub("", code)
+        if code.co_filename.startswith(boot.FOLDER + os.sep):
+            return None
+        module = self._modules.get(code.co_filename) or os.path.basename(code.co_filename)
+        module = "compiled code" if re.search(r"[0-9a-z]{40,}", module) else module
+        # Not the qualified name, which Python 3.10 lacks, and the other side may be that.
+        return f"{module}:{code.co_name}"
+
+
+def _functions(timer: Timer, call: Callable[[], None], calls: int, names: _Names) -> Costs:
+    profiler = cProfile.Profile()
+    for _ in range(calls):
+        timer.prepare()
+        profiler.runcall(call)
+    costs: Costs = defaultdict(lambda: [0.0, 0.0])
+    for entry in profiler.getstats():
+        name = names.of(entry.code)
+        # What has no frame, such as a NumPy ufunc that is the workload itself, is charged to ours.
+        if name or getattr(entry.code, "co_name", "") == "call":
+            cost = costs[name or "(the call itself)"]
+            cost[0] += entry.inlinetime / calls
+            cost[1] += entry.callcount / calls
+    return costs
+
+
+def _trace_python(call: Callable[[], None], file: str, names: _Names) -> None:
+    """One call, in the Trace Event format."""
+    started: list[float] = []
+    spans: list[tuple[CodeType | str, float, float]] = []
+
+    def see(frame: FrameType, event: str, function: Any) -> None:
+        if event in ("call", "c_call"):
+            started.append(perf_counter())
+        elif (
+            started and (begun := started.pop()) and (len(spans) < _MOST_EVENTS or len(started) < 3)
+        ):
+            what = frame.f_code if event == "return" else getattr(function, "__qualname__", "?")
+            spans.append((what, begun, perf_counter()))
+
+    origin = perf_counter()
+    sys.setprofile(see)
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    events = [
+        {"name": names.of(what) or _MARK, "ph": "X", "pid": 1, "tid": 1}
+        | {"ts": (begun - origin) * 1e6, "dur": (ended - begun) * 1e6}
+        for what, begun, ended in spans
+    ]
+    with open(file, "w", encoding="utf-8") as stream:
+        json.dump({"traceEvents": events}, stream)
+
+
+def _graph_breaks() -> dict[str, int]:
+    """By the first line of each reason."""
+    found: dict[str, int] = defaultdict(int)
+    if dynamo := sys.modules.get("torch._dynamo.utils"):
+        for reason, count in dynamo.counters["graph_break"].items():
+            found[str(reason).strip().partition("\n")[0][:200]] += count
+    return found

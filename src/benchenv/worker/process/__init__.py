@@ -1,0 +1,1 @@
+"""The worker's programs, and how they manage their child processes."""

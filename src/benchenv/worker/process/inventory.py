@@ -1,0 +1,76 @@
+"""Reports what an interpreter is, and what it can really import."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import importlib.util
+import json
+import platform
+import re
+import site
+import sys
+from typing import Any
+
+from ..outcomes import describe
+
+
+def main(path: str, question: str) -> None:
+    """The question may ask for `torch` to be imported, for a `kernel`, or about `modules`."""
+    asked = json.loads(question)
+    packages: dict[str, str] = {}
+    for distribution in importlib.metadata.distributions():
+        if name := distribution.metadata["Name"]:
+            # The first on the path is the one that gets imported.
+            packages.setdefault(re.sub(r"[-_.]+", "-", name).lower(), distribution.version)
+    origins = {module: _origin(module) for module in ["torch", *asked.get("modules", ())]}
+    inventory: dict[str, Any] = {
+        "python": platform.python_version(),
+        "packages": dict(sorted(packages.items())),
+        "sites": [entry for entry in site.getsitepackages() if entry in sys.path],
+        "origins": {module: origin for module, origin in origins.items() if origin},
+    }
+    try:
+        if origins["torch"] and asked.get("torch"):
+            inventory["torch"] = _describe_torch()
+        if origins["torch"] and asked.get("kernel"):
+            inventory["gpu"] = _run_kernel()
+    except Exception as error:
+        sys.excepthook(*sys.exc_info())
+        inventory["error"] = describe(error)
+    with open(path, "w", encoding="utf-8") as file:
+        json.dump(inventory, file)
+
+
+def _origin(module: str) -> str | None:
+    found = importlib.util.find_spec(module)
+    return found.origin if found else None
+
+
+def _describe_torch() -> dict[str, Any]:
+    import torch
+
+    build = getattr(torch, "version", None)
+    variant = "cpu" if build else None
+    if cuda := getattr(build, "cuda", None):
+        variant = "cu" + "".join(cuda.split(".")[:2])
+    elif hip := getattr(build, "hip", None):
+        variant = "rocm" + ".".join(hip.split(".")[:2])
+    elif getattr(build, "xpu", None):
+        variant = "xpu"
+    return {
+        "version": str(getattr(torch, "__version__", "")) or None,
+        "variant": variant,
+        "commit": getattr(build, "git_version", None),
+        "has_tensors": hasattr(torch, "Tensor"),
+        "has_torchscript": hasattr(getattr(torch, "jit", None), "trace"),
+    }
+
+
+def _run_kernel() -> str:
+    """A build can find the card and still have no code for it, which only a kernel shows."""
+    import torch
+
+    total = torch.ones(1024, device="cuda").sum()
+    if not total.is_cuda or total.item() != 1024:
+        raise RuntimeError(f"1024 ones summed to {total!r}")
+    return str(torch.cuda.get_device_name())

@@ -1,0 +1,69 @@
+"""Notes the modules that this process loads, the files that it opens and the programs it starts.
+
+Python's audit events work everywhere. The kernel's reports, where there are some, add what C code
+and other programs do. Neither can be turned off again, so a traced process is never timed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from .. import boot
+from . import seccomp
+from .channel import Channel
+
+_STARTS = ("subprocess.Popen", "os.exec", "os.posix_spawn")
+
+
+def start(order: dict[str, Any], runner: Channel) -> None:
+    """Each line of the order's file is a path, the flags it was opened with, and if it existed."""
+    descriptor = os.open(order["file"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+    def note(path: Any, flags: int = os.O_RDONLY) -> None:
+        with contextlib.suppress(OSError, TypeError, ValueError):
+            whole = os.path.join(os.getcwd(), os.fsdecode(path))
+            os.write(descriptor, json.dumps([whole, flags, os.path.isfile(whole)]).encode() + b"\n")
+
+    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            note(arguments[0], arguments[2])
+        elif event == "import":
+            note(arguments[1])  # only an extension's file is given
+        elif event in ("ctypes.dlopen", "sqlite3.connect"):
+            note(arguments[0])
+        elif event in (*_STARTS, "os.system"):
+            for word in _files_named(arguments[0] if event == "os.system" else arguments[1]):
+                note(word)
+
+    for file in _loaded_already():
+        note(file)
+    sys.addaudithook(on_event)
+    runner.send({"event": "tracing"}, seccomp.listen() if order["asks_kernel"] else [])
+
+
+def _loaded_already() -> Iterator[str]:
+    """Of torch's thousand installed modules, the first is enough to show that it was used."""
+    library, installed = os.path.dirname(os.__file__), ("/site-packages/", "/dist-packages/")
+    for name, module in list(sys.modules.items()):
+        file = vars(module).get("__file__") if type(module) is type(os) else None
+        if not isinstance(file, str) or name.startswith(boot.PACKAGE):
+            continue
+        is_installed = installed[0] in file or installed[1] in file
+        if (is_installed and "." not in name) or not (is_installed or file.startswith(library)):
+            yield file
+
+
+def _files_named(command: Any) -> Iterator[str]:
+    """All that is known of a program without the kernel's help."""
+    with contextlib.suppress(TypeError, ValueError):
+        words = [command] if isinstance(command, str | bytes) else list(command)
+        for word in map(os.fsdecode, words):
+            yield from filter(os.path.isfile, {word, *word.replace("=", " ").split()})
+        if words and (program := shutil.which(os.fsdecode(words[0]))):
+            yield program

@@ -1,0 +1,1 @@
+"""Checks that a workload is right, and is what its case says."""

@@ -1,0 +1,47 @@
+"""A workload's first calls once more, in float64, as the truth to judge by."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import traceback
+
+from ..building import Built
+from ..outcomes import Stop
+from ..process import child_jobs
+from ..workload import Workload
+from . import checks
+
+
+def calls(workload: Workload, changed: list[int]) -> list[checks.Observation] | str:
+    """They are made once for a run. Returns the reason if there are none."""
+    if workload.spec.is_solitary:
+        return "its limits leave no room for a copy in float64"
+    file = f"{workload.spec.reference}.float64"
+    with open(f"{file}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            # In another process, since widening the weights would alter the arm's.
+            if not os.path.exists(file):
+                child_jobs.run(workload.spec, widened, file=file, changed=changed)
+        except Stop as stop:
+            return f"its copy in float64 ended as {stop.status}"
+    return workload.torch.load(file, weights_only=True) or "it does not run in float64"
+
+
+def widened(built: Built, file: str, changed: list[int]) -> None:
+    """An errand. It is built in its own type first, so that it has the very same weights."""
+    workload, torch, seen = built.workload, built.workload.torch, []
+    try:
+        for tensor in workload.dense:
+            if tensor.is_floating_point():
+                tensor.data = tensor.data.double()
+        built.ctx.dtype = torch.float64
+        for _ in range(checks.CALLS):
+            built.start_call()
+            seen.append(checks.observe(workload, workload.bind(workload.fn)(), changed))
+    except Exception:
+        traceback.print_exc()
+        seen = []
+    torch.save(seen, f"{file}.draft")
+    os.replace(f"{file}.draft", file)

@@ -1,0 +1,97 @@
+"""Makes sure that a workload has the type, the device and the mode that its row will name."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..outcomes import Stop
+from ..workload import Workload
+from . import contents
+
+_DEVICES = ("cuda", "mps")
+
+
+def _tensors(workload: Workload, output: Any) -> list[Any]:
+    found = (each.value for each in contents.find(workload.torch, output, "output"))
+    return [*workload.tensors, *(v for v in found if isinstance(v, workload.torch.Tensor))]
+
+
+def _type_of(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def check_dtype(workload: Workload, output: Any) -> None:
+    """Float32 is also what a case is called when no type was chosen, so that is not checked."""
+    spec = workload.spec
+    if not workload.torch or (spec.dtype == "float32" and "dtype" not in spec.params):
+        return
+    seen = {*map(_type_of, _tensors(workload, output)), *workload.autocast}
+    if not _includes(seen, spec.dtype):
+        seen |= _types_within_a_call(workload)
+    inner = (part for module in workload.modules for part in module.modules())
+    if "int" in spec.dtype and any("quantiz" in type(part).__module__ for part in inner):
+        return  # its weights are packed, where we cannot see them
+    others = sorted(name for name in seen if "float" in name)
+    if others and not _includes(seen, spec.dtype):
+        raise Stop(
+            "failed",
+            f"the case is {spec.dtype}, but the workload uses only {' and '.join(others)}; "
+            "give its tensors and its model ctx.dtype",
+        )
+
+
+def _includes(seen: set[str], wanted: str) -> bool:
+    alike = {"float32": "complex64", "float64": "complex128", "int8": "qint8", "uint8": "quint8"}
+    return wanted in seen or alike.get(wanted) in seen
+
+
+def _types_within_a_call(workload: Workload) -> set[str]:
+    """The workload may convert its tensors only as it runs."""
+    seen: set[str] = set()
+
+    class Noting(workload.torch.overrides.TorchFunctionMode):  # type: ignore[name-defined,misc]
+        def __torch_function__(
+            self, function: Any, _: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            result = function(*args, **(kwargs or {}))
+            seen.update(map(_type_of, workload.tensors_in(result)))
+            return result
+
+    if workload.reset:
+        workload.reset()
+    with Noting():
+        workload.fn(*workload.args, **workload.kwargs)
+    return seen
+
+
+def check_device(workload: Workload, output: Any) -> None:
+    """A parameter called device puts its value into the case's name, so it counts too."""
+    torch, spec = workload.torch, workload.spec
+    named = str(spec.params.get("device")).partition(":")[0]
+    device = named if named in (*_DEVICES, "cpu") else spec.device
+    if device == "cpu" or not torch:
+        return
+    if any(tensor.device.type == device for tensor in _tensors(workload, output)):
+        return
+    if not (device == "cuda" and torch.cuda.is_initialized() and torch.cuda.max_memory_allocated()):
+        source = 'ctx.params["device"]' if device == named else "ctx.device"
+        raise Stop("failed", f"the workload never used {device}; move its tensors to {source}")
+
+
+def device_in_use(torch: Any) -> str:
+    """For a workload that picks its device by itself."""
+    if torch and torch.cuda.is_initialized():
+        return "cuda"
+    if torch and torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
+        return "mps"
+    return "cpu"
+
+
+def note_dropout(workload: Workload) -> None:
+    if not workload.torch or workload.spec.mode != "inference":
+        return
+    for part in (part for module in workload.modules for part in module.modules()):
+        rate = getattr(part, "p" if "Dropout" in type(part).__name__ else "dropout", None)
+        if part.training and isinstance(rate, float) and rate > 0:
+            workload.note("dropout is active, as in training; call eval() on the model in build")
+            return

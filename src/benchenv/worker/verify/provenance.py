@@ -1,0 +1,71 @@
+"""Makes sure that a time belongs to the code and the device that it will be recorded under."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import re
+import sys
+from pathlib import Path
+
+from .. import boot
+from ..outcomes import Stop
+from ..spec import Spec
+
+# These drive a GPU without torch's allocator, where we cannot watch them.
+_OTHER_GPU_LIBRARIES = ("cupy", "numba.cuda", "pycuda", "jax", "warp", "tensorrt")
+
+
+def check_imports(spec: Spec) -> None:
+    """A copy of a dep elsewhere on the path would make two sides measure the same code."""
+    for name, home in spec.dep_modules.items():
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file and not os.path.realpath(file).startswith(os.path.realpath(home) + os.sep):
+            raise Stop(
+                "failed",
+                f"{name} was imported from {file}, not from this side's build of it; "
+                "remove what puts that copy on the path",
+            )
+
+
+def loose_modules(spec: Spec, since: int = 0) -> list[str]:
+    """The files of modules after the first `since` that are not Python's or the environment's."""
+    folders = (*spec.own_folders, os.path.dirname(os.__file__), boot.FOLDER)
+    own = tuple(name + os.sep for folder in folders for name in (folder, os.path.realpath(folder)))
+    # From the end, since in a fork even looking at an older module copies its page.
+    newest = list(
+        itertools.islice(reversed(sys.modules.values()), max(0, len(sys.modules) - since))
+    )
+    # Not getattr, which would wake a lazy module.
+    files = [vars(module).get("__file__") for module in newest if type(module) is type(os)]
+    loose = {os.path.realpath(f) for f in files if isinstance(f, str) and not f.startswith(own)}
+    return sorted(file for file in loose if os.path.isfile(file) and not file.startswith(own))
+
+
+def code_key(spec: Spec, since: int = 0) -> str:
+    """Changes with the scenario, the helpers and whatever else of the user's has been imported."""
+    files = map(Path, loose_modules(spec, since))
+    contents = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
+    return hashlib.sha256(repr([spec.code, contents]).encode()).hexdigest()[:32]
+
+
+def tag_compile_caches(key: str) -> None:
+    """Torch keys them by the graph, which does not show an edit inside a custom operator."""
+    os.environ["TORCH_COMPILE_CACHE_KEY_TAG"] = key
+    if hasattr(config := sys.modules.get("torch.compiler.config"), "cache_key_tag"):
+        config.cache_key_tag = key  # type: ignore[union-attr]
+
+
+def bypasses_torch(spec: Spec, excused: set[str]) -> bool:
+    """Whether the scenario, as against its backend, drives the device by other means."""
+    if spec.device == "cpu":
+        return False
+    if any(name in sys.modules and name not in excused for name in _OTHER_GPU_LIBRARIES):
+        return True
+    # Torch imports cuda.bindings by itself, so only the scenario's code can tell.
+    scenarios = os.path.realpath(os.path.dirname(spec.folder)), os.path.realpath(spec.folder)
+    code = (Path(file).read_bytes() for file in loose_modules(spec) if file.startswith(scenarios))
+    return any(re.search(rb"(?m)^\s*(from|import) cuda\b", text) for text in code) or any(
+        module.partition(".")[0] in ("cuda", *_OTHER_GPU_LIBRARIES) for module in spec.needs
+    )

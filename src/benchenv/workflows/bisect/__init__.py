@@ -1,0 +1,1 @@
+"""`benchenv bisect`: finds the first bad version or commit."""

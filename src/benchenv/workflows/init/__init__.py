@@ -1,0 +1,1 @@
+"""`benchenv init`: reads a project without running it, and writes what it lacks."""

@@ -1,0 +1,69 @@
+"""The texts of the files that `init` writes."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+
+import jinja2
+
+from benchenv.config.project import Project
+from benchenv.sources import git
+from benchenv.workflows.init import origin
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+# TOML and YAML both read JSON's strings and lists.
+_TEMPLATES.filters["quoted"] = lambda value: json.dumps(value, ensure_ascii=False)
+
+
+def render(name: str, **facts: object) -> str:
+    return _TEMPLATES.get_template(f"{name}.jinja").render(facts)
+
+
+@dataclasses.dataclass(frozen=True)
+class Workflows:
+    project: Project
+    source: str | None
+
+    @property
+    def top(self) -> Path:
+        root = self.project.root
+        top = git.is_versioned(root) and git.ask(root, "rev-parse", "--show-toplevel")
+        return Path(top) if top else root
+
+    @property
+    def reachable_source(self) -> str | None:
+        """A runner has the repository's files, and no others of this machine."""
+        if not (self.source and (path := origin.local_path(self.source))):
+            return self.source
+        is_inside = self.source.startswith("file:") and path.is_relative_to(self.top)
+        return f"./{os.path.relpath(path, self.project.root)}" if is_inside else None
+
+    @property
+    def suite(self) -> str | None:
+        """The project's only one, unless that makes a comparison or a baseline of its own."""
+        suite = self.project.sole_suite
+        return suite.name if suite and len(suite.toolchains) < 2 and not suite.save else None
+
+    def texts(self) -> dict[Path, str]:
+        project, folder = self.project, self.project.root.relative_to(self.top)
+        toolchains = {**project.toolchains, **project.implied, **project.toolchains}
+        nightly = next((name for name, t in toolchains.items() if t.torch == "nightly"), None)
+        facts = {
+            # A URL that cannot be fetched, so that nothing of that name is installed from PyPI.
+            "source": self.reachable_source or "git+https://example.invalid/benchenv@COMMIT",
+            "folder": str(folder),
+            "locks": str(folder / project.constraints_dir / "*.txt"),
+            "suite": f" {self.suite}" if self.suite else "",
+            "pinned": next(iter(toolchains)),
+        }
+        kinds = {"benchenv.yml": None} | ({"benchenv-nightly.yml": nightly} if nightly else {})
+        return {
+            self.top / ".github/workflows" / name: render("workflow.yml", nightly=kind, **facts)
+            for name, kind in kinds.items()
+        }
