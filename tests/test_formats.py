@@ -16,7 +16,7 @@ from benchenv.model.summary import ArmId
 from benchenv.store import baselines, journal
 from benchenv.store.bisections import Bisection
 from benchenv.store.explanations import Explanation, folder_for
-from benchenv.store.resume_state import ResumeState
+from benchenv.store.runs import ResumeState
 from support.projects import seen
 
 SAMPLES = sorted(Path(__file__).with_name("stored").glob("format-*"))

@@ -9,7 +9,6 @@ import string
 import pytest
 from packaging.version import Version
 
-from benchenv.analysis.results import RunResults
 from benchenv.config import placeholders, values
 from benchenv.config.deps import Dep, Hardware
 from benchenv.config.loading import load_project
@@ -20,6 +19,7 @@ from benchenv.config.toolchains import Toolchain
 from benchenv.environments.locks import lock_files
 from benchenv.errors import BenchenvError, UsageError
 from benchenv.files import slug
+from benchenv.store.runs import RunStore
 from support.projects import REPOSITORY
 
 TRIES = range(500)
@@ -157,7 +157,7 @@ def test_a_journal_that_is_cut_anywhere_keeps_its_whole_lines(rng, tmp_path):
     for _ in range(100):
         part = whole[: rng.randrange(whole.index(b"\n") + 1, len(whole))]
         (tmp_path / "journal.jsonl").write_bytes(part + b"\0" * rng.choice([0, 512]))
-        summary = RunResults.load(tmp_path).summary()
+        summary = RunStore(tmp_path).results().summary()
         lines = part.split(b"\n")[:-1]
         assert max(r.rounds for r in summary.results) == sum(b'"timed"' in n for n in lines)
         assert not summary.complete

@@ -7,9 +7,9 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from benchenv.analysis.results import RunResults
 from benchenv.reports import findings, units
 from benchenv.reports.terminal.forecast import Forecast
+from benchenv.store.runs import RunStore
 from support.projects import FAST, claiming
 
 
@@ -98,7 +98,7 @@ def test_the_forecast_does_not_expect_a_cold_compile_to_repeat():
 def test_a_ratio_at_odds_with_its_times_is_explained(project):
     project.configure("toolchains = {a = {}, b = {}}")
     project.scenario("s", None, claiming(1))
-    summary = RunResults.load(project.run("-t", "a", "-t", "b").folder).summary()
+    summary = RunStore(project.run("-t", "a", "-t", "b").folder).results().summary()
     assert not any("unsteady" in remark for remark in findings.remarks(summary))
     summary.results[1] = replace(summary.results[1], seconds=2.0)
     assert any("unsteady" in remark for remark in findings.remarks(summary))

@@ -2,8 +2,10 @@
 
 import enum
 from pathlib import Path
+from typing import NamedTuple
 
 PREFIX = "benchenv: error: "
+INTERRUPTED = "interrupted"  # the message of a command that a signal has ended
 
 
 class Exit(enum.IntEnum):
@@ -16,6 +18,13 @@ class Exit(enum.IntEnum):
     BUG = 70
     SKIPPED = 77
     INTERRUPTED = 130
+
+
+class Outcome(NamedTuple):
+    """How a command ended: its exit code, and the same in one line."""
+
+    exit: int
+    words: str = ""
 
 
 class BenchenvError(Exception):

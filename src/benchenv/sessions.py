@@ -108,7 +108,8 @@ def _picking(command: str, toolchains: Sequence[str] | None = None) -> _Argument
     def arguments(flags: Sequence[str]) -> list[str]:
         options, rest = split_run_flags(flags)
         switches = [f"--{name}" for name in ("locked", "offline") if getattr(options, name)]
-        chosen = [] if toolchains is None else options.toolchains or rest or toolchains
+        names = [word for word in rest if not word.startswith("-")]
+        chosen = [] if toolchains is None else options.toolchains or names or toolchains
         return [command, *dict.fromkeys([*chosen, *rest]), *switches]
 
     return arguments

@@ -1,12 +1,14 @@
 """What is kept of one arm's rounds of one case."""
 
+import contextlib
 import dataclasses
+from collections import defaultdict
 from statistics import median
 
 from benchenv.model import records
 from benchenv.model.records import MetricValue
-
-_RATES = {"flops": ("gflops", "GFLOP/s"), "bytes": ("bandwidth", "GB/s")}
+from benchenv.worker import metrics
+from benchenv.worker.metrics import Metric
 
 
 @dataclasses.dataclass
@@ -18,16 +20,16 @@ class ArmSamples:
     blocks: int = 0
     pinned: bool = True
     metrics: dict[str, list[MetricValue]] = dataclasses.field(default_factory=dict)
-    compile_times: dict[str | None, list[float]] = dataclasses.field(default_factory=dict)
-    sketches: int = 0
+    caches: dict[str, list[str | None]] = dataclasses.field(default_factory=dict)  # for each value
+    output_samples: int = 0
     unsteady: set[str] = dataclasses.field(default_factory=set)  # outputs that vary by round
 
     def add(self, timing: records.Timing) -> None:
-        if timing.sketch and self.first.sketch:
-            self.sketches += 1
+        if timing.output_sample and self.first.output_sample:
+            self.output_samples += 1
             first, now = (
-                {(name, part.digest) for name, part in sketch.parts.items()}
-                for sketch in (self.first.sketch, timing.sketch)
+                {(name, part.digest) for name, part in sample.parts.items()}
+                for sample in (self.first.output_sample, timing.output_sample)
             )
             self.unsteady.update(name for name, _ in first ^ now)
         self.medians.append(median(timing.blocks))
@@ -35,23 +37,31 @@ class ArmSamples:
         self.pinned &= timing.pinned
         for name, metric in timing.metrics.items():
             self.metrics.setdefault(name, []).append(metric)
-        if compiled := timing.metrics.get("compile_time"):
-            self.compile_times.setdefault(timing.compile_cache, []).append(compiled.value)
+            self.caches.setdefault(name, []).append(timing.compile_cache)
+
+    def values_of(self, metric: Metric) -> dict[str | None, list[float]]:
+        """Each round's value, by the state of the compile cache if the metric depends on it."""
+        found = defaultdict(list)
+        name = metric.name
+        for each, cache in zip(self.metrics.get(name, ()), self.caches.get(name, ()), strict=True):
+            if each.unit == metric.unit:  # a scenario may use the name for something else
+                found[cache if metric.depends_on_cache else None].append(each.value)
+        return found
 
     def summarise_metrics(self) -> dict[str, MetricValue]:
-        metrics = {}
+        """One value for each metric: the median of its rounds."""
+        found, known = {}, metrics.known()
         for name, seen in self.metrics.items():
-            values = [metric.value for metric in seen]
-            # Later rounds always find the compile cache warm, so only the first one counts.
-            value = values[0] if name == "compile_time" or len(set(values)) == 1 else median(values)
-            metrics[name] = MetricValue(
+            values = [each.value for each in seen]
+            # Later rounds always find the compile cache warm, so only the first one counts then.
+            is_first_only = name in known and known[name].depends_on_cache
+            value = values[0] if is_first_only or len(set(values)) == 1 else median(values)
+            found[name] = MetricValue(
                 round(value) if seen[0].unit == "byte" else value, seen[0].unit
             )
-        for amount, (rate, unit) in _RATES.items():
-            if amount in metrics:
-                per_second = metrics[amount].value / median(self.medians)
-                metrics.setdefault(rate, MetricValue(per_second / 1e9, unit))
-        if "flops" in metrics and (busy := metrics.get("device_time")) and busy.value > 0:
-            speed = metrics["flops"].value / busy.value / 1e9
-            metrics.setdefault("device_gflops", MetricValue(speed, "GFLOP/s"))
-        return metrics
+        given = {name: each.value for name, each in found.items()} | {"time": median(self.medians)}
+        for name, metric in known.items():
+            if metric.derive and name not in found:
+                with contextlib.suppress(KeyError, ZeroDivisionError):
+                    found[name] = MetricValue(metric.derive(given), metric.unit)
+        return found

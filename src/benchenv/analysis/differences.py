@@ -1,13 +1,12 @@
-"""How two sides differ beside their speed: inputs, memory, compile time and packages."""
+"""How two sides differ beside their speed: inputs and packages."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from statistics import geometric_mean, median
-from typing import Any
+from statistics import geometric_mean
 
 from benchenv.analysis.arm_samples import ArmSamples
 from benchenv.model.records import SAME_WORKLOAD, Provisioned, Side
-from benchenv.model.summary import ArmId, Comparison, Difference, Mean, Pair, Result
+from benchenv.model.summary import ArmId, Comparison, Difference, Mean, Result
 
 
 def reference_of(side: Side, sides: Sequence[Side]) -> Side:
@@ -32,23 +31,6 @@ def mismatch(reference: ArmSamples, candidate: ArmSamples) -> str | None:
         if old.precision[name] != new.precision[name]:
             values = f"{old.precision[name]} against {new.precision[name]}"
             return f"the precision differs: {name} {values}; {SAME_WORKLOAD}"
-    return None
-
-
-def extras(reference: ArmSamples, candidate: ArmSamples) -> dict[str, Any]:
-    """A comparison's fields beyond time."""
-    peaks = [each.summarise_metrics().get("peak_memory") for each in (reference, candidate)]
-    return {
-        "peak_memory": Pair(peaks[0].value, peaks[1].value) if peaks[0] and peaks[1] else None,
-        "compile_time": _compile_times(reference, candidate),
-    }
-
-
-def _compile_times(reference: ArmSamples, candidate: ArmSamples) -> Pair | None:
-    for cache in ("cold", "warm", None):
-        old, new = reference.compile_times.get(cache), candidate.compile_times.get(cache)
-        if old and new:
-            return Pair(median(old), median(new), cache)
     return None
 
 

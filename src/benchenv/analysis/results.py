@@ -1,8 +1,7 @@
 """Folds a journal's entries into results and comparisons."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from statistics import median
 
 from msgspec.structs import asdict, replace
@@ -10,11 +9,11 @@ from msgspec.structs import asdict, replace
 from benchenv.analysis import differences, outcome, statistics, verdicts
 from benchenv.analysis.arm_samples import ArmSamples
 from benchenv.analysis.done import Done
+from benchenv.analysis.metric_changes import with_metrics
 from benchenv.analysis.outputs import sampled
-from benchenv.errors import UsageError
-from benchenv.files import shown
 from benchenv.model import records
 from benchenv.model.gpu_use import GpuUse
+from benchenv.model.notes import Note
 from benchenv.model.records import Arm, Case, Side
 from benchenv.model.summary import (
     Axis,
@@ -24,18 +23,18 @@ from benchenv.model.summary import (
     Result,
     Summary,
 )
-from benchenv.store import journal
 
 _AXES: dict[str, Axis] = {"git": "git", "baseline": "baseline"}
 
 
 class RunResults:
-    def __init__(self, started: records.Started) -> None:
+    """The state of a run after some of its journal's entries. `summary` gives its results.json."""
+
+    def __init__(self, started: records.Started, entries: Iterable[records.Entry] = ()) -> None:
         self.started = self.header = started
         self.is_collected = False
         self._arrange(started.sides)
-        self.notes: list[str] = []
-        self.caveats: list[str] = []
+        self.notes: list[Note] = []
         self.doubts: dict[str | None, list[records.Doubted]] = defaultdict(list)  # by case
         self.checked: dict[tuple[str, Side], records.Checked] = {}
         self.archives: dict[str, records.Archived] = {}
@@ -48,24 +47,8 @@ class RunResults:
         self._evidence: dict[tuple[str, Arm, Arm], list[statistics.Evidence]] = defaultdict(list)
         self.apart = {case.name for case in started.cases if not case.interleave}
         self._gpu: GpuUse | None = None
-
-    @classmethod
-    def load(cls, folder: Path) -> "RunResults":
-        if not (results := cls.so_far(folder)):
-            raise UsageError(
-                f"the run in {shown(folder)} ended before it recorded anything; give it to --resume"
-            )
-        return results
-
-    @classmethod
-    def so_far(cls, folder: Path) -> "RunResults | None":
-        entries = journal.read(folder)
-        if not isinstance(first := next(entries, None), records.Started):
-            return None
-        results = cls(first)
         for entry in entries:
-            results.add(entry)
-        return results
+            self.add(entry)
 
     def _arrange(self, sides: list[Side]) -> None:
         self.sides = sides
@@ -111,9 +94,7 @@ class RunResults:
         elif isinstance(entry, records.Checked):
             self.checked[entry.case, entry.side] = entry
         else:
-            self.notes.append(entry.text)
-            if entry.is_caveat:
-                self.caveats.append(entry.text)
+            self.notes.append(Note(entry.code, "caveat" if entry.is_caveat else "info", entry.text))
 
     def _add_round(self, timed: records.Timed) -> None:
         if timed.apart:
@@ -135,6 +116,9 @@ class RunResults:
     @property
     def is_complete(self) -> bool:
         return self.finished is not None and not self.finished.interrupted
+
+    def doubts_about(self, case: str) -> list[records.Doubted]:
+        return [*self.doubts[case], *self.doubts[None]]
 
     def rounds(self, case: Case, arm: Arm) -> int:
         taken = self.samples.get((case.name, arm))
@@ -192,10 +176,15 @@ class RunResults:
                 found = verdicts.compare(self.started, sides, case, axis, samples, rounds)
                 yield self._across_sides(found, case, samples) if found.gates else found
 
+    def _with_metrics(self, found: Comparison) -> Comparison:
+        arms = (Arm(each.side, each.backend) for each in (found.reference, found.candidate))
+        reference, candidate = (self.samples[found.case, arm] for arm in arms)
+        return with_metrics(found, reference, candidate) if found.gates else found
+
     def _across_sides(
         self, found: Comparison, case: Case, samples: dict[Arm, ArmSamples]
     ) -> Comparison:
-        both, doubts = list(samples.values()), [*self.doubts[case.name], *self.doubts[None]]
+        both, doubts = list(samples.values()), self.doubts_about(case.name)
         # Each backend is held to its own side's eager, so eager's outputs speak for all.
         checked = self.checked.get((case.name, found.candidate.side))
         outputs = checked.outputs if checked else None
@@ -215,7 +204,9 @@ class RunResults:
     def summary(self) -> Summary:
         started, finished = self.started, self.finished
         results = [self.result(case, arm) for case in started.cases for arm in self.arms]
-        comparisons = [found for case in started.cases for found in self.comparisons(case)]
+        comparisons = [
+            self._with_metrics(c) for case in started.cases for c in self.comparisons(case)
+        ]
         failures = [
             EnvironmentFailure(side.toolchain, side.source, entry.reason, entry.log)
             for side, entry in self.unprovisioned.items()
@@ -242,7 +233,7 @@ class RunResults:
             settings=self._settings_in_force(),
             sides=self.sides,
             backends=started.backends,
-            notes=self.notes,
+            notes=[note.text for note in self.notes],
             environments={
                 entry.environment: Environment(
                     side.toolchain,
@@ -268,7 +259,7 @@ class RunResults:
             reproduces=started.reproduces,
             gpu=self._gpu,
             shard=(started.shard.number, started.shard.count) if started.shard else None,
-            caveats=self.caveats,
+            caveats=[note.text for note in self.notes if note.severity == "caveat"],
             renamed={c.name: c.renamed_from for c in started.cases if c.renamed_from and compared},
             untracked=kept.untracked if kept else [],
         )

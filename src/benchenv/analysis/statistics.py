@@ -4,9 +4,9 @@ import functools
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Verdict = Literal["slower", "faster", "same", "incomparable", "inconclusive"]
+from benchenv.model.summary import Verdict
 
 CONFIRMING = 6  # rounds
 CONFIDENCE = 0.99

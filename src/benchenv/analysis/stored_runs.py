@@ -7,11 +7,13 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from benchenv.analysis import differences, outcome, statistics, verdicts
+from benchenv.analysis.metric_changes import with_metrics
 from benchenv.analysis.outputs import sampled
 from benchenv.analysis.results import RunResults
 from benchenv.devices import machine
 from benchenv.errors import UsageError
 from benchenv.model.records import Arm, Case, Side
+from benchenv.model.request import Request
 from benchenv.model.summary import ArmId, Comparison, Result, Summary
 
 THRESHOLD = 0.3  # runs of identical code on one shared machine can be this far apart
@@ -59,13 +61,15 @@ class _Judge:
         ]
         outputs = sampled.compare(eager[0], eager[1]) if eager[0] and eager[1] else None
         case = replace(now, mismatch=now.differs_from(then), is_edited=now.code != then.code)
-        return verdicts.across_sides(found, case, self.new.started.settings, both, outputs)
+        # A doubt about a run's own reference side does not concern this comparison.
+        doubts = [d for run in (self.old, self.new) for d in run.doubts_about(now.name) if d.is_own]
+        found = verdicts.across_sides(found, case, self.new.started.settings, both, outputs, doubts)
+        return with_metrics(found, *both)
 
 
-def compare(
-    old: RunResults, new: RunResults, threshold: float, strict: bool, allow_undecided: bool
-) -> Summary:
+def compare(old: RunResults, new: RunResults, request: Request) -> Summary:
     """The second run's summary, with the first as its reference."""
+    threshold = THRESHOLD if request.threshold is None else request.threshold
     pairs, earlier = _pair_sides(old, new), {case.name: case for case in old.started.cases}
     cases = new.started.cases
     backends = [backend for backend in new.started.backends if backend in old.started.backends]
@@ -93,7 +97,9 @@ def compare(
     ]
     summary = replace(
         after,
-        settings=replace(after.settings, strict=strict, allow_undecided=allow_undecided),
+        settings=replace(
+            after.settings, strict=request.strict, allow_undecided=request.allow_undecided
+        ),
         sides=sides,
         backends=backends,
         notes=list(_notes(old, new, threshold)),

@@ -65,7 +65,7 @@ def across_sides(
     doubts: Sequence[Doubted] = (),
 ) -> Comparison:
     """Completes a gating comparison with all that is known beside the two arms' times."""
-    found = replace(found, **differences.extras(*samples), outputs=_gated(outputs, case))
+    found = replace(found, outputs=_gated(outputs, case))
     certain = [doubt.reason for doubt in doubts if not doubt.hides_only]
     if reason := case.mismatch or next(iter(certain), None) or differences.mismatch(*samples):
         return replace(found, verdict="incomparable", reason=reason, advice=None, undecided=True)

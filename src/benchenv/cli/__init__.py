@@ -1,15 +1,16 @@
 """The command line, and the one place where errors become messages."""
 
+import contextlib
 import errno
 import importlib
+import logging
 import os
 import sys
 import traceback
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from benchenv.cli.parser import parse
-from benchenv.errors import PREFIX, BenchenvError, Exit
+from benchenv.errors import INTERRUPTED, PREFIX, BenchenvError, Exit, Outcome
 from benchenv.processes.interrupts import interruptible
 from benchenv.processes.secrets import redact
 from benchenv.wording import printable
@@ -36,25 +37,23 @@ _MACHINE_TROUBLE = {
 }
 
 
-class Outcome(NamedTuple):
-    exit: int
-    words: str = ""
-
-
 def invoke(arguments: Sequence[str]) -> Outcome:
     """Runs one command. A traceback is shown only for a bug."""
     try:
         with interruptible():
-            options = parse(arguments)
-            # Imported only now, so that each command pays for its own imports alone.
-            module, _, function = options.handler.partition(":")
-            handler = getattr(importlib.import_module(f"benchenv.cli.{module}"), function)
-            outcome: Outcome = handler(options)
-            return outcome
+            command = parse(arguments)
+            with _logging(command.is_verbose):
+                # Imported only now, so that each command pays for its own imports alone.
+                module, _, function = command.workflow.partition(":")
+                workflow = getattr(
+                    importlib.import_module(f"benchenv.workflows.{module}"), function
+                )
+                outcome: Outcome = workflow(command.request, **command.others)
+                return outcome
     except BenchenvError as error:
         return _complain(error.exit, str(error))
     except KeyboardInterrupt:
-        return _complain(Exit.INTERRUPTED, "interrupted")
+        return _complain(Exit.INTERRUPTED, INTERRUPTED)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Outcome(Exit.INTERRUPTED, "its output was closed")
@@ -65,6 +64,30 @@ def invoke(arguments: Sequence[str]) -> Outcome:
             return _complain(Exit.ENVIRONMENT, "; ".join(filter(None, parts)))
         traceback.print_exc()
         return _complain(Exit.BUG, "this is a bug in benchenv; please report it with the above")
+
+
+class _LogLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # sys.stderr is looked up each time, since a live progress line replaces it.
+        line = f"{record.relativeCreated / 1000:7.3f}s {record.name}: {record.getMessage()}"
+        print(printable(redact(line)), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _logging(is_verbose: bool) -> Iterator[None]:
+    """Nox runs several commands in one process, so the logger is restored afterwards."""
+    logger, handler = logging.getLogger("benchenv"), _LogLines()
+    before = logger.level, logger.propagate
+    if is_verbose:
+        logger.addHandler(handler)
+        logger.setLevel(logging.DEBUG)
+    logger.propagate = False  # Nox's own handler would not hide secrets
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(before[0])
+        logger.propagate = before[1]
 
 
 def _complain(code: Exit, message: str) -> Outcome:

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from packaging.utils import canonicalize_name
-
 from benchenv.config import suites, toolchains, values
 from benchenv.errors import UsageError
 
@@ -144,9 +142,7 @@ def _add_interpreter(parser: Parser) -> None:
 
 
 def add_out(parser: Parser) -> None:
-    parser.add_argument(
-        "--out", metavar="DIR", type=Path, help="its folder (default: under .benchenv)"
-    )
+    parser.add_argument("--out", metavar="DIR", help="its folder (default: under .benchenv)")
 
 
 def add_place(parser: Parser) -> None:
@@ -155,25 +151,36 @@ def add_place(parser: Parser) -> None:
     add_out(parser)
 
 
-def _package(word: str) -> str:
-    try:
-        return canonicalize_name(word.strip(), validate=True)
-    except ValueError:
-        raise ValueError(f"expected a package's name alone, as in torch, not {word!r}") from None
-
-
 def add_bisect(parser: Parser) -> None:
     flag = parser.add_argument
     flag("case", nargs="?", metavar="CASE", help="of several that match, the worst is followed")
-    flag("--package", metavar="NAME", type=_checked(_package), help="search this one's versions")
+    flag(
+        "--package",
+        metavar="NAME",
+        type=_checked(values.package),
+        help="search this one's versions",
+    )
     flag("--git", action="store_true", help="search the project's commits")
     flag("--good", metavar="X", help="a version, a nightly's date as in 2026-12-20, or a commit")
     flag("--bad", metavar="Y", help="one at which the case is slower, fails or is wrong")
     flag("--suite", metavar="NAME", help="whose device, threads and backends to use")
-    flag("-t", "--toolchain", metavar="NAME", help="to start from (default: the suite's first)")
+    flag(
+        "-t",
+        "--toolchain",
+        dest="toolchains",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="to start from (default: the suite's first)",
+    )
     _add_backends(parser)
     _add_measuring(parser)
-    flag("--json", action="store_true", help="print one JSON object; all else goes to stderr")
+    flag(
+        "--json",
+        dest="as_json",
+        action="store_true",
+        help="print one JSON object; all else goes to stderr",
+    )
     _add_offline(parser)
     _add_interpreter(parser)
     add_out(parser)
@@ -188,7 +195,12 @@ def add_explain(parser: Parser) -> None:
     flag(
         "-b", "--backend", metavar="NAME", type=_checked(suites.backend), help="default: the worst"
     )
-    flag("--json", action="store_true", help="print one JSON object; all else goes to stderr")
+    flag(
+        "--json",
+        dest="as_json",
+        action="store_true",
+        help="print one JSON object; all else goes to stderr",
+    )
     add_provision(parser)
     _add_interpreter(parser)
 
@@ -196,6 +208,8 @@ def add_explain(parser: Parser) -> None:
 def add_output(parser: Parser) -> None:
     parser.add_argument(
         "--format",
+        dest="format_name",
+        metavar="FORMAT",
         type=_checked(values.choice("format", FORMATS)),
         default="table",
         help=f"one of {', '.join(FORMATS)}",

@@ -16,7 +16,8 @@ from benchenv.config.backends import name as backend_name
 from benchenv.config.backends import unknown
 from benchenv.config.gates import Gate
 from benchenv.config.tables import Place, key, load, read_keys, table_of
-from benchenv.worker.backends import DEVICES, Backend
+from benchenv.worker.backends import Backend
+from benchenv.worker.devices import NAMES as DEVICES
 
 MAX_CASES = 100_000
 BATCH_OF_ONE = (

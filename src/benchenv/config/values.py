@@ -7,8 +7,11 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from packaging.utils import canonicalize_name
+
 from benchenv.wording import suggest
-from benchenv.worker.backends import DEVICES, MODES
+from benchenv.worker.backends import MODES
+from benchenv.worker.devices import NAMES as DEVICES
 
 T = TypeVar("T")
 Parser = Callable[[Any], T]
@@ -258,3 +261,10 @@ def date(value: Any) -> datetime.date:
         return datetime.date.fromisoformat(dashed)
     except ValueError:
         raise ValueError(f"expected a date as in 2027-03-01, not {value!r}") from None
+
+
+def package(word: str) -> str:
+    try:
+        return canonicalize_name(word.strip(), validate=True)
+    except ValueError:
+        raise ValueError(f"expected a package's name alone, as in torch, not {word!r}") from None

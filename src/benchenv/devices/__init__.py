@@ -1,1 +1,60 @@
-"""The machine and its devices, as the host sees them."""
+"""The machine and its devices, as the host sees them. The host never imports torch.
+
+Each device has a module here with the same name as its module in worker/devices. That module sets
+`DEVICE` to a subclass of `Device`.
+"""
+
+import importlib
+from typing import Protocol
+
+from benchenv.model.records import GpuReading
+from benchenv.worker.devices import NAMES
+
+
+class Monitor(Protocol):
+    """Reads the state of a card during one round, but never while something is timed."""
+
+    def before_turns(self) -> None: ...
+    def after_turns(self, card: str | None) -> GpuReading | None: ...
+
+
+class Device:
+    """The defaults suit an accelerator about which the host can find out nothing."""
+
+    # On an accelerator, arms compile one at a time, and take no turns if they do not fit together.
+    is_accelerator = True
+    can_flush_cache = False  # whether --flush-l2 applies
+    needs_test_kernel = False  # whether each toolchain must run a kernel before the first round
+    slurm_gpus = 0  # for each shard, unless [slurm] says otherwise
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def absence(self) -> str | None:
+        """Says why this machine has no such device. Then nothing is built, and all arms skip."""
+        return None
+
+    def cards(self) -> list[dict[str, str]] | None:
+        """The name and the driver of each card, for results.json and `benchenv doctor`."""
+        return None
+
+    def is_target_of(self, variant: str | None) -> bool:
+        """Whether a build of torch, such as cu130, is made for this device."""
+        return False
+
+    def problem_with(self, variant: str) -> str | None:
+        """Says why such a build cannot run on the device, before it is downloaded."""
+        return None
+
+    def monitor(self) -> Monitor | None:
+        """Called at the start of each round, while no arm is alive."""
+        return None
+
+
+def load(name: str) -> Device:
+    kind: type[Device] = importlib.import_module(f"{__name__}.{name}").DEVICE
+    return kind(name)
+
+
+def load_all() -> list[Device]:
+    return [load(name) for name in NAMES]

@@ -59,16 +59,16 @@ def _causes(word: str, bits: int) -> list[str] | None:
     return list(dict.fromkeys(cause for bit, cause in _THROTTLING.items() if bits & bit))
 
 
-class Watch:
-    """One round's. It is made while no arm is alive, so whoever is on a card is somebody else."""
+class NvidiaMonitor:
+    """It is made while no arm is alive, so any process on a card belongs to someone else."""
 
     def __init__(self, first: nvidia.Gpu) -> None:
         self._first = first
         self._processes = _rows("compute-apps=gpu_uuid,process_name")
         self._used = {uuid: _number(used) for uuid, used in _rows("gpu=uuid,memory.used")}
 
-    def mark(self) -> None:
-        """Before the turns. The card is idle by the time it is read, so only counters tell all."""
+    def before_turns(self) -> None:
+        """The card is idle when it is read later, so only these counters show all throttling."""
         self._before, self._since = _counters(), time.monotonic()
 
     def _counted(self, uuid: str) -> int:
@@ -80,15 +80,15 @@ class Watch:
             if old is not None and new is not None and new - old > least
         )
 
-    def read(self, used: str | None) -> GpuReading | None:
-        """`used` is the UUID that an arm reported."""
+    def after_turns(self, card: str | None) -> GpuReading | None:
+        """`card` is the UUID that an arm reported."""
         rows = next(filter(None, (_rows(f"gpu={_STATE},{name}") for name in _REASONS)), [])
-        found = [row for row in rows if used and row[1].endswith(used)]
+        found = [row for row in rows if card and row[1].endswith(card)]
         found += [row for row in rows if row[0] == self._first.index]
         if not found:
             return None
         _, uuid, name, driver, sm, max_sm, memory, celsius, reasons = found[0]
-        programs = [os.path.basename(program) for card, program in self._processes if card == uuid]
+        programs = [os.path.basename(program) for gpu, program in self._processes if gpu == uuid]
         taken = self._used.get(uuid)
         return GpuReading(
             name=name,

@@ -55,7 +55,7 @@ class ProvisionContext:
     project: Project
     loop: EventLoop
     say: Callable[[str], None]  # news of progress
-    note: Callable[[str], None]  # what a reader of the results should know too
+    note: Callable[[str, str], None]  # takes the code and the text of a note for the results
     doing: Callable[[str], None]  # the passing state
     locked: bool = False
     offline: bool = False

@@ -3,11 +3,11 @@
 import dataclasses
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from benchenv.config.toolchains import Toolchain
-from benchenv.devices import nvidia
+from benchenv.devices import Device, load_all
 from benchenv.environments import installer, stamps
 from benchenv.environments.context import ProvisionContext
 from benchenv.environments.deps.dep_sources import name_of
@@ -20,7 +20,8 @@ from benchenv.environments.provision import default_log
 from benchenv.environments.variables import clean_variables
 from benchenv.errors import ProvisionError
 from benchenv.files import slug
-from benchenv.worker.backends import BACKENDS, missing_compiler
+from benchenv.worker.backends import BACKENDS
+from benchenv.worker.devices.cpu import missing_cpp_compiler
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,9 +31,11 @@ class Diagnosis:
     backends: dict[str, str | None]  # what each lacks
 
 
-def examine(context: ProvisionContext, toolchain: Toolchain, gpus: nvidia.Gpus) -> Diagnosis:
+def examine(
+    context: ProvisionContext, toolchain: Toolchain, devices: Sequence[Device]
+) -> Diagnosis:
     log = default_log(context.project, "doctor")
-    remarks = list(_about_hardware(toolchain, gpus))
+    remarks = list(_about_hardware(toolchain, devices))
     if any(dep.git for dep in context.project.deps_of(toolchain)) and not shutil.which("git"):
         remarks.append("its deps need git; install it")
     try:
@@ -51,12 +54,13 @@ def _ready(found: Inventory) -> str:
     return f"ready, with Python {found.python}{torch}"
 
 
-def _about_hardware(toolchain: Toolchain, gpus: nvidia.Gpus) -> Iterator[str]:
-    if (variant := toolchain.variant) and variant.startswith("cu"):
-        if not gpus.visible:
-            yield "it can run only on the CPU here, as there is no GPU"
-        elif problem := nvidia.driver_problem(gpus.visible[0], variant):
-            yield problem
+def _about_hardware(toolchain: Toolchain, devices: Sequence[Device]) -> Iterator[str]:
+    for device in devices:
+        if device.is_accelerator and device.is_target_of(toolchain.variant):
+            if device.absence():
+                yield "it can run only on the CPU here, as there is no GPU"
+            elif problem := device.problem_with(str(toolchain.variant)):
+                yield problem
 
 
 def _examine_recipe(
@@ -112,8 +116,12 @@ def _backends(
             return f"add {', '.join(absent)} to the toolchain's requires"
         if backend.needs_torchscript and found and found.torch and not found.torch.has_torchscript:
             return "this torch has no torch.jit.trace; use an older one"
-        return missing_compiler({**os.environ, **toolchain.env}) if backend.needs_compiler else None
+        return (
+            missing_cpp_compiler({**os.environ, **toolchain.env})
+            if backend.needs_compiler
+            else None
+        )
 
     variant = found.torch.variant if found and found.torch else toolchain.variant
-    devices = {"cpu", "cuda"} if str(variant).startswith(("cu", "rocm")) else {"cpu"}
+    devices = {device.name for device in load_all() if device.is_target_of(variant)}
     return {name: lack(name) for name, known in BACKENDS.items() if devices & set(known.devices)}

@@ -66,7 +66,8 @@ def inspect(
         else:
             trouble = done.failure.reason if done.failure else "it is not Python"
     if trouble:
-        task = "run a CUDA kernel" if question.get("kernel") else "import torch"
+        device = question.get("kernel")
+        task = f"run a {str(device).upper()} kernel" if device else "import torch"
         raise ProvisionError(f"{python} cannot {task if question else 'be used'}: {trouble}", log)
     if tuple(map(int, inventory.python.split(".")[:2])) < (3, 10):
         raise ProvisionError(

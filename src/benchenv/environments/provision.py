@@ -95,7 +95,9 @@ class _Provisioning:
     def _verified(self, environment: Environment) -> Environment:
         inventory, toolchain = environment.inventory, self.toolchain
         for broken in verification.check_requirements(inventory, environment.deps, toolchain):
-            self.context.note(f"{toolchain.name}: {broken}, and is tried all the same")
+            self.context.note(
+                "unmet-requirement", f"{toolchain.name}: {broken}, and is tried all the same"
+            )
         return environment
 
     def _existing(self, interpreter: str) -> Environment:

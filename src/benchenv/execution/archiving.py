@@ -110,8 +110,9 @@ class SourceArchiver:
         if snapshots.size_of(files) <= (limit := self._plan.project.sources_limit):
             return True
         self._recorder.note(
+            "sources-too-large",
             f"the {side.short_source} sources are over {limit / 1e6:,g} MB, so they are not kept "
-            "for `reproduce`; have git ignore large files, or raise sources-limit"
+            "for `reproduce`; have git ignore large files, or raise sources-limit",
         )
         return False
 
@@ -119,7 +120,10 @@ class SourceArchiver:
         recorder, file = self._recorder, f"sources/{slug(side.short_source)}.tar.gz"
         snapshots.pack(copy.folder, recorder.folder / file)
         if copy.blanked:
-            recorder.note(f"a secret was blanked out in the kept copy of {brief(copy.blanked)}")
+            recorder.note(
+                "secret-blanked",
+                f"a secret was blanked out in the kept copy of {brief(copy.blanked)}",
+            )
         names = [] if side.is_past else self._names(copy)
         recorder.record(records.Archived(side.source, file, copy.snapshot.layout, names))
 
@@ -154,8 +158,9 @@ class SourceArchiver:
             limit = self._plan.project.sources_limit
             if large and snapshots.size_of({*copy.files, *used}) > limit:
                 self._recorder.note(
+                    "files-too-large",
                     f"the run does not keep {brief(large, 3)}, which it used; have git ignore "
-                    "large files, or raise sources-limit"
+                    "large files, or raise sources-limit",
                 )
             else:
                 copy.add(used, are_used=True)

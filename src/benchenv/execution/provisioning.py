@@ -1,26 +1,25 @@
-"""Sets up each side of a run, and records what it is made of."""
+"""Builds and prepares each side of a run, and records what it is made of."""
 
 import contextlib
 import dataclasses
 import itertools
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from benchenv.devices import nvidia
+from benchenv.config.toolchains import Toolchain
 from benchenv.environments import caches, guards
 from benchenv.environments.context import ProvisionContext
 from benchenv.environments.environment import Environment
+from benchenv.environments.inventory import inspect
 from benchenv.environments.locks import project_locks
 from benchenv.environments.locks.targets import Target
 from benchenv.environments.provision import provisioned
 from benchenv.errors import Declined, ProvisionError
-from benchenv.execution import device_checks
 from benchenv.execution.archiving import SourceArchiver
 from benchenv.execution.recorder import Recorder
-from benchenv.execution.resumption import locks_folder, refuse
+from benchenv.execution.resumption import refuse
 from benchenv.execution.sides import SideSetup, not_prepared_again
-from benchenv.execution.tracing.tracer import Tracing
+from benchenv.execution.tracing.tracer import Tracer
 from benchenv.files import slug, write_atomically
 from benchenv.model import records
 from benchenv.model.records import Side
@@ -28,7 +27,6 @@ from benchenv.planning import replicas
 from benchenv.planning.plan import Plan, Reference
 from benchenv.processes.event_loop import EventLoop
 from benchenv.processes.secrets import storable
-from benchenv.sources import digests
 from benchenv.sources.snapshots import Snapshot
 from benchenv.wording import brief, differing
 from benchenv.worker.outcomes import Skip
@@ -37,26 +35,18 @@ from benchenv.worker.outcomes import Skip
 @dataclasses.dataclass
 class Provisioner:
     plan: Plan
-    gpus: nvidia.Gpus | None
     recorder: Recorder
     resources: contextlib.ExitStack
     scratch: Path
+    checks_device: bool = True  # False on a machine that only builds for others
 
     def __post_init__(self) -> None:
         self._loop = EventLoop(self.recorder.progress.refresh)
         self._setups: dict[Side, SideSetup] = {}
         self.archiver = SourceArchiver(self.plan, self.recorder, self.scratch)
 
-    def setups(self) -> tuple[dict[Side, SideSetup], Tracing]:
-        """Provisions and prepares each side."""
-        self.provision()
-        tracing = Tracing(self._setups, self.recorder, self.archiver)
-        for setup in self._setups.values() if not self.recorder.results.is_complete else ():
-            self._prepare(setup, tracing)
-        return self._setups, tracing
-
-    def provision(self) -> None:
-        """A side that cannot be made does not cost the others."""
+    def provision(self) -> dict[Side, SideSetup]:
+        """Returns the sides whose environments could be built. The others are recorded."""
         plan, results = self.plan, self.recorder.results
         self.archiver.begin()
         self.resources.callback(self.archiver.finish)
@@ -64,8 +54,10 @@ class Provisioner:
             self._provision(side)
         if plan.reference and plan.reference.side in results.sides:
             self._add_reference(plan.reference, plan.sources)
+        return self._setups
 
-    def _prepare(self, setup: SideSetup, tracing: Tracing) -> None:
+    def prepare(self, setup: SideSetup, tracer: Tracer) -> None:
+        """Runs the suite's prepare commands, unless an earlier attempt has."""
         side, recorder = setup.side, self.recorder
         caches.drop_unfinished(setup.environment.variables)
         # A replica is a fresh copy, without what was prepared in the last one.
@@ -78,7 +70,7 @@ class Provisioner:
         is_shared = self.plan.suite.prepare and not side.is_past
         guard = guards.exclusive(self._context(side), "the project's folder", "prepare")
         with guard if is_shared else contextlib.nullcontext():
-            has_prepared = tracing.prepare(setup)
+            has_prepared = tracer.prepare(setup)
         if has_prepared:
             if side not in recorder.results.done.prepared:
                 recorder.record(records.Prepared(side))
@@ -92,13 +84,15 @@ class Provisioner:
             is_open = side not in self.recorder.results.provisioned
             if same and is_open and same == (today.environment.identity, sources.fingerprint()):
                 self.recorder.record(records.Withdrawn(side))
-                self.recorder.caveat(
+                self.recorder.note(
+                    "nothing-changed",
                     f"neither lock nor source has changed since {side.source} was saved, "
-                    "so there is nothing to compare"
+                    "so there is nothing to compare",
+                    "caveat",
                 )
                 return
-            for note in replicas.lend_locks(reference.project, side, today.environment.locks):
-                self.recorder.note(note)
+            locks = today.environment.locks
+            self.recorder.add_notes(replicas.lend_locks(reference.project, side, locks))
         if reference.snapshot:
             self.archiver.keep_reference(side, reference.snapshot)
         self._provision(side, reference.versions)
@@ -118,9 +112,11 @@ class Provisioner:
         deps = {dep.package for dep in today.environment.deps.values()}
         moved = [name for name in old if new.get(name, old[name]) != old[name] and name not in deps]
         if names := [f"{n} {has[n]}" for n in moved if n in has and has[n] == had.get(n)]:
-            self.recorder.caveat(
+            self.recorder.note(
+                "project-lock-moved",
                 f"the project's own lock moves packages that both sides still share "
-                f"({brief(names)}), so that is not measured; pin them in the toolchain"
+                f"({brief(names)}), so that is not measured; pin them in the toolchain",
+                "caveat",
             )
 
     def _context(self, side: Side) -> ProvisionContext:
@@ -147,16 +143,14 @@ class Provisioner:
         log = recorder.folder / "logs" / f"{slug(side.label)}.provision.log"
         toolchain = project.toolchain(side.toolchain)
         try:
-            if self.gpus:
-                device_checks.check_recipe(project.recipe_for(toolchain), self.gpus)
+            self._check_torch_build(project.recipe_for(toolchain))
             environment = self.resources.enter_context(provisioned(context, toolchain, log))
             if saved and toolchain.interpreter and (changed := _changes(saved, environment)):
                 raise ProvisionError(
                     f"its interpreter has changed since it was saved ({changed}), and cannot be "
                     "rebuilt; save the baseline again, or give --against none"
                 )
-            if self.gpus:
-                device_checks.run_kernel(context, environment, log)
+            self._run_test_kernel(context, environment, log)
         except ProvisionError as error:
             if earlier:
                 raise  # not recorded, so that the run can still be resumed
@@ -167,11 +161,22 @@ class Provisioner:
         elif changed := _changes({"python": earlier.python, **earlier.packages}, environment):
             refuse(recorder.folder, [f"the packages of {side.label} changed ({changed})"])
         setup = SideSetup(side, environment, self.plan, self._loop, recorder.folder, self.scratch)
-        imported = recorder.results.done.imported[side]
-        setup.modules = {os.path.realpath(digests.path_of(name, project)) for name in imported}
         self._setups[side] = setup
         if not side.is_past and not recorder.results.is_complete:
             self.archiver.add_built(environment)
+
+    def _check_torch_build(self, recipe: Toolchain) -> None:
+        if self.checks_device and recipe.torch and recipe.variant:
+            problem = self.plan.device.problem_with(recipe.variant)
+            if problem:
+                raise ProvisionError(problem)
+
+    def _run_test_kernel(self, context: ProvisionContext, built: Environment, log: Path) -> None:
+        device = self.plan.device
+        if self.checks_device and device.needs_test_kernel and built.inventory.torch:
+            context.doing("running a kernel on the GPU")
+            found = inspect(context, built.python, built.variables, log, kernel=device.name)
+            context.say(f"{built.toolchain.name}: a kernel ran on {found.gpu}")
 
     def _do_without(self, side: Side, error: ProvisionError) -> None:
         recorder = self.recorder
@@ -191,7 +196,7 @@ class Provisioner:
             environment.inventory.torch,
         )
         for name, text in environment.locks.items():
-            write_atomically(recorder.folder / locks_folder(side) / name, text)
+            write_atomically(recorder.folder / side.locks_folder / name, text)
         entry = records.Provisioned(
             side=side,
             environment=environment.id,
@@ -199,7 +204,7 @@ class Provisioner:
             packages=inventory.packages,
             lock=None
             if environment.toolchain.interpreter
-            else f"{locks_folder(side)}/{next(iter(environment.locks))}",
+            else f"{side.locks_folder}/{next(iter(environment.locks))}",
             torch={name: getattr(torch, name) for name in ("version", "variant", "commit")}
             if torch
             else None,
@@ -213,12 +218,15 @@ class Provisioner:
         ours, theirs = ((found.torch or {}).get("variant") for found in (entry, first))
         if ours and theirs and ours != theirs:
             recorder.note(
+                "other-torch-build",
                 f"{side.label} has torch's {ours} build and {first.side.label} its {theirs} build, "
-                "which is a difference beside the version"
+                "which is a difference beside the version",
             )
         then = self.plan.reproduces.provisioned.get(side) if self.plan.reproduces else None
         if then and (changed := _changes({"python": then.python, **then.packages}, environment)):
-            recorder.note(f"{side.label} is not as it was in the first run: {changed}")
+            recorder.note(
+                "packages-changed", f"{side.label} is not as it was in the first run: {changed}"
+            )
 
 
 def _changes(then: Mapping[str, str], environment: Environment) -> str:

@@ -1,21 +1,25 @@
-"""Writes each event to the journal, keeps the results, and tells whoever is watching."""
+"""Writes each event of a run to its journal, adds it to the results, and shows it."""
 
 import datetime
+import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol
 
 from benchenv.analysis.results import RunResults
 from benchenv.model import records
+from benchenv.model.notes import Note, Severity
 from benchenv.model.records import Arm, Case
 from benchenv.processes.secrets import storable
-from benchenv.store import journal
+from benchenv.store.runs import RunStore
 from benchenv.worker.outcomes import Stop
 
+log = logging.getLogger(__name__)
 _LONGEST_REASON = 500
 
 
 class Progress(Protocol):
-    """A display of progress. The engine calls it only while nothing is being timed."""
+    """A display of progress. It is called only while nothing is being timed."""
 
     def say(self, text: str) -> None: ...
     def doing(self, text: str) -> None: ...
@@ -31,40 +35,45 @@ def now() -> str:
 
 
 class Recorder:
-    def __init__(
-        self, folder: Path, results: RunResults, progress: Progress, resumed: bool
-    ) -> None:
-        self.folder = folder
+    def __init__(self, store: RunStore, header: records.Started, progress: Progress) -> None:
+        """Starts the journal with this header, or continues the one that the store has."""
+        self.store = store
+        self.folder = store.folder
         self.progress = progress
-        self.results = results
-        self._unannounced = resumed
-        if not resumed:
-            journal.append(folder, results.started)
-        progress.recorded(results.started, results, folder)
+        self.results = results = store.earlier or RunResults(header)
+        self._must_mark_resumption = store.earlier is not None
+        if not store.earlier:
+            store.append(header)
+        progress.recorded(results.started, results, store.folder)
 
     def record(self, entry: records.Entry) -> None:
         # Only now, so that a refused or needless resumption leaves the journal as it was.
-        if self._unannounced:
-            self._unannounced = False
+        if self._must_mark_resumption:
+            self._must_mark_resumption = False
             self.record(records.Resumed(now()))
-        journal.append(self.folder, entry)
+        log.debug("journal: %s %s", type(entry).__name__, getattr(entry, "case", None) or "")
+        self.store.append(entry)
         self.results.add(entry)
         self.progress.recorded(entry, self.results, self.folder)
 
     def relative(self, path: Path) -> str:
         return str(path.relative_to(self.folder))
 
-    def note(self, text: str, is_caveat: bool = False) -> None:
-        if (text := storable(text)) not in self.results.notes:
-            self.record(records.Noted(text, is_caveat))
+    def note(self, code: str, text: str, severity: Severity = "info") -> None:
+        """Records a note, unless the run has one with that text."""
+        text = storable(text)
+        if all(note.text != text for note in self.results.notes):
+            self.record(records.Noted(text, severity == "caveat", code))
 
-    def caveat(self, text: str) -> None:
-        """A note that the run's last line repeats."""
-        self.note(text, is_caveat=True)
+    def add_notes(self, notes: Iterable[Note]) -> None:
+        for code, severity, text in notes:
+            self.note(code, text, severity)
 
-    def doubt(self, case: str | None, reason: str, hides_only: bool = False) -> None:
+    def doubt(
+        self, case: str | None, reason: str, hides_only: bool = False, is_own: bool = False
+    ) -> None:
         """Keeps a case, or every case, from a verdict."""
-        entry = records.Doubted(case, storable(reason), hides_only)
+        entry = records.Doubted(case, storable(reason), hides_only, is_own)
         if entry not in self.results.doubts[case]:
             self.record(entry)
 

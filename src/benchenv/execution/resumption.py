@@ -1,6 +1,5 @@
 """Makes sure that what a resumed run adds belongs with what it has."""
 
-import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
@@ -15,21 +14,16 @@ from benchenv.environments.locks import lock_files
 from benchenv.environments.locks.locking import lock_path, own_locks
 from benchenv.environments.locks.targets import Target
 from benchenv.errors import UsageError
-from benchenv.execution.folders import Claim
-from benchenv.files import shown, slug, write_atomically
-from benchenv.model.records import Side, Started
+from benchenv.files import shown, write_atomically
+from benchenv.model.records import Started
 from benchenv.planning.plan import Plan
-from benchenv.planning.references import with_reference
 from benchenv.sources import digests, git
-from benchenv.store import resume_state
+from benchenv.sources.snapshots import Snapshot
+from benchenv.store.runs import RunStore
 from benchenv.wording import brief, differing
 
 _SINCE_FORMAT_2 = ("allow_undecided", "fixed_rounds", "first_toolchain", "variant")
 _FROM_FILES = ("change", "file", "code", "is_edited", "mismatch", "waiver", "renamed_from")
-
-
-def locks_folder(side: Side) -> str:
-    return f"locks/{slug(side.short_source)}" if side.is_past else "locks"
 
 
 def refuse(folder: Path, causes: list[str], remedy: str = "") -> NoReturn:
@@ -39,50 +33,47 @@ def refuse(folder: Path, causes: list[str], remedy: str = "") -> NoReturn:
     )
 
 
-def with_its_reference(plan: Plan, claim: Claim, scratch: Path, by_default: bool) -> Plan:
-    """A branch may have moved since the run began, and a baseline may have been saved again."""
-    if not claim.earlier:
-        return with_reference(plan, scratch, by_default)
-    if not (side := claim.earlier.started.sides[0]).is_past:
-        return plan
-    if side.source.startswith("git:"):
-        request = dataclasses.replace(plan.request, against=side.source)
-        plan = dataclasses.replace(plan, request=request)
-    return with_reference(plan, scratch, by_default, claim.state.baseline)
-
-
-def check(plan: Plan, claim: Claim, earlier: RunResults, now: Started) -> None:
-    """Before anything is built or recorded."""
-    state, then = claim.state, earlier.header
+def check(plan: Plan, store: RunStore, earlier: RunResults, now: Started) -> None:
+    """Raises UsageError if anything has changed that the earlier rounds depended on."""
+    state, then = store.state, earlier.header
     files = list(digests.altered(state.files | earlier.done.modules(), plan.project))
-    files += digests.added(state.files, plan)
+    files += digests.added(state.files, plan.project, plan.scenarios, plan.sources)
     if plan.suite.prepare and not state.is_prepared:
         # Nothing was measured yet, and its commands may have written any untracked file.
         files = [name for name in files if git.ask(plan.project.root, "ls-files", "--", name)]
     variables = digests.variables_of(plan.project).items() ^ state.variables.items()
     found = {
         "sources": files,
-        "locks": list(_changed_locks(plan, claim.folder, earlier)),
+        "locks": list(_changed_locks(plan, store.folder, earlier)),
         "settings": list(_changed_settings(then, now)),
         "variables": sorted({name for name, _ in variables}),
         "machine": machine.differences(then.machine, now.machine),
     }
     if causes := [f"its {what} changed ({brief(it)})" for what, it in found.items() if it]:
-        refuse(claim.folder, causes, ", have git ignore what the run itself writes" * bool(files))
+        refuse(store.folder, causes, ", have git ignore what the run itself writes" * bool(files))
 
 
-def record_sources(plan: Plan, claim: Claim) -> None:
-    """For a run whose shards do the measuring. A finished shard checks nothing again."""
-    held = digests.states(own_locks(plan.project, [s.toolchain for s in plan.sides]), plan.project)
-    claim.state.files = digests.files_of(plan, plan.sources) | held
-    resume_state.write(claim.folder, claim.state)
+def record_sources(plan: Plan, store: RunStore, with_locks: bool = False) -> None:
+    """Saves what a later `check` compares with."""
+    project, state = plan.project, store.state
+    sources = Snapshot.of(project) if state.is_prepared else plan.sources
+    state.files = digests.files_of(project, plan.scenarios, sources)
+    if with_locks:  # a finished shard checks nothing again, so its run must
+        locks = own_locks(project, [side.toolchain for side in plan.sides])
+        state.files |= digests.states(locks, project)
+    store.save_state()
 
 
-def check_sources(plan: Plan, claim: Claim) -> None:
-    files = list(digests.altered(claim.state.files, plan.project))
-    files += [] if plan.suite.prepare else digests.added(claim.state.files, plan)
+def check_sources(plan: Plan, store: RunStore) -> None:
+    """As `check`, for a run whose shards do the measuring."""
+    files = list(digests.altered(store.state.files, plan.project))
+    files += (
+        []
+        if plan.suite.prepare
+        else digests.added(store.state.files, plan.project, plan.scenarios, plan.sources)
+    )
     if files:
-        refuse(claim.folder, [f"its sources or locks changed ({brief(files)})"])
+        refuse(store.folder, [f"its sources or locks changed ({brief(files)})"])
 
 
 def _changed_settings(then: Started, now: Started) -> Iterator[str]:
@@ -114,7 +105,7 @@ def _changed_locks(plan: Plan, folder: Path, earlier: RunResults) -> Iterator[st
         paths = [lock_path(project, toolchain, Target.of(toolchain))] if entry.lock else []
         paths += [clones.lock_path(project)] * any(d["commit"] for d in entry.deps.values())
         for path in paths:
-            if not (kept := folder / locks_folder(side) / path.name).exists():
+            if not (kept := folder / side.locks_folder / path.name).exists():
                 yield f"the run has no {path.name}"
             elif project.hosting:  # a copy, for which the lock may have been resolved anew
                 write_atomically(path, kept.read_bytes())

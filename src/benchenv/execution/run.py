@@ -1,4 +1,4 @@
-"""A run from start to end: its environments, its rounds."""
+"""Runs a plan, from building its environments to its last round."""
 
 import contextlib
 import dataclasses
@@ -8,140 +8,147 @@ import time
 
 from benchenv import __version__
 from benchenv.analysis.results import RunResults
-from benchenv.devices import machine, nvidia
-from benchenv.execution import collection, resumption
-from benchenv.execution.folders import Claim, Scratch
+from benchenv.devices import machine
+from benchenv.environments.environment import Environment
+from benchenv.execution import resumption
+from benchenv.execution.collection import Collection
 from benchenv.execution.provisioning import Provisioner
 from benchenv.execution.recorder import Progress, Recorder, now
+from benchenv.execution.rounds.context import RunContext
+from benchenv.execution.rounds.output_check import OutputCheck
 from benchenv.execution.rounds.scheduler import run_rounds
-from benchenv.execution.sides import SideSetup
-from benchenv.execution.tracing.tracer import Tracing
+from benchenv.execution.rounds.turns import Turns
+from benchenv.execution.scratch import Scratch
+from benchenv.execution.tracing.tracer import Tracer
+from benchenv.execution.workers.local import LocalLauncher
 from benchenv.model import records
-from benchenv.model.records import Side
-from benchenv.planning import shards
 from benchenv.planning.plan import Plan
 from benchenv.processes import interrupts
 from benchenv.processes.secrets import cleansed, storable, storable_argument
 from benchenv.sources import digests, git
-from benchenv.sources.snapshots import Copy, Snapshot
-from benchenv.store import journal, resume_state
+from benchenv.sources.snapshots import Copy
+from benchenv.store import requests
+from benchenv.store.runs import RunStore
 from benchenv.wording import brief, plural
 from benchenv.worker.outcomes import Skip
 
 
 @dataclasses.dataclass
-class Executed:
-    results: RunResults
-    setups: dict[Side, SideSetup]
-    sources: Copy | None  # for a baseline
+class Execution:
+    plan: Plan
+    store: RunStore
+    progress: Progress
+    scratch: Scratch
+    profile: Turns | None = None  # takes the place of the timed turns
+    # These two are filled in as it runs, for saving a baseline.
+    environments: dict[records.Side, Environment] = dataclasses.field(default_factory=dict)
+    sources: Copy | None = None
 
+    def run(self) -> RunResults:
+        """Measures what the plan lists and the journal lacks. It also returns if interrupted."""
+        recorder = self._open_journal()
+        started, interrupted = time.monotonic() - recorder.results.done.seconds, False
+        try:
+            with contextlib.ExitStack() as resources:
+                recorder.add_notes(self.plan.notes)
+                if absence := self.plan.device.absence():
+                    for planned, arm in itertools.product(self.plan.cases, recorder.results.arms):
+                        recorder.stop(planned.case, arm, Skip(absence))
+                else:
+                    self._run_stages(recorder, resources)
+        except KeyboardInterrupt:
+            interrupted = True
+        with interrupts.deferred():
+            if not recorder.results.is_complete:
+                seconds = round(time.monotonic() - started, 3)
+                self.store.append(records.Finished(interrupted, seconds))
+            return self.store.results()
 
-def execute(plan: Plan, claim: Claim, progress: Progress, scratch: Scratch) -> Executed:
-    """Measures what the plan lists and the run lacks. An interruption loses nothing."""
-    plan = shards.ahead(plan)
-    gpus = nvidia.detect() if plan.suite.device == "cuda" else None
-    recorder = _open(plan, claim, progress, gpus)
-    started, interrupted = time.monotonic() - recorder.results.done.seconds, False
-    setups: dict[Side, SideSetup] = {}
-    sources = None
-    try:
+    def _run_stages(self, recorder: Recorder, resources: contextlib.ExitStack) -> None:
+        plan, scratch = self.plan, self.scratch.folder
+        # 1. Keep a copy of the sources, and build each side's environment.
+        provisioner = Provisioner(plan, recorder, resources, scratch)
+        setups = provisioner.provision()
+        self.environments = {side: setup.environment for side, setup in setups.items()}
+        self.sources = provisioner.archiver.for_baseline
+        if recorder.results.is_complete:
+            return
+        # 2. Run the suite's prepare commands.
+        launcher = resources.enter_context(contextlib.closing(LocalLauncher(setups)))
+        tracer = Tracer(launcher, recorder, provisioner.archiver)
+        for setup in setups.values():
+            provisioner.prepare(setup, tracer)
+        self._record_prepared_files()
+        # 3. Collect the imported suites.
+        plan = Collection(launcher, recorder, tracer).complete(plan)
+        # 4. Run rounds until each case is decided. Each is traced before its first round.
+        self._note_other_runs(recorder)
+        tracer.begin(plan)
+        outputs = OutputCheck(recorder, scratch)
+        run_rounds(RunContext(plan, launcher, recorder, outputs, tracer.before_case, self.profile))
+        # 5. Check that each side measured its own code, and that the code stayed the same.
+        tracer.conclude()
+        self._check_for_edits(recorder)
+
+    def provision_only(self) -> RunResults:
+        """Builds the environments for machines that have no network. It needs no GPU."""
+        plan, scratch = self.plan, self.scratch.folder
+        recorder = Recorder(self.store, header_of(plan, self.store, None), self.progress)
         with contextlib.ExitStack() as resources:
-            for note in plan.notes:
-                recorder.note(note)
-            for caveat in plan.caveats:
-                recorder.caveat(caveat)
-            if gpus and gpus.absence:
-                for planned, arm in itertools.product(plan.cases, recorder.results.arms):
-                    recorder.stop(planned.case, arm, Skip(gpus.absence))
-            else:
-                provisioner = Provisioner(plan, gpus, recorder, resources, scratch.folder)
-                setups, tracing = provisioner.setups()
-                sources = provisioner.archiver.for_baseline
-                for setup in setups.values():
-                    resources.callback(setup.close)
-                if not recorder.results.is_complete:
-                    _note_prepared_files(plan, claim)
-                    plan = collection.complete(plan, setups, recorder, tracing.before_collection)
-                    _measure(plan, claim, setups, recorder, scratch, gpus, tracing)
-    except KeyboardInterrupt:
-        interrupted = True
-    with interrupts.deferred():
-        if not recorder.results.is_complete:
-            seconds = round(time.monotonic() - started, 3)
-            journal.append(claim.folder, records.Finished(interrupted, seconds))
-        return Executed(RunResults.load(claim.folder), setups, sources)
+            Provisioner(plan, recorder, resources, scratch, checks_device=False).provision()
+        return recorder.results
+
+    def _open_journal(self) -> Recorder:
+        plan, store = self.plan, self.store
+        header = header_of(plan, store, plan.device.cards())
+        if store.earlier:
+            resumption.check(plan, store, store.earlier, header)
+            self.progress.say(_resuming(store.earlier))
+        else:
+            store.state.variables = digests.variables_of(plan.project)
+            store.state.baseline = plan.reference.saving if plan.reference else None
+            resumption.record_sources(plan, store)
+        return Recorder(store, header, self.progress)
+
+    def _record_prepared_files(self) -> None:
+        if self.plan.suite.prepare and not self.store.state.is_prepared:
+            self.store.state.is_prepared = True
+            resumption.record_sources(self.plan, self.store)
+
+    def _note_other_runs(self, recorder: Recorder) -> None:
+        # Under Slurm, the project's other runs are on other nodes.
+        if not self.scratch.alone and not (self.plan.shard and "SLURM_JOB_ID" in os.environ):
+            text = "another run of this project was going at the start, which adds noise"
+            recorder.note("other-run", text)
+
+    def _check_for_edits(self, recorder: Recorder) -> None:
+        project = self.plan.project
+        scenario_code = digests.scenario_code(self.store.state.files, project)
+        if edited := list(
+            digests.altered(recorder.results.done.modules() | scenario_code, project)
+        ):
+            text = (
+                f"{brief(edited)} changed during the run, so its rounds may have measured "
+                "different code; run it again"
+            )
+            recorder.note("edited-during-run", f"warning: {text}")
+            recorder.doubt(None, text, is_own=True)
 
 
-def provision(plan: Plan, claim: Claim, progress: Progress, scratch: Scratch) -> RunResults:
-    """Only makes the environments, for machines with no network. This one needs no GPU."""
-    recorder = Recorder(
-        claim.folder, RunResults(_header(plan, claim, None)), progress, resumed=False
-    )
-    with contextlib.ExitStack() as resources:
-        Provisioner(plan, None, recorder, resources, scratch.folder).provision()
-    return recorder.results
+def _resuming(earlier: RunResults) -> str:
+    if earlier.is_complete and not earlier.unprovisioned:
+        return "the run is complete, and nothing is measured again"
+    rounds = plural(sum(earlier.done.rounds.values()), "finished round")
+    stopped = f" and {plural(len(earlier.stopped), 'stopped arm')}" if earlier.stopped else ""
+    return f"resuming after {rounds} of cases{stopped}"
 
 
-def _open(plan: Plan, claim: Claim, progress: Progress, gpus: nvidia.Gpus | None) -> Recorder:
-    header, state = _header(plan, claim, gpus), claim.state
-    if earlier := claim.earlier:
-        resumption.check(plan, claim, earlier, header)
-        finished, failed = sum(earlier.done.rounds.values()), len(earlier.stopped)
-        progress.say(
-            "the run is complete, and nothing is measured again"
-            if earlier.is_complete and not earlier.unprovisioned
-            else f"resuming after {plural(finished, 'finished round')} of cases"
-            + f" and {plural(failed, 'stopped arm')}" * bool(failed)
-        )
-        return Recorder(claim.folder, earlier, progress, resumed=True)
-    state.files, state.variables = (
-        digests.files_of(plan, plan.sources),
-        digests.variables_of(plan.project),
-    )
-    state.baseline = plan.reference.saving if plan.reference else None
-    resume_state.write(claim.folder, state)
-    return Recorder(claim.folder, RunResults(header), progress, resumed=False)
-
-
-def _note_prepared_files(plan: Plan, claim: Claim) -> None:
-    state = claim.state
-    if plan.suite.prepare and not state.is_prepared:
-        state.files, state.is_prepared = digests.files_of(plan, Snapshot.of(plan.project)), True
-        resume_state.write(claim.folder, state)
-
-
-def _measure(
-    plan: Plan,
-    claim: Claim,
-    setups: dict[Side, SideSetup],
-    recorder: Recorder,
-    scratch: Scratch,
-    gpus: nvidia.Gpus | None,
-    tracing: Tracing,
-) -> None:
-    # Under a scheduler, the project's other runs are on other nodes.
-    if not scratch.alone and not (plan.shard and "SLURM_JOB_ID" in os.environ):
-        recorder.note("another run of this project was going at the start, which adds noise")
-    card = gpus.visible[0] if gpus and gpus.visible else None
-    tracing.begin(plan)
-    run_rounds(plan, setups, recorder, scratch.folder, card, tracing)
-    tracing.conclude()
-    files = recorder.results.done.modules() | digests.scenario_code(claim.state.files, plan.project)
-    if edited := list(digests.altered(files, plan.project)):
-        words = (
-            f"{brief(edited)} changed during the run, so its rounds may have measured different "
-            "code; run it again"
-        )
-        recorder.note(f"warning: {words}")
-        recorder.doubt(None, words)
-
-
-def _header(plan: Plan, claim: Claim, gpus: nvidia.Gpus | None) -> records.Started:
-    cards = [{"name": card.name, "driver": card.driver} for card in gpus.visible] if gpus else None
+def header_of(plan: Plan, store: RunStore, cards: list[dict[str, str]] | None) -> records.Started:
+    """The first line of the run's journal."""
     state = plan.reproduces.started.git if plan.reproduces else git.state(plan.project.root)
     return records.Started(
         format=records.JOURNAL_FORMAT,
-        id=storable(claim.folder.name),
+        id=storable(store.folder.name),
         time=now(),
         benchenv=__version__,
         arguments=list(map(storable_argument, plan.request.arguments)),
@@ -155,4 +162,5 @@ def _header(plan: Plan, claim: Claim, gpus: nvidia.Gpus | None) -> records.Start
         gone=list(plan.gone),
         reproduces=plan.reproduces.started.id if plan.reproduces else None,
         shard=plan.shard,
+        request=requests.storable(plan.request),
     )

@@ -2,7 +2,10 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from benchenv.files import slug
+from benchenv.model.request import Request
 
 FORMAT = 1  # of results.json and the other whole files
 JOURNAL_FORMAT = 2
@@ -26,6 +29,11 @@ class Side(Struct, frozen=True):
     @property
     def short_source(self) -> str:
         return self.source[:14] if self.source.startswith("git:") else self.source
+
+    @property
+    def locks_folder(self) -> str:
+        """Where a run keeps this side's locks."""
+        return f"locks/{slug(self.short_source)}" if self.is_past else "locks"
 
     @property
     def is_past(self) -> bool:
@@ -139,11 +147,13 @@ class Started(Record, frozen=True, tag="started"):
     gone: list[str] = []  # cases that only the reference side has
     reproduces: str | None = None  # another run's id
     shard: Shard | None = None
+    request: Request | None = None  # None in format 1, which has only `arguments`
 
 
 class Noted(Record, frozen=True, tag="noted"):
     text: str
     is_caveat: bool = False  # it limits what the exit code means, so the last line has it
+    code: str = ""  # format 1 has none
 
 
 class Doubted(Record, frozen=True, tag="doubted"):
@@ -152,6 +162,7 @@ class Doubted(Record, frozen=True, tag="doubted"):
     case: str | None  # None: every case
     reason: str
     hides_only: bool = False  # it can hide a slowdown and cannot cause one, so `slower` stands
+    is_own: bool = False  # it is about what was timed, so it holds against any reference
 
 
 class Outputs(Struct, frozen=True):
@@ -256,7 +267,8 @@ class Timing(Struct, frozen=True, omit_defaults=True):
     metrics: dict[str, MetricValue]
     notes: list[str]
     log: str
-    sketch: OutputSample | None = None  # eager's; after the first round it has only digests
+    # Only eager has one. After the first round it holds only digests.
+    output_sample: OutputSample | None = field(default=None, name="sketch")
     foreign: str | None = None  # format 1 has this in place of `Doubted`
     precision: dict[str, str | bool] = {}  # torch's settings, as the scenario left them
     device: str | None = None  # if it is not the case's

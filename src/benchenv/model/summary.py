@@ -4,10 +4,12 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from benchenv.analysis.statistics import Verdict
 from benchenv.model.gpu_use import GpuUse
 from benchenv.model.records import Arm, MetricValue, Outputs, Settings, Side, Status
+from benchenv.worker.devices import DEFAULT_DEVICE
 
+Verdict = Literal["slower", "faster", "same", "incomparable", "inconclusive"]
+MetricVerdict = Literal["worse", "better", "same", "inconclusive", "incomparable"]
 Axis = Literal["backend", "toolchain", "git", "baseline", "run"]
 
 
@@ -75,12 +77,41 @@ class Result(Struct, frozen=True, kw_only=True):
         return ArmId(self.toolchain, self.source, self.backend)
 
 
+class SeriesKey(Struct, frozen=True):
+    """What must be equal for figures of different runs to belong to one series."""
+
+    case: str
+    backend: str
+    toolchain: str
+    variant: tuple[str, ...]  # all else that makes it another workload than the usual one
+
+    @classmethod
+    def of(cls, result: Result, settings: Settings) -> "SeriesKey":
+        variant = [] if result.device == DEFAULT_DEVICE else [result.device]
+        if result.dtype != "float32" and "dtype" not in result.params:
+            variant.append(result.dtype)
+        return cls(result.case, result.backend, result.toolchain, (*variant, *settings.variant))
+
+
 class Pair(Struct, frozen=True):
     """A figure of both arms of a comparison."""
 
     reference: float
     candidate: float
     cache: str | None = None  # for compile times, the state that both found it in
+
+
+class MetricChange(Struct, frozen=True):
+    """How one metric other than time differs between two sides."""
+
+    reference: float
+    candidate: float | None  # for outputs, the drift. None if they changed or were not compared
+    unit: str
+    ratio: float | None  # None if a value is not above 0
+    low: float | None
+    high: float | None
+    verdict: MetricVerdict
+    gates: bool = False
 
 
 class Comparison(Struct, frozen=True):
@@ -102,6 +133,7 @@ class Comparison(Struct, frozen=True):
     compile_time: Pair | None = None
     outputs: Outputs | None = None
     undecided: bool = False  # whether it is so far from a verdict that the run cannot pass
+    metrics: dict[str, MetricChange] = {}
 
     @property
     def has_changed_outputs(self) -> bool:

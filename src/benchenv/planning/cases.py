@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from benchenv import devices
 from benchenv.config import values
 from benchenv.config.imports import Origin
 from benchenv.config.project import Project
@@ -19,6 +20,8 @@ from benchenv.processes.secrets import cleansed, storable
 from benchenv.worker.adapters import Entry
 
 K = TypeVar("K")
+# Added to an import's name for the reference side's copy that has today's new benchmark files.
+WITH_NEW_FILES = "+today"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +75,7 @@ def plan_case(
 ) -> Case:
     project, suite, request = levels
     ranked = (request, scenario, suite, project)
+    can_flush = devices.load(suite.device).can_flush_cache and not scenario.command
     return Case(
         name=name,
         scenario=scenario.name,
@@ -85,9 +89,7 @@ def plan_case(
         timeout=setting("timeout", *ranked),
         threshold=setting("threshold", *ranked),
         interleave=scenario.interleave,
-        flush_l2=suite.device == "cuda"
-        and not scenario.command
-        and bool(setting("flush_l2", *ranked)),
+        flush_l2=can_flush and bool(setting("flush_l2", *ranked)),
         gate_outputs=setting("outputs", scenario.gate, suite.gate, project.gate),
     )
 

@@ -16,6 +16,7 @@ from benchenv.sources.snapshots import Snapshot
 
 
 def attach(plan: Plan, reference: Reference) -> Plan:
+    """Returns the plan with this reference side, and with each case's counterpart on it."""
     # Listed now, before any of today's scenarios is lent to it.
     reference = dataclasses.replace(reference, snapshot=Snapshot.of(reference.project))
     matcher = _Matcher(plan, reference)
@@ -27,7 +28,7 @@ def attach(plan: Plan, reference: Reference) -> Plan:
         sides=[reference.side, *plan.sides],
         reference=reference,
         cases=cases,
-        caveats=[*plan.caveats, *gate_changes.caveats(plan, reference, cases)],
+        notes=(*plan.notes, *reference.notes, *gate_changes.caveats(plan, reference, cases)),
         gone=[p.case.name for p in selected if p.case.name not in here],
     )
 
@@ -37,7 +38,7 @@ class _Matcher:
         self._plan = plan
         self._past = reference.project
         self._now, self._then = ScenarioFolder(plan.project), ScenarioFolder(self._past)
-        ours = {p.case.name: p for p in all_cases(plan.project, plan.suite, plan.request)}
+        ours = {p.case.name: p for p in plan.scenario_cases}
         self.theirs = {p.case.name: p for p in all_cases(self._past, plan.suite, plan.request)}
         self._ours = grouped(ours.values(), lambda case: case.scenario)
         self._theirs = grouped(self.theirs.values(), lambda case: case.scenario)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from benchenv.config.project import Project
 from benchenv.config.suites import Suite
+from benchenv.model.notes import Note
 from benchenv.model.request import Request, setting
 from benchenv.planning.cases import PlannedCase
 from benchenv.planning.plan import Plan, Reference
@@ -27,7 +28,7 @@ def _settings(project: Project, suite: Suite, request: Request, p: PlannedCase) 
     return {name: "unset" if value is None else str(value) for name, value in found.items()}
 
 
-def caveats(plan: Plan, reference: Reference, cases: Sequence[PlannedCase]) -> Iterator[str]:
+def caveats(plan: Plan, reference: Reference, cases: Sequence[PlannedCase]) -> Iterator[Note]:
     past = reference.project
     old_suite = past.suites.get(str(plan.suite.name), plan.suite)
     changes: dict[str, None] = {}
@@ -38,4 +39,5 @@ def caveats(plan: Plan, reference: Reference, cases: Sequence[PlannedCase]) -> I
             f"{name} {old[name]} -> {new[name]}": None for name in new if old[name] != new[name]
         }
     if changes:
-        yield f"the gate's settings differ from the reference's: {brief(list(changes))}"
+        text = f"the gate's settings differ from the reference's: {brief(list(changes))}"
+        yield Note("gate-changed", "caveat", text)

@@ -1,26 +1,27 @@
-"""Decides what a run will measure, from configuration and flags alone."""
+"""The plan of a run, made from its request and its project."""
 
 import dataclasses
 import functools
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from benchenv import devices
 from benchenv.analysis.results import RunResults
 from benchenv.config.backends import unknown
 from benchenv.config.project import Project
-from benchenv.config.scenarios import BATCH_OF_ONE
+from benchenv.config.scenarios import BATCH_OF_ONE, Scenario
 from benchenv.config.suites import Suite
 from benchenv.config.toolchains import Toolchain
 from benchenv.errors import UsageError
-from benchenv.execution.rounds.turns import Turns
+from benchenv.model.notes import Note
 from benchenv.model.records import Settings, Shard, Side
 from benchenv.model.request import Request, setting
 from benchenv.model.summary import Comparison
-from benchenv.planning.cases import PlannedCase
+from benchenv.planning.cases import PlannedCase, all_cases
 from benchenv.planning.selection import select_ahead
 from benchenv.planning.settings import settings_for
 from benchenv.sources.scenario_folders import ScenarioFolder
@@ -36,6 +37,7 @@ class Reference:
 
     side: Side
     project: Project
+    notes: Sequence[Note] = ()
     snapshot: Snapshot | None = None
     versions: Mapping[str, str] | None = None  # those that a baseline was saved with
     saving: str | None = None  # the name of a baseline's folder
@@ -47,22 +49,35 @@ class Reference:
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """All that a run will measure. Nothing changes it; a later stage makes a copy with more facts.
+
+    Until its suites are collected, each import has one placeholder in `cases`.
+    """
+
     project: Project
     request: Request
     suite: Suite
+    device: devices.Device
     sides: list[Side]
     backends: list[str]
     cases: list[PlannedCase]
+    scenario_cases: list[PlannedCase]  # all those of the scenarios folder, selected or not
     settings: Settings
-    notes: list[str]
-    caveats: list[str]  # the notes that limit what the exit code means
+    notes: tuple[Note, ...]
     reference: Reference | None = None
-    gone: Sequence[str] = ()
+    gone: Sequence[str] = ()  # the cases that only the reference side has
     reproduces: RunResults | None = None
-    is_saved: bool = False  # as a baseline
-    shard: Shard | None = None  # once its cases are only that share
-    in_place_of_turns: Turns | None = None
-    suffices: Callable[[Comparison], bool] = lambda _: False  # though it has no verdict yet
+    shard: Shard | None = None
+    # Whether a comparison may stop without a verdict. A bisection needs less than a verdict.
+    suffices: Callable[[Comparison], bool] = lambda _: False
+
+    def with_notes(self, notes: Iterable[Note]) -> "Plan":
+        return dataclasses.replace(self, notes=(*self.notes, *notes))
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether the run is to become a baseline."""
+        return self.request.command == "baseline"
 
     @functools.cached_property
     def sources(self) -> Snapshot:
@@ -72,6 +87,10 @@ class Plan:
     def origins(self) -> list[str]:
         """The imports that it has cases from, or has yet to collect."""
         return list(dict.fromkeys(p.case.origin for p in self.cases if p.case.origin))
+
+    @property
+    def scenarios(self) -> list[Scenario]:
+        return list({planned.scenario.name: planned.scenario for planned in self.cases}.values())
 
     def project_of(self, side: Side) -> Project:
         return self.reference.project if side.is_past and self.reference else self.project
@@ -83,35 +102,49 @@ class Plan:
 
 
 def make_plan(project: Project, request: Request) -> Plan:
+    """Plans the working sides of a run. It writes nothing. Raises UsageError for a bad request."""
     suite = project.suite(request.suite)
+    device = devices.load(suite.device)
     names = request.toolchains or suite.toolchains or list(project.toolchains)[:1]
-    notes = [] if request.suite else list(_overlooked(project))
-    caveats: list[str] = []
+    notes: list[Note] = []
     if request.interpreter:
-        project, names = _on_interpreter(project, request, names, caveats), [_INTERPRETER]
+        project, names = _on_interpreter(project, request, names, notes), [_INTERPRETER]
     backends = list(dict.fromkeys(["eager", *(request.backends or suite.backends)]))
     for cause in unknown(backends, project.backends):
         raise UsageError(f"-b/--backend: {cause}")
-    if request.flush_l2 and suite.device != "cuda":
+    if request.flush_l2 and not device.can_flush_cache:
         raise UsageError('--flush-l2 is for a GPU; choose a suite with device = "cuda"')
-    cases = _with_code(select_ahead(project, suite, request), project)
-    for waiver in (waiver for waiver in project.waivers if waiver.has_expired):
-        notes.append(f"the waiver for {waiver.case} expired on {waiver.until}; remove it")
+    scenario_cases = list(all_cases(project, suite, request))
+    cases = _with_code(select_ahead(scenario_cases, project, suite, request), project)
     if any(planned.case.compile_batch == 1 for planned in cases):
         raise UsageError(f"--compile-batch: {BATCH_OF_ONE}")
-    if request.batch and (fixed := [p.case.name for p in cases if p.case.batch != request.batch]):
-        notes.append(f"--batch does not apply where the batch is a parameter: {brief(fixed, 3)}")
+    notes += _unused_settings(project, request, cases)
+    sides = [Side(project.toolchain(name).name) for name in dict.fromkeys(names)]
+    settings = settings_for(project, suite, request, notes)
     return Plan(
-        project=project,
-        request=request,
-        suite=suite,
-        sides=[Side(project.toolchain(name).name) for name in dict.fromkeys(names)],
-        backends=backends,
-        cases=cases,
-        settings=settings_for(project, suite, request, notes),
-        notes=notes,
-        caveats=caveats,
+        project, request, suite, device, sides, backends, cases, scenario_cases, settings, (*notes,)
     )
+
+
+def assign_shard(plan: Plan) -> Plan:
+    """Keeps only the cases of `--shard`. They are assigned by name, so all machines agree."""
+    if not plan.request.shard:
+        return plan
+    number, count = plan.request.shard
+    names = [planned.case.name for planned in plan.cases]
+    own = set(sorted(names)[number - 1 :: count])
+    cases = [planned for planned in plan.cases if planned.case.name in own]
+    others = (planned.case for planned in plan.cases if planned.case.name not in own)
+    others_compare = any(case.change != "new" and not case.figure for case in others)
+    return dataclasses.replace(plan, cases=cases, shard=Shard(number, count, names, others_compare))
+
+
+def assign_shard_if_possible(plan: Plan) -> Plan:
+    """Imported cases have no names until they are collected, so their shard is assigned then."""
+    if plan.request.shard and plan.origins:
+        names = [planned.case.name for planned in plan.cases]
+        return dataclasses.replace(plan, shard=Shard(*plan.request.shard, names))
+    return assign_shard(plan)
 
 
 def _with_code(cases: list[PlannedCase], project: Project) -> list[PlannedCase]:
@@ -121,16 +154,21 @@ def _with_code(cases: list[PlannedCase], project: Project) -> list[PlannedCase]:
     ]
 
 
-def _overlooked(project: Project) -> Iterator[str]:
-    """With a single suite, it is easy to take that one for the default."""
-    if suite := project.sole_suite:
-        others = tuple(name for name in suite.backends if name != "eager")
-        if dataclasses.replace(suite, name=None, description=None, backends=others) != Suite():
-            yield f"the suite {suite.name} is not used unless named: benchenv run {suite.name}"
+def _unused_settings(
+    project: Project, request: Request, cases: list[PlannedCase]
+) -> Iterator[Note]:
+    for waiver in project.waivers:
+        if waiver.has_expired:
+            text = f"the waiver for {waiver.case} expired on {waiver.until}; remove it"
+            yield Note("waiver-expired", "info", text)
+    fixed = [planned.case.name for planned in cases if planned.case.batch != request.batch]
+    if request.batch and fixed:
+        text = f"--batch does not apply where the batch is a parameter: {brief(fixed, 3)}"
+        yield Note("batch-ignored", "info", text)
 
 
 def _on_interpreter(
-    project: Project, request: Request, names: Sequence[str], caveats: list[str]
+    project: Project, request: Request, names: Sequence[str], notes: list[Note]
 ) -> Project:
     """An existing Python in place of the toolchains, with the first one's deps and variables."""
     if not (python := shutil.which(os.path.expanduser(str(request.interpreter)))):
@@ -138,9 +176,8 @@ def _on_interpreter(
     if len(request.toolchains) > 1:
         raise UsageError("--interpreter takes the place of one toolchain; give -t at most once")
     if len(names) > 1:
-        caveats.append(
-            f"--interpreter took the place of {' and '.join(names)}, so none is compared"
-        )
+        text = f"--interpreter took the place of {' and '.join(names)}, so none is compared"
+        notes.append(Note("toolchains-replaced", "caveat", text))
     first = project.toolchain(names[0])
     own = Toolchain(
         _INTERPRETER, interpreter=os.path.abspath(python), env=first.env, deps=first.deps

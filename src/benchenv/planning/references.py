@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from benchenv.errors import UsageError
+from benchenv.model.notes import Note
 from benchenv.model.records import Side
 from benchenv.planning import counterparts
 from benchenv.planning.plan import Plan, Reference
@@ -18,6 +19,10 @@ _DEFAULT = "baseline:default"
 
 
 def with_reference(plan: Plan, scratch: Path, by_default: bool, saving: str | None = None) -> Plan:
+    """Copies the reference side's sources into `scratch`, and returns the plan with that side.
+
+    With `by_default`, a saved baseline serves if no side is named. `saving` picks a version of it.
+    """
     against = plan.request.against or plan.suite.against
     if against == "none" or not (against or (by_default and len(plan.sides) == 1)):
         return plan
@@ -30,24 +35,22 @@ def with_reference(plan: Plan, scratch: Path, by_default: bool, saving: str | No
     saved = baselines.saved(plan.project)
     if not against:
         if others := [each for each in saved if each.startswith(f"{name} of ")]:
-            plan.caveats.append(
+            text = (
                 f"a saved baseline was not used, as it is of another toolchain than {toolchain} "
                 f"({brief(others, 3)}); run `benchenv baseline -t {toolchain}`"
             )
+            return plan.with_notes([Note("baseline-not-used", "caveat", text)])
         return plan
+    flag = "" if against == _DEFAULT else f" --name {name}"
+    listed = f" (saved: {brief(saved)})" if saved else ""
     raise UsageError(
-        f"no baseline {name!r} is saved for {toolchain}; run `benchenv baseline -t {toolchain}"
-        + f" --name {name}" * (against != _DEFAULT)
-        + "`"
-        + f" (saved: {brief(saved)})" * bool(saved)
+        f"no baseline {name!r} is saved for {toolchain}; "
+        f"run `benchenv baseline -t {toolchain}{flag}`{listed}"
     )
 
 
 def _replicator(plan: Plan, side: Side, slot: str, scratch: Path) -> Replicator:
-    folder = scratch / "reference"
-    return Replicator(
-        plan.project, slot, folder, side.short_source, plan.notes, side.toolchain, plan.caveats
-    )
+    return Replicator(plan.project, slot, scratch / "reference", side.short_source, side.toolchain)
 
 
 def commit_named(root: Path, name: str, flag: str, prefix: str = "") -> str:
@@ -67,7 +70,8 @@ def _commit(plan: Plan, name: str, scratch: Path) -> Reference:
         raise UsageError(f"--against git:{name} needs git, and a project that is in a repository")
     commit = commit_named(root, name, "--against", "git:")
     side = Side(plan.sides[0].toolchain, f"git:{commit}")
-    return Reference(side, _replicator(plan, side, "git", scratch).from_commit(commit))
+    replicator = _replicator(plan, side, "git", scratch)
+    return Reference(side, replicator.from_commit(commit), replicator.notes)
 
 
 def _baseline(
@@ -78,10 +82,11 @@ def _baseline(
     shutil.copytree(folder / "sources", replicator.tree, symlinks=True)
     replica = replicator.from_snapshot(manifest.layout, folder)
     if manifest.unsaved:
-        plan.caveats.append(
+        text = (
             f"{side.source} lacks code that it imported ({brief(manifest.unsaved, 3)}), so a "
             "change to that cannot be measured; make it a dep, and save the baseline again"
         )
+        replicator.notes.append(Note("baseline-lacks-code", "caveat", text))
     if manifest.interpreter and os.path.exists(manifest.interpreter):
         then = dataclasses.replace(
             replica.toolchain(side.toolchain), interpreter=manifest.interpreter
@@ -90,6 +95,7 @@ def _baseline(
     return Reference(
         side,
         replica,
+        replicator.notes,
         saving=folder.name,
         versions={"python": manifest.python, **manifest.packages},
         redundant_if=None

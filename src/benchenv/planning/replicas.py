@@ -18,6 +18,7 @@ from benchenv.environments.locks import lock_files
 from benchenv.environments.locks.locking import locks_in, toolchain_of
 from benchenv.errors import ProvisionError, UsageError
 from benchenv.files import remove, slug, write_atomically
+from benchenv.model.notes import Note, Severity
 from benchenv.model.records import Layout, Side
 from benchenv.processes.secrets import BLANK, without_logins
 from benchenv.sources import checkouts, git
@@ -29,9 +30,11 @@ class Replicator:
     slot: str
     scratch: Path
     label: str  # of the source, for messages
-    notes: list[str]
     toolchain: str | None = None  # today's serves if the copy has none of that name
-    caveats: list[str] = dataclasses.field(default_factory=list)
+    notes: list[Note] = dataclasses.field(default_factory=list)
+
+    def _note(self, code: str, text: str, severity: Severity = "info") -> None:
+        self.notes.append(Note(code, severity, text))
 
     @property
     def tree(self) -> Path:
@@ -62,15 +65,19 @@ class Replicator:
         folder = Path(str(dep.path)).resolve()
         repository = git.top_of(folder) if folder.is_dir() and git.is_versioned(folder) else top
         if repository == top or not (commit := git.commit_of(repository, "HEAD")):
-            self.caveats.append(
+            self._note(
+                "shared-dep",
                 f"both sides share the dep {dep.name}, as {self.label} lacks its folder, so a "
-                "change to it is not measured"
+                "change to it is not measured",
+                "caveat",
             )
             return None
         if not git.ask(folder, "status", "--porcelain", "--", "."):
-            self.caveats.append(
+            self._note(
+                "shared-dep",
                 f"both sides share the dep {dep.name} at its commit {commit[:10]}, as it has a "
-                "repository of its own; make it a git dep to compare its commits"
+                "repository of its own; make it a git dep to compare its commits",
+                "caveat",
             )
         copy = self.scratch / "deps" / slug(dep.name)
         checkouts.check_out(repository, commit, copy)
@@ -107,7 +114,10 @@ class Replicator:
         try:
             if not (found := configuration_in(root)) and otherwise:
                 if otherwise.place.file.exists():
-                    self.notes.append(f"{self.label} has no configuration here, so it has today's")
+                    self._note(
+                        "todays-configuration",
+                        f"{self.label} has no configuration here, so it has today's",
+                    )
                 return otherwise
             place, table = found or (Place(root / "benchenv.toml", []), {})
             settings = read_settings(place, table, self.today.host.root)
@@ -122,7 +132,9 @@ class Replicator:
             return settings
         lent = self.today.toolchain(self.toolchain)
         if not lent.interpreter:
-            self.notes.append(f"{self.label} has no toolchain {lent.name}, so it has today's")
+            self._note(
+                "todays-toolchain", f"{self.label} has no toolchain {lent.name}, so it has today's"
+            )
         return dataclasses.replace(
             settings,
             toolchains={**settings.toolchains, lent.name: lent},
@@ -139,7 +151,9 @@ class Replicator:
         found = find_scenarios(scenarios, settings.artifacts, mistakes, backends)
         for mistake in dict.fromkeys(mistakes):
             cause = mistake.rpartition(f"{os.sep}{self.tree.name}{os.sep}")[2]
-            self.notes.append(f"{self.label} has a scenario that cannot be read: {cause}")
+            self._note(
+                "unreadable-scenario", f"{self.label} has a scenario that cannot be read: {cause}"
+            )
         constraints = self._within(root / settings.constraints_dir) or self.scratch / "locks"
         return dataclasses.replace(
             settings,
@@ -205,7 +219,7 @@ def _held_to(file: Path, toolchain: Toolchain, replica: Project) -> Toolchain:
     )
 
 
-def lend_locks(replica: Project, side: Side, today: Mapping[str, str]) -> list[str]:
+def lend_locks(replica: Project, side: Side, today: Mapping[str, str]) -> list[Note]:
     """Gives a replica today's locks where it has none. Returns a note for each."""
     folder, toolchain = replica.locks_folder, side.toolchain
     wants_commits = any(dep.git for dep in replica.deps_of(replica.toolchain(toolchain)))
@@ -217,4 +231,5 @@ def lend_locks(replica: Project, side: Side, today: Mapping[str, str]) -> list[s
     ]
     for name in lent:
         write_atomically(folder / name, today[name])
-    return [f"{side.short_source} has no lock {name}, so it has today's" for name in lent]
+    texts = (f"{side.short_source} has no lock {name}, so it has today's" for name in lent)
+    return [Note("todays-lock", "info", text) for text in texts]

@@ -6,8 +6,8 @@ from pathlib import Path
 from benchenv.analysis.results import RunResults
 from benchenv.config.project import Project
 from benchenv.errors import UsageError
-from benchenv.execution.resumption import locks_folder
 from benchenv.files import shown
+from benchenv.model.notes import Note
 from benchenv.model.records import Side
 from benchenv.model.request import Request
 from benchenv.planning import counterparts
@@ -27,19 +27,18 @@ def plan_again(
                 "reproduced; its notes say why"
             )
         snapshots.unpack(folder / kept.file, replicator.tree)
-        locks = folder / locks_folder(side)
+        locks = folder / side.locks_folder
         return replicator.from_snapshot(kept.layout, locks, side.source.startswith("git:"))
 
-    notes: list[str] = []
-    project = replica(run.sides[-1], Replicator(host, "run", scratch / "run", "the run", notes))
-    plan = make_plan(project, request)
-    plan = dataclasses.replace(plan, notes=[*notes, *plan.notes], reproduces=run)
+    working = Replicator(host, "run", scratch / "run", "the run")
+    plan = make_plan(replica(run.sides[-1], working), request).with_notes(working.notes)
+    plan = dataclasses.replace(plan, reproduces=run)
     if (threads := run.started.settings.threads) != plan.settings.threads:
         plan = _on_threads(plan, threads)
     if not (side := run.sides[0]).is_past or request.against == "none":
         return plan
     replicator = Replicator(
-        plan.project, "run-reference", scratch / "past", side.short_source, [], side.toolchain
+        plan.project, "run-reference", scratch / "past", side.short_source, side.toolchain
     )
     return counterparts.attach(plan, Reference(side, replica(side, replicator)))
 
@@ -47,5 +46,6 @@ def plan_again(
 def _on_threads(plan: Plan, threads: int) -> Plan:
     """The default follows the machine, and would make this another workload."""
     suite = dataclasses.replace(plan.suite, threads=threads)
-    settings = settings_for(plan.project, suite, plan.request, plan.notes)
-    return dataclasses.replace(plan, settings=settings)
+    notes: list[Note] = []
+    settings = settings_for(plan.project, suite, plan.request, notes)
+    return dataclasses.replace(plan, settings=settings).with_notes(notes)

@@ -8,21 +8,23 @@ from benchenv.config.suites import Suite
 from benchenv.errors import UsageError
 from benchenv.files import shown
 from benchenv.model.request import Request
-from benchenv.planning.cases import PlannedCase, all_cases, imported_case
+from benchenv.planning.cases import PlannedCase, imported_case
 from benchenv.wording import suggest
 from benchenv.worker.adapters import Entry
 
 
-def select_ahead(project: Project, suite: Suite, request: Request) -> list[PlannedCase]:
-    """Only a toolchain can list an import's cases, so until then each has a stand-in."""
-    cases, origins = list(all_cases(project, suite, request)), project.imports.origins.values()
+def select_ahead(
+    cases: list[PlannedCase], project: Project, suite: Suite, request: Request
+) -> list[PlannedCase]:
+    """Only a toolchain can list an import's cases, so until then each import has a placeholder."""
+    origins = project.imports.origins.values()
     if not origins or _names_only_scenarios(cases, suite, request):
         return select(cases, project, suite, request)
     levels = (project, suite, request)
-    stand_ins = [
+    placeholders = [
         imported_case(Entry(origin.name, origin.name), origin, levels) for origin in origins
     ]
-    return [*selected_among(cases, suite, request), *stand_ins]
+    return [*selected_among(cases, suite, request), *placeholders]
 
 
 def _names_only_scenarios(cases: list[PlannedCase], suite: Suite, request: Request) -> bool:

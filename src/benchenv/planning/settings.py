@@ -3,10 +3,12 @@
 import math
 import os
 
+from benchenv import devices
 from benchenv.config.project import Project
 from benchenv.config.suites import Suite
 from benchenv.devices import machine
 from benchenv.errors import UsageError
+from benchenv.model.notes import Note
 from benchenv.model.records import Settings
 from benchenv.model.request import Request, setting
 from benchenv.wording import plural
@@ -16,7 +18,7 @@ _MOST_JOBS = 8
 _FEWEST_BLOCKS = 3  # in a round, so that its median can shrug off one
 
 
-def settings_for(project: Project, suite: Suite, request: Request, notes: list[str]) -> Settings:
+def settings_for(project: Project, suite: Suite, request: Request, notes: list[Note]) -> Settings:
     least, most = (setting(name, suite, project) for name in ("min_rounds", "max_rounds"))
     if suite.min_rounds or project.min_rounds:
         most = max(least, most)
@@ -62,10 +64,12 @@ def _variant(project: Project, suite: Suite, request: Request) -> list[str]:
     return [word for word, applies in words.items() if applies]
 
 
-def _jobs(project: Project, suite: Suite, request: Request, notes: list[str]) -> int:
-    if suite.device != "cpu" and (request.jobs or 1) > 1:
-        notes.append("--jobs does not apply on a GPU, where compiling times kernels")
-    if suite.device != "cpu" or request.cold:
+def _jobs(project: Project, suite: Suite, request: Request, notes: list[Note]) -> int:
+    is_accelerator = devices.load(suite.device).is_accelerator
+    if is_accelerator and (request.jobs or 1) > 1:
+        text = "--jobs does not apply on a GPU, where compiling times kernels"
+        notes.append(Note("jobs-ignored", "info", text))
+    if is_accelerator or request.cold:
         return 1
     if given := setting("jobs", request, suite, project):
         return int(given)
@@ -73,14 +77,15 @@ def _jobs(project: Project, suite: Suite, request: Request, notes: list[str]) ->
     return min(_MOST_JOBS, machine.capacity(cores, machine.cpu_quota()))
 
 
-def _place(project: Project, suite: Suite, notes: list[str]) -> tuple[int, list[int]]:
+def _place(project: Project, suite: Suite, notes: list[Note]) -> tuple[int, list[int]]:
     """The number of threads and the CPUs, which are the same for every arm."""
     allowed = machine.allowed_cpus()
     # CPU 0 serves most interrupts, so it is taken last.
     cores = machine.one_for_each_core(allowed)[::-1]
     ranked = [*cores, *(cpu for cpu in allowed[::-1] if cpu not in cores)]
     if not allowed:
-        notes.append("this system has no CPU affinity, so threads run unpinned")
+        text = "this system has no CPU affinity, so threads run unpinned"
+        notes.append(Note("unpinned", "info", text))
     elif isinstance(suite.cpus, tuple):
         if barred := [cpu for cpu in suite.cpus if cpu not in allowed]:
             place = project.place / "suites" / str(suite.name) / "cpus"
@@ -92,7 +97,7 @@ def _place(project: Project, suite: Suite, notes: list[str]) -> tuple[int, list[
     most = machine.capacity(there, machine.cpu_quota())
     threads = min(most, suite.threads or (there if suite.cpus else len(cores) or there))
     if suite.threads and suite.threads > threads:
-        notes.append(
-            f"{suite.threads} threads were asked for; there is room for {plural(threads, 'thread')}"
-        )
+        room = plural(threads, "thread")
+        text = f"{suite.threads} threads were asked for; there is room for {room}"
+        notes.append(Note("fewer-threads", "info", text))
     return threads, ranked if suite.cpus else ranked[:threads]

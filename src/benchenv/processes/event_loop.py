@@ -10,12 +10,12 @@ from collections.abc import Callable
 
 from benchenv.processes import interrupts
 from benchenv.worker.process.channel import Channel
+from benchenv.worker.protocol import Message, TraceStarted
 
 _SLICE = 0.1
 # A longer gap means that the runner was suspended, which is not the fault of what it waited for.
 _LONGEST_CHARGE = 2.0
 _SEND_PATIENCE = 10
-_TRACING = {"event": "tracing"}
 
 
 class EventLoop:
@@ -71,16 +71,16 @@ class Mailbox:
         try:
             if self._channel.read():
                 self.arrived = self._loop.clock
-                if _TRACING in self.inbox:
-                    self.inbox.remove(_TRACING)
+                for message in [each for each in self.inbox if isinstance(each, TraceStarted)]:
+                    self.inbox.remove(message)
                 while self._channel.descriptors:
                     self.on_trace(self._channel.descriptors.popleft())
                 return
         except ValueError:
-            pass  # whoever writes other things than JSON here is past talking to
+            pass  # the peer wrote something that is not a message
         self.close()
 
-    def send(self, message: dict[str, object], *descriptors: int) -> None:
+    def send(self, message: Message, *descriptors: int) -> None:
         """A peer that has gone is noticed by whoever waits for its answer."""
         try:
             self._channel.send(message, descriptors)

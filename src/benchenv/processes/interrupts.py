@@ -1,14 +1,13 @@
 """Turns every request to stop into one KeyboardInterrupt."""
 
 import contextlib
-import re
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
 from types import FrameType
 
-from benchenv.worker.outcomes import Stop
+from benchenv.worker.outcomes import SIGNALLED, Stop
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SPREAD = 0.5
@@ -61,5 +60,5 @@ def deferred() -> Iterator[None]:
 
 def await_own_signal(stop: Stop) -> None:
     """A scheduler signals a job's processes one by one. The first to die is not at fault."""
-    if stop.status == "crashed" and re.search("SIG(KILL|TERM|INT|HUP)", stop.reason):
+    if SIGNALLED in stop.codes:
         time.sleep(_SPREAD)

@@ -1,6 +1,7 @@
 """Runs a command under a supervisor, which ends its whole tree."""
 
 import dataclasses
+import logging
 import shlex
 import signal
 import socket
@@ -13,10 +14,11 @@ from benchenv.processes import descendants
 from benchenv.processes.event_loop import EventLoop, Mailbox
 from benchenv.processes.logs import Log
 from benchenv.processes.traces import Trace
-from benchenv.worker import boot
+from benchenv.worker import boot, protocol
 from benchenv.worker.outcomes import Stop, judge_exit
 from benchenv.worker.process.channel import Channel
 
+logger = logging.getLogger(__name__)
 _SUPERVISOR_PATIENCE = 30
 
 
@@ -33,6 +35,7 @@ class Supervised:
     def __init__(
         self, loop: EventLoop, command: Command, log: Log, descriptors: Sequence[int] = ()
     ) -> None:
+        logger.debug("starting in %s: %s", command.cwd, shlex.join(command.argv))
         self._loop = loop
         self._memory = command.memory
         ours, theirs = socket.socketpair()
@@ -48,14 +51,11 @@ class Supervised:
         self._line = Mailbox(loop, Channel(ours))
         if command.trace:
             self._line.on_trace = command.trace.listen
+        asks_kernel = bool(command.trace and command.trace.asks_kernel)
         self._line.send(
-            {
-                "argv": list(command.argv),
-                "cwd": str(command.cwd),
-                "env": dict(command.env),
-                "descriptors": list(descriptors),
-                "asks_kernel": bool(command.trace and command.trace.asks_kernel),
-            }
+            protocol.RunCommand(
+                [*command.argv], str(command.cwd), {**command.env}, [*descriptors], asks_kernel
+            )
         )
 
     def has_ended(self) -> bool:
@@ -80,9 +80,10 @@ class Supervised:
         if not self._line.inbox:
             return judge_exit(self._supervisor.wait(), f"the supervisor of {subject}")
         report = self._line.inbox[0]
-        if "error" in report:
-            return Stop("failed", report["error"])
-        return judge_exit(report["code"], subject) if report["code"] else None
+        if isinstance(report, protocol.Failed):
+            return report.as_stop()
+        assert isinstance(report, protocol.CommandEnded)
+        return judge_exit(report.code, subject) if report.code else None
 
     def end(self) -> None:
         self._line.close()

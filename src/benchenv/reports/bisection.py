@@ -8,6 +8,7 @@ from benchenv.command_lines import split_off
 from benchenv.errors import Exit
 from benchenv.files import shown
 from benchenv.reports.findings import package_change, short_name
+from benchenv.reports.units import change
 from benchenv.sources import git
 from benchenv.store.bisections import Bisection, Step
 from benchenv.wording import brief, plural
@@ -40,7 +41,7 @@ def outcome(state: Bisection) -> tuple[Exit, str]:
     good, bad = (_short(state, version) for version in (state.last_good, state.first_bad))
     package = f"{state.package} " if state.package else "commit "
     if not state.symptom:
-        is_open = state.steps[0].words.startswith(("inconclusive", "incomparable", "faster"))
+        is_open = state.steps[0].result in ("inconclusive", "incomparable", "faster")
         likeness = "are not shown to be good and bad" if is_open else "do not differ"
         return Exit.FAILED, (
             f"the two ends {likeness} in {_subject(state)} ({state.steps[0].words}); "
@@ -110,4 +111,5 @@ def _remainder(state: Bisection, step: Step) -> Iterator[str]:
         return
     if whole / step.ratio > max(1.05, whole**0.3):
         rest = _again(state, _short(state, bad), _short(state, state.versions[-1]))
-        yield f"that is {step.ratio:.2f} of the ends' {whole:.2f}; for the rest: {rest}"
+        yield f"that step is {change(step.ratio)}, and the bad end is {change(whole)}"
+        yield f"to find the rest: {rest}"

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from benchenv.analysis import outcome
 from benchenv.analysis.differences import reference_of
 from benchenv.model.gpu_use import GpuUse, Span
-from benchenv.model.records import FAILURES, Outputs, Side
-from benchenv.model.summary import ArmId, Comparison, Result, Summary
+from benchenv.model.records import FAILURES, MetricValue, Outputs, Side
+from benchenv.model.summary import ArmId, Comparison, MetricChange, Result, Summary
 from benchenv.reports import units
 from benchenv.wording import brief, plural
+from benchenv.worker.metrics import Metric, known
 
 _MOST_PACKAGES = 12
 _IDLE_MEMORY = 2**30  # a driver or a desktop takes some
@@ -88,6 +89,7 @@ def remarks(summary: Summary, packages: bool = True) -> Iterator[str]:
     yield from _differences(summary) if packages else ()
     yield from _changed_scenarios(summary)
     yield from _outputs(summary)
+    yield from _other_metrics(summary)
     yield from _grouped(_reasons(summary))
     yield from (f"note: {note}" for note in summary.notes if note not in summary.caveats)
     if summary.untracked:
@@ -149,7 +151,7 @@ def _means(summary: Summary) -> Iterator[str]:
         if mean.ratio and mean.cases + mean.left_out > 1:
             arm_id = f"{mean.candidate.backend} on {side_name(summary, mean.candidate.side)}"
             yield (
-                f"geometric mean, {arm_id}: {units.factor(1 / mean.ratio)}x as fast over "
+                f"geometric mean, {arm_id}: {units.change(mean.ratio)} over "
                 f"{plural(mean.cases, 'case')}, {mean.left_out} left out"
             )
 
@@ -196,6 +198,28 @@ def _outputs(summary: Summary) -> Iterator[str]:
     )
     if found["identical"]:
         yield f"outputs identical in {plural(len(found['identical']), 'comparison')}"
+
+
+def _other_metrics(summary: Summary) -> Iterator[str]:
+    for metric in (metric for metric in known().values() if metric.judged_by == "rounds"):
+        cases = defaultdict(list)
+        for comparison in summary.comparisons:
+            if found := comparison.metrics.get(metric.gate_name or metric.name):
+                cases[found.verdict].append((comparison, found))
+        for verdict in ("worse", "better"):
+            texts = [
+                f"{name_of(summary, c)} {_amount(found, metric)}" for c, found in cases[verdict]
+            ]
+            if texts:
+                yield f"{metric.title} is {verdict}, which does not gate: {brief(texts, 3)}"
+
+
+def _amount(found: MetricChange, metric: Metric) -> str:
+    old, new = (
+        units.metric(MetricValue(v or 0, found.unit)) for v in (found.reference, found.candidate)
+    )
+    ratio = f"{units.change(found.ratio, words=metric.words)} " if found.ratio else ""
+    return f"{ratio}({old} -> {new})"
 
 
 def _why_it_passes(outputs: Outputs) -> str:

@@ -1,4 +1,4 @@
-"""The commands that lead from a red verdict to its cause."""
+"""The commands to run next, after a run that did not pass."""
 
 import shlex
 from collections.abc import Iterator
@@ -9,14 +9,47 @@ from packaging.utils import canonicalize_name
 from benchenv.analysis import outcome
 from benchenv.analysis.differences import reference_of
 from benchenv.command_lines import MEASURING, split_off
+from benchenv.errors import Exit
 from benchenv.files import shown
+from benchenv.model.records import FAILURES
 from benchenv.model.summary import ArmId, Summary
+from benchenv.reports.report import Report
 
 
-def commands(summary: Summary, folder: Path) -> Iterator[str]:
-    """For the worst case of each kind. Two stored runs have no sides to rebuild together."""
-    if summary.sides[0].source.startswith("run:"):
-        return
+def how_to_resume(folder: Path, command: str = "run") -> str:
+    return f"finish it with: benchenv {command} --resume {shlex.quote(shown(folder))}"
+
+
+def commands(report: Report) -> list[str]:
+    summary = report.summary
+    if not summary.exit or report.reference:  # two stored runs have no sides to rebuild together
+        return []
+    if summary.exit == Exit.INTERRUPTED:
+        return [shlex.join(["benchenv", "run", "--resume", shown(report.folder)])]
+    if summary.exit in (Exit.ENVIRONMENT, Exit.SKIPPED):
+        return ["benchenv doctor"]
+    return [*_to_find_the_cause(summary, report.folder), *_to_run_again(summary)]
+
+
+def _to_run_again(summary: Summary) -> Iterator[str]:
+    """Only the first case that failed, or else that has no verdict."""
+    own = (result for result in summary.results if not result.arm_id.side.is_past)
+    failed = [result.case for result in own if result.status in FAILURES]
+    undecided = [doubt.case for doubt in outcome.doubts(summary) if outcome.fails(summary, doubt)]
+    others = ("--only", "--out", "--resume", "--shard", "--slurm", "--name")
+    words = ["benchenv", "run", *split_off(summary.arguments, *others)[1][1:]]
+    spellings = {word.replace("_", "-") for word in words}
+    if summary.suite and summary.suite.replace("_", "-") not in spellings:
+        words.insert(2, summary.suite)
+    if failed or undecided:
+        command = shlex.join([*words, "--only", (failed or undecided)[0]])
+        yield f"{command}  # once the cause is fixed"
+    elif summary.exit == Exit.UNDECIDED:
+        yield shlex.join([*words, "--allow-undecided"])
+
+
+def _to_find_the_cause(summary: Summary, folder: Path) -> Iterator[str]:
+    """For the worst case of each kind."""
     slower = [found for found in summary.comparisons if found.gates and found.verdict == "slower"]
     if worst := max(slower, key=lambda found: found.ratio, default=None):
         explain = ["benchenv", "explain", shown(folder), worst.case]

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from benchenv.files import shown
 from benchenv.model.summary import ArmId, Result, Summary
-from benchenv.store import blocks, journal
-from benchenv.store.blocks import Round
+from benchenv.store import journal
+from benchenv.store.runs import Blocks, RunStore
 from benchenv.wording import printable_lines
 
 _TAIL_BYTES = 4000
@@ -24,21 +24,21 @@ class Report:
     reference: Path | None = None  # the first of two runs that are compared
 
     @functools.cached_property
-    def _rounds(self) -> dict[tuple[str, ArmId], list[Round]]:
+    def _rounds(self) -> dict[tuple[str, ArmId], list[Blocks]]:
         # That run may have had a past side of its own, which is not this comparison's.
-        found = blocks.read(self.folder)
-        earlier = blocks.read(self.reference) if self.reference else {}
+        found = RunStore(self.folder).blocks()
+        earlier = RunStore(self.reference).blocks() if self.reference else {}
         for side in self.summary.sides if self.reference else ():
             for (case, arm_id), rounds in earlier.items() if side.is_past else ():
                 if arm_id.toolchain == side.toolchain and not arm_id.side.is_past:
                     found[case, ArmId(arm_id.toolchain, side.source, arm_id.backend)] = rounds
         return found
 
-    def rounds(self, result: Result) -> Sequence[Round]:
+    def rounds(self, result: Result) -> Sequence[Blocks]:
         """Without its journal, a run has only each arm's median."""
         if result.seconds is None:
             return []
-        return self._rounds.get((result.case, result.arm_id)) or [Round([result.seconds], 1)]
+        return self._rounds.get((result.case, result.arm_id)) or [Blocks([result.seconds], 1)]
 
     def tail(self, log: str | None) -> str:
         """A run from elsewhere may name any file, so only its own are read."""

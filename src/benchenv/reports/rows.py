@@ -3,12 +3,20 @@
 import dataclasses
 
 from benchenv.analysis import outcome
-from benchenv.model.records import FAILURES
-from benchenv.model.summary import Comparison, Result, Summary
+from benchenv.model.records import FAILURES, MetricValue
+from benchenv.model.summary import Comparison, Pair, Result, Summary
 from benchenv.reports import findings, units
+from benchenv.worker.metrics import known
+from benchenv.worker.metrics.builtin import COMPILE_TIME, TIME
 
 TONES = ("bad", "doubtful", "good", "plain")
 _DOUBTS = ("inconclusive", "incomparable", "pending")
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    value: float | None = None  # to sort by
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,7 +26,7 @@ class Row:
     side: str  # empty if the run has only one
     gate: Comparison | None  # with the reference side
     over_eager: Comparison | None
-    compiled: str
+    figures: dict[str, Cell]  # by the name of the metric
     is_broken: bool
 
     @property
@@ -42,10 +50,24 @@ class Row:
     def time(self) -> str:
         return units.main_figure(self.result)
 
-    @property
-    def memory(self) -> str:
-        metric = self.result.metrics.get("peak_memory")
-        return units.size(metric.value) if metric else ""
+
+def _figures(result: Result, gate: Comparison | None, compiled: Pair | None) -> dict[str, Cell]:
+    """`compiled` has the compile times of rounds in which both sides found the same cache."""
+    cells = {}
+    for name, metric in known().items():
+        value, cache = result.metrics.get(name), result.compile_cache
+        if metric.judged_by == "blocks" and result.seconds is not None:
+            cells[name] = Cell(units.main_figure(result), None if result.figure else result.seconds)
+        elif metric.judged_by == "outputs" and gate and gate.outputs and gate.outputs.drift:
+            cells[name] = Cell(f"{gate.outputs.drift:.1e}", gate.outputs.drift)
+        elif value:
+            if metric is COMPILE_TIME and compiled:
+                seconds = compiled.candidate if gate else compiled.reference
+                value, cache = MetricValue(seconds, value.unit), compiled.cache
+            state = f" {cache}" if metric.depends_on_cache and cache else ""
+            text = units.number(value.value) if value.unit == metric.title else units.metric(value)
+            cells[name] = Cell(text + state, value.value)
+    return cells
 
 
 def rows_of(summary: Summary) -> list[Row]:
@@ -53,15 +75,11 @@ def rows_of(summary: Summary) -> list[Row]:
     order = {case: n for n, case in enumerate(dict.fromkeys(r.case for r in summary.results))}
     broken = {(r.case, r.arm_id) for r in outcome.broken(summary)}
     several = len(summary.sides) > 1
-    # Where two sides found the cache in different states, their first rounds are no pair.
     compiled = {
-        (found.case, arm_id): units.seconds_compiling(seconds, pair.cache)
+        (found.case, arm_id): found.compile_time
         for found in summary.comparisons
-        if (pair := found.compile_time)
-        for arm_id, seconds in (
-            (found.reference, pair.reference),
-            (found.candidate, pair.candidate),
-        )
+        for arm_id in (found.reference, found.candidate)
+        if found.compile_time
     }
 
     def row(result: Result) -> Row:
@@ -72,7 +90,7 @@ def rows_of(summary: Summary) -> list[Row]:
             side=findings.side_name(summary, result.arm_id.side) * several,
             gate=comparisons.get((*key, True)),
             over_eager=comparisons.get((*key, False)),
-            compiled=compiled.get(key) or units.compile_time(result),
+            figures=_figures(result, comparisons.get((*key, True)), compiled.get(key)),
             is_broken=key in broken,
         )
 
@@ -97,12 +115,6 @@ def worst_first(rows: list[Row]) -> list[Row]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Cell:
-    text: str
-    value: float | None = None  # to sort by
-
-
-@dataclasses.dataclass(frozen=True)
 class Column:
     title: str
     is_figure: bool
@@ -112,9 +124,6 @@ class Column:
 def columns_of(rows: list[Row]) -> list[Column]:
     """For a page, which has room for both comparisons. Empty columns are left out."""
 
-    def value(row: Row, name: str) -> float | None:
-        return metric.value if (metric := row.result.metrics.get(name)) else None
-
     def cells(row: Row) -> dict[str, Cell]:
         result, gate, over = row.result, row.gate, row.over_eager
         return {
@@ -123,11 +132,10 @@ def columns_of(rows: list[Row]) -> list[Column]:
             "backend": Cell(result.backend),
             "side": Cell(row.side),
             "status": Cell(row.status),
-            "time/call": Cell(row.time, None if result.figure else result.seconds),
-            "time ratio": Cell(units.ratio(gate), gate.ratio) if gate else Cell(""),
-            "speed-up": Cell(units.speed_up(over), 1 / over.ratio) if over else Cell(""),
-            "compile": Cell(row.compiled, value(row, "compile_time")),
-            "memory": Cell(row.memory, value(row, "peak_memory")),
+            TIME.title: row.figures.get(TIME.name, Cell()),
+            "against reference": Cell(units.time_change(gate), gate.ratio) if gate else Cell(),
+            "against eager": Cell(units.time_change(over), over.ratio) if over else Cell(),
+            **{metric.title: row.figures.get(name, Cell()) for name, metric in known().items()},
         }
 
     table = list(map(cells, rows))
@@ -140,12 +148,13 @@ def legend(summary: Summary) -> str:
     """Of those columns."""
     reference = findings.side_name(summary, summary.sides[0])
     meanings = {
-        True: f"The time ratio is against {reference}, so above 1 is slower",
-        False: "The speed-up is over eager on the same side",
+        True: f"The reference is {reference}",
+        False: "Eager is that of the same side",
     }
     found = {comparison.gates: comparison for comparison in summary.comparisons}
     sentences = [
-        meaning + f"; its interval is {found[gates].confidence * 100:.4g}%" * bool(found[gates].low)
+        meaning
+        + f" ({found[gates].confidence * 100:.4g}% interval in brackets)" * bool(found[gates].low)
         for gates, meaning in meanings.items()
         if gates in found
     ]

@@ -1,13 +1,14 @@
-"""Numbers and users' text, as they are shown."""
+"""Numbers as people read them. Every report takes its figures from here."""
 
 from benchenv.model.records import MetricValue
 from benchenv.model.summary import Comparison, Result
+from benchenv.worker.metrics.builtin import TIME
 
 
 def _three_digits(value: float) -> str:
-    return (
-        f"{value:.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
-    )
+    if value >= 99.95:
+        return f"{value:.0f}"
+    return f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
 
 
 def duration(seconds: float) -> str:
@@ -35,7 +36,7 @@ def number(value: float) -> str:
 def metric(found: MetricValue) -> str:
     if found.unit == "second":
         return duration(found.value)
-    if found.unit == "byte" and found.value >= 1e7:
+    if found.unit == "byte" and found.value >= 1e6:
         return size(found.value)
     return f"{number(found.value)} {found.unit}".strip()
 
@@ -47,31 +48,35 @@ def main_figure(result: Result) -> str:
     return "" if result.seconds is None else duration(result.seconds)
 
 
-def ratio(comparison: Comparison) -> str:
-    if comparison.low is None or comparison.high is None:
-        return f"{comparison.ratio:.3f}"
-    return f"{comparison.ratio:.3f} [{comparison.low:.3f}, {comparison.high:.3f}]"
+def change(
+    ratio: float,
+    low: float | None = None,
+    high: float | None = None,
+    words: tuple[str, str] = TIME.words,
+) -> str:
+    """A ratio of the candidate to the reference, as in "3.1× slower" or "5.0% faster [2.1, 7.9]".
+
+    The interval has the same unit and direction, so an end on the other side of 1 is negative.
+    """
+    is_more = ratio >= 1
+    values = [value if is_more else 1 / value for value in (ratio, low, high) if value]
+    is_factor = values[0] >= 1.9995
+    middle, *ends = (value if is_factor else (value - 1) * 100 for value in values)
+    text = f"{_rounded(middle)}{'×' if is_factor else '%'} {words[0] if is_more else words[1]}"
+    return f"{text} [{', '.join(map(_rounded, sorted(ends)))}]" if ends else text
 
 
-def factor(value: float) -> str:
+def _rounded(value: float) -> str:
     if value >= 1e4:
         return ">9999"
-    return f"{value:.3f}" if 0.0005 <= value < 0.1 else _three_digits(value)
+    return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:.1f}".replace("-0.0", "0.0")
 
 
-def speed_up(comparison: Comparison) -> str:
-    """The inverse of the ratio, so that more is better."""
-    text = f"{factor(1 / comparison.ratio)}x"
-    if comparison.low is None or comparison.high is None:
-        return text
-    return f"{text} [{factor(1 / comparison.high)}, {factor(1 / comparison.low)}]"
+def time_change(found: Comparison) -> str:
+    return change(found.ratio, found.low, found.high)
 
 
-def compile_time(result: Result) -> str:
-    if not (metric := result.metrics.get("compile_time")):
-        return ""
-    return seconds_compiling(metric.value, result.compile_cache)
-
-
-def seconds_compiling(seconds: float, cache: str | None) -> str:
-    return f"{seconds:.1f} s {cache or ''}".strip()
+def change_with_verdict(found: Comparison) -> str:
+    if found.verdict in ("slower", "faster"):
+        return time_change(found)
+    return f"{found.verdict or 'no verdict'}, {time_change(found)}"

@@ -48,9 +48,9 @@ def headline(summary: Summary) -> str:
 
 def judgement(summary: Summary, found: Comparison) -> str:
     reference = findings.side_name(summary, found.reference.side)
-    words = f"{units.ratio(found)} times as long as on {reference}"
+    words = f"{units.change_with_verdict(found)} against {reference}"
     why = found.reason or found.advice
-    return f"{found.verdict or 'no verdict'}: {words}" + f"; {why}" * bool(why)
+    return f"{words}; {why}" if why else words
 
 
 class Complaint(NamedTuple):

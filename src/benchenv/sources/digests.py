@@ -8,12 +8,11 @@ from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
 from benchenv.config.project import Project
+from benchenv.config.scenarios import Scenario
 from benchenv.files import digest
-from benchenv.planning.plan import Plan
 from benchenv.processes.secrets import redact
 from benchenv.sources import git, trees
 from benchenv.sources.snapshots import Snapshot
-from benchenv.store import resume_state
 
 _OUTPUTS = (".log", ".out", ".err")
 _LARGE = 100_000_000  # beyond this a file is known by its size and time
@@ -35,7 +34,7 @@ def _is_output(path: Path) -> bool:
         if any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2)):
             return True
     is_log = path.suffix in _OUTPUTS and not os.access(path, os.X_OK)
-    return is_log or path.name in (".gitignore", trees.RUN_MARK, resume_state.NAME)
+    return is_log or path.name in (".gitignore", trees.JOURNAL_FILE, trees.RESUME_FILE)
 
 
 def name_of(path: Path, project: Project) -> str:
@@ -61,12 +60,11 @@ def scripts(project: Project) -> list[Path]:
     ]
 
 
-def files_of(plan: Plan, sources: Snapshot) -> dict[str, str]:
+def files_of(project: Project, scenarios: list[Scenario], sources: Snapshot) -> dict[str, str]:
     """Its sources, and code that git ignores, of which a digest gives nothing away."""
-    scenarios = {planned.scenario.name: planned.scenario for planned in plan.cases}.values()
     programs = [s.folder / s.command[0] for s in scenarios if s.command and not s.prepare]
-    paths = {*sources.without_locks(), *scripts(plan.project), *filter(os.path.isfile, programs)}
-    return states((path for path in paths if not _is_output(path)), plan.project)
+    paths = {*sources.without_locks(), *scripts(project), *filter(os.path.isfile, programs)}
+    return states((path for path in paths if not _is_output(path)), project)
 
 
 def _is_code(path: Path) -> bool:
@@ -94,13 +92,13 @@ def altered(files: Mapping[str, str], project: Project) -> Iterator[str]:
             yield os.path.relpath(path, project.root.resolve())
 
 
-def added(files: Mapping[str, str], plan: Plan) -> list[str]:
+def added(
+    files: Mapping[str, str], project: Project, scenarios: list[Scenario], sources: Snapshot
+) -> list[str]:
     """Only code, and none that a scenario may have prepared: the run writes files too."""
-    prepared = {
-        planned.scenario.folder.resolve() for planned in plan.cases if planned.scenario.prepare
-    }
-    code = filter(trees.is_code, plan.sources.without_locks())
-    names = (name_of(path, plan.project) for path in code if prepared.isdisjoint(path.parents))
+    prepared = {scenario.folder.resolve() for scenario in scenarios if scenario.prepare}
+    code = filter(trees.is_code, sources.without_locks())
+    names = (name_of(path, project) for path in code if prepared.isdisjoint(path.parents))
     return [name for name in names if name not in files]
 
 

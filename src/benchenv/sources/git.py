@@ -1,5 +1,6 @@
 """Reads a repository. Nothing here writes to it, not even its index."""
 
+import logging
 import os
 import subprocess
 import tempfile
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+log = logging.getLogger(__name__)
 # Set inside git's hooks, where they would point every command at one repository.
 _LOCATORS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
 
@@ -18,6 +20,7 @@ def variables() -> dict[str, str]:
 
 def ask(folder: Path, *arguments: str) -> str | None:
     """A command's output; None if it fails or there is no git."""
+    log.debug("in %s: git %s", folder, " ".join(arguments))
     try:
         done = subprocess.run(
             ["git", *arguments],

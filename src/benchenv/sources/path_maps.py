@@ -10,10 +10,10 @@ from benchenv.sources import git
 
 def tree_of(project: Project) -> Path:
     """The folder that holds the project with the rest of its repository."""
-    return project.hosting.scratch / "tree" if project.hosting else _top_of(project.root)
+    return project.hosting.scratch / "tree" if project.hosting else top_of(project.root)
 
 
-_top_of = functools.cache(git.top_of)
+top_of = functools.cache(git.top_of)
 
 
 class PathMap:

@@ -11,7 +11,8 @@ from pathlib import Path
 from benchenv.files import digest, file_digest
 from benchenv.sources import git
 
-RUN_MARK = "journal.jsonl"
+JOURNAL_FILE = "journal.jsonl"  # a folder with this file is a run, and not a source
+RESUME_FILE = "resume.json"
 _LARGE = 10_000_000  # a linked file of this size is taken for data
 _PRODUCTS = ("build", "dist", "node_modules")
 _PROSE = (".md", ".rst", ".adoc")
@@ -43,7 +44,7 @@ def walk(folder: Path, top: bool = True) -> Iterator[Path]:
             path.name.startswith(".")
             or path.name.endswith(".egg-info")
             or (top and path.name in _PRODUCTS)
-            or any((path / mark).exists() for mark in ("pyvenv.cfg", RUN_MARK))
+            or any((path / mark).exists() for mark in ("pyvenv.cfg", JOURNAL_FILE))
         ):
             yield from walk(path, top=False)
 
@@ -55,7 +56,7 @@ def source_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
 
 def _sources(folder: Path, without: Collection[Path], entered: list[Path]) -> Iterator[Path]:
     found = list(git.files(folder) if git.is_versioned(folder) else walk(folder))
-    runs = [path.parent for path in found if path.name == RUN_MARK and _is_journal(path)]
+    runs = [path.parent for path in found if path.name == JOURNAL_FILE and _is_journal(path)]
     barred = tuple(f"{path}{os.sep}" for path in (*without, *runs) if folder in path.parents)
     for path in found:
         if str(path).startswith(barred) or "__pycache__" in path.parts:

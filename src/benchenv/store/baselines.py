@@ -16,8 +16,8 @@ import msgspec
 
 from benchenv.analysis.results import RunResults
 from benchenv.config.project import Project
+from benchenv.environments.environment import Environment
 from benchenv.errors import UsageError, require_format
-from benchenv.execution.sides import SideSetup
 from benchenv.files import shown, slug, write_atomically
 from benchenv.model.records import FAILURES, Layout, Saved, Side
 from benchenv.model.summary import Summary
@@ -25,8 +25,8 @@ from benchenv.processes.secrets import storable
 from benchenv.sources import digests, git, trees
 from benchenv.sources.path_maps import tree_of
 from benchenv.sources.snapshots import Copy
-from benchenv.store import journal
 from benchenv.store.journal import as_document
+from benchenv.store.runs import RunStore
 from benchenv.wording import brief
 
 FORMAT = 1
@@ -73,19 +73,20 @@ class Manifest(msgspec.Struct, frozen=True):
 
 def _files_in(entry: Path) -> Iterator[Path]:
     """Without caches, environments and runs."""
-    marks = ("pyvenv.cfg", "CACHEDIR.TAG", trees.RUN_MARK)
+    marks = ("pyvenv.cfg", "CACHEDIR.TAG", trees.JOURNAL_FILE)
     if not entry.is_dir():
         yield entry
     elif not entry.name.startswith(".") and not any((entry / mark).exists() for mark in marks):
         yield from (path for path in trees.walk(entry) if path.suffix != ".pyc")
 
 
-def lacking(copy: Copy, setup: SideSetup, results: RunResults) -> list[str]:
+def _lacking(copy: Copy, project: Project, side: Side, results: RunResults) -> list[str]:
     """The Python code that the side ran, and of which the baseline has no copy."""
     kept = set(map(os.path.realpath, copy.files))
-    read = (digests.path_of(name, setup.project) for name in results.done.used)
+    read = (digests.path_of(name, project) for name in results.done.used)
+    modules = {os.path.realpath(digests.path_of(n, project)) for n in results.done.imported[side]}
     scripts = {os.path.realpath(path) for path in read if path.suffix == ".py"}
-    return [shown(Path(file)) for file in sorted((setup.modules | scripts) - kept)]
+    return [shown(Path(file)) for file in sorted((modules | scripts) - kept)]
 
 
 def _folder_of(project: Project, name: str, toolchain: str) -> Path:
@@ -131,18 +132,26 @@ def obstacle(summary: Summary, side: Side) -> str | None:
     return None
 
 
-def save(name: str, setup: SideSetup, results: RunResults, sources: Copy, fingerprint: str) -> Path:
-    summary, kept = results.summary(), {digests.name_of(f, setup.project) for f in sources.files}
-    project, environment, run = setup.project, setup.environment, setup.folder
+def save(
+    name: str,
+    project: Project,
+    environment: Environment,
+    store: RunStore,
+    sources: Copy,
+    fingerprint: str,
+) -> tuple[Path, Manifest]:
+    """Makes a finished run the baseline of this toolchain. Returns it as `find` does."""
+    side, run, results = Side(environment.toolchain.name), store.folder, store.results()
+    started, kept = results.started, {digests.name_of(file, project) for file in sources.files}
     parent = _folder_of(project, name, environment.toolchain.name)
     parent.mkdir(parents=True, exist_ok=True)
     manifest = Manifest(
         format=FORMAT,
         name=name,
         toolchain=environment.toolchain.name,
-        time=summary.time,
-        run=summary.id,
-        git=summary.git,
+        time=started.time,
+        run=started.id,
+        git=started.git,
         python=environment.inventory.python,
         packages=environment.inventory.packages,
         lock=None if environment.toolchain.interpreter else next(iter(environment.locks)),
@@ -150,14 +159,14 @@ def save(name: str, setup: SideSetup, results: RunResults, sources: Copy, finger
         layout=sources.snapshot.layout,
         environment=environment.identity,
         interpreter=environment.toolchain.interpreter,
-        unsaved=list(map(storable, lacking(sources, setup, results))),
+        unsaved=list(map(storable, _lacking(sources, project, side, results))),
         unkept={name: state for name, state in results.done.used.items() if name not in kept},
     )
-    folder = parent / f"{summary.time[:19].replace(':', '')}-{secrets.token_hex(2)}"
+    folder = parent / f"{started.time[:19].replace(':', '')}-{secrets.token_hex(2)}"
     with tempfile.TemporaryDirectory(".draft", dir=parent) as scratch:
         draft = Path(scratch, "baseline")
         shutil.copytree(sources.folder, draft / "sources", symlinks=True)
-        for output in ("results.json", summary.settings.table_file):
+        for output in ("results.json", started.settings.table_file):
             shutil.copy(run / output, draft)
         for lock, text in environment.locks.items():
             (draft / lock).write_text(text, encoding="utf-8")
@@ -167,5 +176,5 @@ def save(name: str, setup: SideSetup, results: RunResults, sources: Copy, finger
         write_atomically(draft / "baseline.json", as_document(manifest))
         draft.rename(folder)
     write_atomically(parent / "current", f"{folder.name}\n")
-    journal.append(run, Saved(setup.side))
-    return folder
+    store.append(Saved(side))
+    return folder, manifest

@@ -1,8 +1,12 @@
 """The shape of `bisect.json`."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from benchenv.model.request import Request, Search
 
 NAME = "bisect.json"
 
@@ -21,6 +25,11 @@ class Step(Struct, frozen=True):
     ratio: float | None = None
     packages: dict[str, tuple[str | None, str | None]] = {}  # that differ
     torch_commits: dict[str, str | None] = {}  # of both versions
+    result: str = ""  # the verdict on time, or else the status of the side that did not work
+
+    def __post_init__(self) -> None:
+        if not self.result:  # format 1 has it only as the start of `words`
+            force_setattr(self, "result", re.split("[ ,:]", self.words)[0])
 
 
 class Bisection(Struct):
@@ -41,3 +50,5 @@ class Bisection(Struct):
     confirmed: bool = False  # whether those two were seen to differ
     exit: int | None = None  # None: unfinished
     outcome: str = "unfinished"
+    request: Request | None = None  # this and the next are None in format 1
+    search: Search | None = None

@@ -10,9 +10,9 @@ import msgspec
 from benchenv.errors import UsageError, require_format
 from benchenv.files import naming, shown
 from benchenv.model.records import FORMAT, JOURNAL_FORMAT, Entry
-from benchenv.sources.trees import RUN_MARK
+from benchenv.sources.trees import JOURNAL_FILE
 
-NAME = RUN_MARK
+NAME = JOURNAL_FILE
 T = TypeVar("T")
 
 

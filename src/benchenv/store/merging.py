@@ -4,7 +4,7 @@ import dataclasses
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,16 +18,22 @@ from benchenv.environments.locks import lock_files
 from benchenv.errors import UsageError
 from benchenv.files import shown, write_atomically
 from benchenv.model import records
+from benchenv.model.notes import Note
 from benchenv.model.records import Shard
+from benchenv.model.request import Request
 from benchenv.processes.secrets import storable
 from benchenv.sources import snapshots, trees
-from benchenv.store import journal, resume_state
-from benchenv.store.resume_state import ResumeState
+from benchenv.store import journal, requests
+from benchenv.store.runs import ResumeState, RunStore
 from benchenv.wording import brief, differing, plural
 
 _Logged = TypeVar("_Logged", records.Stopped, records.Unprovisioned, records.Timing)
 _OF_THE_MACHINE = ("cpus", "threads", "jobs")  # all arms of a case had the same
-Choices = Callable[[list[tuple[str, list[str]]]], Iterable[str]]
+# These flags do not affect a result, or are compared by their effect on the sides and the cases.
+_FREE_FLAGS = (
+    *("command", "--shard", "--jobs", "--locked", "--offline", "--tracked-only", "--slurm"),
+    *("suite", "-t", "-b", "--only", "--against", "--interpreter"),
+)
 _OF_ONE_SHARD = ("--shard", "--out", "--resume")
 
 
@@ -40,10 +46,14 @@ class Part:
 
     @classmethod
     def load(cls, folder: Path) -> "Part":
-        results = RunResults.load(folder)
+        results = RunStore(folder).results()
         if not (shard := results.started.shard):
             raise UsageError(f"{shown(folder)} is not a shard; merge runs that were given --shard")
-        return cls(folder, results, shard, resume_state.read(folder))
+        return cls(folder, results, shard, RunStore(folder).state)
+
+    @property
+    def request(self) -> Request:
+        return requests.restored(self.results.started.request, self.results.started.arguments)
 
     @property
     def title(self) -> str:
@@ -85,6 +95,10 @@ def _setup(part: Part) -> dict[str, Any]:
     }
 
 
+def _flags(part: Part) -> dict[str, Any]:
+    return {flag: value for flag, value in part.request.flags().items() if flag not in _FREE_FLAGS}
+
+
 def _locked(part: Part, side: records.Side) -> dict[str, Any]:
     entry = part.results.provisioned[side]
     lock = lock_files.read_lock(part.folder / entry.lock) if entry.lock else None
@@ -102,6 +116,7 @@ def _clashes(first: Part, other: Part) -> Iterator[str]:
             yield f"{first.title} and {other.title} have different {what}: {brief(changes)}"
 
     yield from say("settings", differing(_setup(first), _setup(other)))
+    yield from say("flags", differing(_flags(first), _flags(other)))
     for side in first.results.provisioned.keys() & other.results.provisioned.keys():
         changes = differing(_locked(first, side), _locked(other, side))
         versions = [change for change in changes if "'s hashes" not in change]
@@ -122,15 +137,15 @@ def _idle(parts: Sequence[Part]) -> Iterator[str]:
             yield f"{part.title} could not measure what the others did, so run it again: {reason}"
 
 
-def check(folders: Sequence[Path], choices: Choices) -> list[Part]:
-    """`choices` says how shards' command lines differ, as no two have a case to compare."""
+def check(folders: Sequence[Path]) -> list[Part]:
+    """Loads the shards. Raises UsageError unless they are all the shards of one run."""
     parts = sorted(map(Part.load, folders), key=lambda part: part.shard.number)
     faults = list(_gaps(parts))
     if not faults:
         fullest = max(parts, key=lambda part: len(part.results.provisioned))
         faults = [fault for part in parts for fault in _clashes(fullest, part)]
-        faults += choices([(part.title, part.results.started.arguments) for part in parts])
-        faults += ["run them again from one checkout, with one set of locks"] * bool(faults)
+        if faults:
+            faults.append("run them again from one checkout, with one set of locks")
         faults += _idle(parts)
     if faults:
         raise UsageError("\n  ".join(["these shards cannot be merged:", *faults]))
@@ -149,18 +164,21 @@ def _header(parts: Sequence[Part], folder: Path) -> records.Started:
         arguments=split_off(lead.results.started.arguments, *_OF_ONE_SHARD)[1],
         cases=[known[name] for name in order if name in known],
         shard=None,
+        request=requests.storable(dataclasses.replace(lead.request, shard=None)),
     )
 
 
-def _notes(parts: Sequence[Part], header: records.Started) -> Iterator[str]:
+def _notes(parts: Sequence[Part], header: records.Started) -> Iterator[Note]:
     hosts = dict.fromkeys(str(part.results.started.machine.get("hostname")) for part in parts)
-    yield f"merged from {plural(len(parts), 'shard')}, measured on {brief(list(hosts))}"
+    text = f"merged from {plural(len(parts), 'shard')}, measured on {brief(list(hosts))}"
+    yield Note("merged", "info", text)
     for part in parts:
         if differences := machine.differences(header.machine, part.results.started.machine):
-            yield (
+            text = (
                 f"shard {part.shard.number} ran on another kind of machine "
                 f"({'; '.join(differences)}), so compare its ratios, and not its times"
             )
+            yield Note("other-machine", "info", text)
     yield from dict.fromkeys(note for part in parts for note in part.results.notes)
 
 
@@ -185,8 +203,8 @@ def _join_sources(parts: Sequence[Part], folder: Path) -> None:
 
 def _entries(parts: Sequence[Part], folder: Path) -> Iterator[records.Entry]:
     yield (header := _header(parts, folder))
-    caveats = {caveat for part in parts for caveat in part.results.caveats}
-    yield from (records.Noted(note, note in caveats) for note in _notes(parts, header))
+    for code, severity, text in _notes(parts, header):
+        yield records.Noted(text, severity == "caveat", code)
     yield from (records.Withdrawn(s) for s in header.sides if s not in parts[0].results.sides)
     for source, kept in {n: a for part in parts for n, a in part.results.archives.items()}.items():
         yield replace(kept, untracked=_untracked(parts, source))
@@ -218,4 +236,4 @@ def merge(parts: Sequence[Part], folder: Path) -> RunResults:
     # Last, and whole: a journal is what makes the folder a run.
     lines = (msgspec.json.encode(entry) + b"\n" for entry in _entries(parts, folder))
     write_atomically(folder / journal.NAME, b"".join(lines))
-    return RunResults.load(folder)
+    return RunStore(folder).results()

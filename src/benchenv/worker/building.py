@@ -19,7 +19,7 @@ from .workload import Workload, unpack
 
 class Built:
     def __init__(self, spec: Spec, loaded: ModuleType | None = None) -> None:
-        self.metrics: dict[str, dict[str, Any]] = {}
+        self.metrics: dict[str, tuple[float, str]] = {}
         torch = runtime.configure(spec)
         self.ctx = Context(spec, getattr(torch, spec.dtype) if torch else spec.dtype, self.metrics)
         runtime.seed(torch, spec.device)

@@ -31,7 +31,7 @@ class Context:
     artifacts: dict[str, Path]
     """The files that deps built, by name."""
 
-    def __init__(self, spec: Spec, dtype: Any, metrics: dict[str, dict[str, Any]]) -> None:
+    def __init__(self, spec: Spec, dtype: Any, metrics: dict[str, tuple[float, str]]) -> None:
         self.params = spec.params
         self.batch = spec.batch
         self.device = spec.device
@@ -68,4 +68,4 @@ class Context:
             raise ValueError(f"the metric {name!r} is {number}; it must be a finite number")
         if len(self._metrics) >= MOST_METRICS and str(name) not in self._metrics:
             raise ValueError(f"an arm may have {MOST_METRICS:,} metrics; write more to ctx.workdir")
-        self._metrics[str(name)] = {"value": number, "unit": str(unit)}
+        self._metrics[str(name)] = number, str(unit)

@@ -5,9 +5,16 @@ from __future__ import annotations
 import re
 import signal
 import traceback
+from collections.abc import Sequence
 
 SKIP_CODE = 77
-PREPARING = "the prepare command"
+
+# The codes of a Stop. The host acts on these, and never on the words of a reason.
+PREPARE_FAILED = "prepare-failed"
+DEVICE_FULL = "device-full"
+SIGNALLED = "signalled"  # as by a cluster's scheduler that ends a job
+_ENDING_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
 # As torch, CUDA, its libraries, CuPy and onnxruntime put it.
 _SHORTAGES = {
     "out of GPU memory": r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY"
@@ -20,10 +27,17 @@ _SHORTAGES = {
 class Stop(BaseException):
     """Ends an arm. Not an Exception, so that a scenario's own handlers let it through."""
 
-    def __init__(self, status: str, reason: str) -> None:
+    def __init__(
+        self, status: str, reason: str, codes: Sequence[str] = (), modules: Sequence[str] = ()
+    ) -> None:
         super().__init__(reason)
         self.status = status
         self.reason = reason
+        self.codes = list(codes)
+        self.modules = list(modules)  # the files that it had imported from outside the toolchain
+
+    def reworded(self, reason: str) -> Stop:
+        return Stop(self.status, reason, self.codes, self.modules)
 
 
 class Skip(Stop):
@@ -55,10 +69,6 @@ def shortage(error: BaseException | None) -> str | None:
     return None
 
 
-def is_short_of_room(stop: Stop) -> bool:
-    return any(name in stop.reason for name in _SHORTAGES)
-
-
 def judge_exit(code: int, subject: str) -> Stop:
     """What it means that a process ended with this code, when it should not have."""
     if code == SKIP_CODE:
@@ -70,7 +80,8 @@ def judge_exit(code: int, subject: str) -> Stop:
     except ValueError:
         name = f"signal {-code}"
     hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
-    return Stop("crashed", f"{subject} was killed by {name}{hint}")
+    codes = [SIGNALLED] if -code in _ENDING_SIGNALS else []
+    return Stop("crashed", f"{subject} was killed by {name}{hint}", codes)
 
 
 def as_stop(error: BaseException) -> Stop:
@@ -80,7 +91,7 @@ def as_stop(error: BaseException) -> Stop:
     if isinstance(error, SystemExit) and isinstance(error.code, int | None):
         return judge_exit(error.code or 0, "the scenario, before it was measured,")
     if reason := shortage(error):
-        return Stop("failed", reason)
+        return Stop("failed", reason, [DEVICE_FULL])
     needs_gradients = "does not require grad" in str(error)
     hint = '; if it calls backward, set mode = "step"' * needs_gradients
     return Stop("failed", with_remedy(error) + hint)

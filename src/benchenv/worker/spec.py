@@ -1,13 +1,18 @@
-"""All that an arm is told about its job."""
+"""The first message that an arm or a collector gets, which describes its whole job."""
 
 from __future__ import annotations
 
 import dataclasses
+import os
 from typing import Any
+
+from .protocol import Message
 
 
 @dataclasses.dataclass(frozen=True)
-class Spec:
+class Spec(Message):
+    """Tells an arm what to build and how to measure it."""
+
     folder: str
     workdir: str
     params: dict[str, Any]
@@ -31,7 +36,7 @@ class Spec:
     reference: str | None
     rtol: float | None
     atol: float | None
-    sketch: str | None = None  # what the journal keeps of the first call: "samples" or "digests"
+    output_sample: str | None = None  # what the journal keeps of an output: "values" or "digests"
     observation: str | None = None  # where to record calls in full, for another side
     checks_last_call: bool = False
     trace: dict[str, Any] | None = None  # how to note what it uses. Such an arm is never timed
@@ -46,6 +51,27 @@ class Spec:
     # Whether to report when built and when checked, and then wait for the word to warm up.
     staged: bool = False
     code: str = ""  # a fingerprint of the scenario's code and of all shared helpers
-    order: dict[str, Any] | None = None  # how to collect an imported benchmark
+    import_spec: dict[str, Any] | None = None  # how to collect an imported benchmark
     benchmark: str | None = None  # its name there
     is_profiled: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class ImportSpec(Message):
+    """Tells a collector which suite to load."""
+
+    kind: str
+    paths: list[str]
+    arguments: list[str]
+    prefix: str
+    root: str  # the side's project
+    top: str  # of its repository
+    scratch: str  # this side's and this import's, for the length of the run
+    has_torch: bool
+    dep_modules: dict[str, str]
+    own_folders: list[str]
+    trace: dict[str, Any] | None = None  # as in Spec
+
+    @property
+    def listing(self) -> str:
+        return os.path.join(self.scratch, "listing.json")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import runtime, structures
+from . import devices, runtime, structures
 from .backends import Compiled
 from .outcomes import Skip, Stop
 from .spec import Spec
@@ -40,6 +40,10 @@ class Workload:
     def facts(self) -> dict[str, Any]:
         """What eager was seen to do, for another process to adopt."""
         return {name: getattr(self, name) for name in ("draws_random", "keeps_state", "autocast")}
+
+    @functools.cached_property
+    def device(self) -> devices.Device:
+        return devices.load(self.spec.device, self.torch)
 
     @property
     def options(self) -> dict[str, Any]:

@@ -10,13 +10,13 @@ from benchenv.model.records import Outputs, OutputSample, Part
 
 def compare(reference: ArmSamples, candidate: ArmSamples) -> Outputs | None:
     """For two stored runs, and for the sides of a journal of format 1."""
-    old, new = reference.first.sketch, candidate.first.sketch
+    old, new = reference.first.output_sample, candidate.first.output_sample
     if not (old and new and (old.parts or new.parts)):
         return None
     if old.inputs != new.inputs:
         return Outputs("other inputs")
     found = _compare(old, new, reference.unsteady | candidate.unsteady)
-    has_one_round = min(reference.sketches, candidate.sketches) < 2
+    has_one_round = min(reference.output_samples, candidate.output_samples) < 2
     if found.state == "changed" and old.rtol is not None and has_one_round:
         return Outputs("not compared", where=f"{found.where}, but one round may be chance")
     return found

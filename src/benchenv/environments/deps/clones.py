@@ -121,7 +121,9 @@ class Clone:
                 raise ProvisionError(
                     f"--locked wants {commit[:12]}, but {shown(self.folder)} has {edits}"
                 )
-            self.context.note(f"the dep {self.dep.name} is {commit[:12]} with {edits}")
+            self.context.note(
+                "edited-dep", f"the dep {self.dep.name} is {commit[:12]} with {edits}"
+            )
         elif moving.exists() or self._commit_of("HEAD") != commit or self._lacks_submodules():
             moving.touch()
             self._git("checkout", "--detach", "--no-overwrite-ignore", commit)

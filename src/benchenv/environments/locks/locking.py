@@ -117,7 +117,8 @@ def ensure_lock(
         )
     if hosting := context.project.hosting:
         context.note(
-            f"{context.project.slot_of(toolchain)} was locked for this run, because {reason}"
+            "locked-now",
+            f"{context.project.slot_of(toolchain)} was locked for this run, because {reason}",
         )
     else:
         context.say(f"{toolchain.name}: locking, because {reason}")
@@ -158,7 +159,10 @@ def _noting_declined(
 ) -> Lock:
     declined = own.disagreements(lock.versions)
     if names := [f"{name} {version}" for name, version in declined.items()]:
-        context.note(f"{toolchain.name} cannot follow the project's own lock to {brief(names)}")
+        context.note(
+            "project-lock",
+            f"{toolchain.name} cannot follow the project's own lock to {brief(names)}",
+        )
     return dataclasses.replace(lock, declined=declined)
 
 
@@ -204,6 +208,8 @@ def _held_to_sibling(
     path = lock_path(context.project, toolchain, target)
     for sibling in locks_in(path.parent, toolchain.name):
         if lock := lock_files.read_lock(sibling):
-            context.note(f"{path.name} is new, and held to the versions of {sibling.name}")
+            context.note(
+                "new-lock", f"{path.name} is new, and held to the versions of {sibling.name}"
+            )
             return {name: dataclasses.replace(pin, hashes=()) for name, pin in lock.pins.items()}
     return {}

@@ -87,6 +87,9 @@ def tell_age(context: ProvisionContext, toolchain: Toolchain, lock: Lock) -> Non
     age = max(0, (datetime.datetime.now(datetime.timezone.utc).date() - day).days)
     text = f"{toolchain.name}: the nightly of {day} is {plural(age, 'day')} old"
     if context.project.moves(toolchain) and age > _OLD_AFTER:
-        context.note(f"warning: {text}; its index may have stopped building this variant or Python")
+        context.note(
+            "old-nightly",
+            f"warning: {text}; its index may have stopped building this variant or Python",
+        )
     else:
         context.say(text)

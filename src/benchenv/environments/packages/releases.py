@@ -64,7 +64,10 @@ class Releases:
         if first == last:
             raise UsageError(f"--good and --bad are both {self.package} {first}; give two versions")
         for trouble in self._troubles:
-            self.context.note(f"warning: {trouble}, so versions that only it has are left out")
+            self.context.note(
+                "index-unreachable",
+                f"warning: {trouble}, so versions that only it has are left out",
+            )
         low, high = sorted((first, last))
         prereleases = low.is_prerelease or high.is_prerelease
         inner = [

@@ -11,7 +11,7 @@ from benchenv.model.summary import ArmId
 from benchenv.processes.secrets import cleansed
 from benchenv.store.explanations import TRACES, Change
 from benchenv.worker.outcomes import Stop
-from benchenv.worker.process.channel import Message
+from benchenv.worker.protocol import Profile, Profiled
 
 ROUNDS = 3  # each process has a bias of its own
 _TURNS = 4
@@ -24,13 +24,13 @@ _MOST_KEPT = 200
 class Profiler:
     pair: tuple[ArmId, ArmId]
     traces: Path
-    seen: dict[ArmId, list[Message]] = dataclasses.field(default_factory=lambda: defaultdict(list))
+    seen: dict[ArmId, list[Profiled]] = dataclasses.field(default_factory=lambda: defaultdict(list))
 
     def take_turns(
         self, arms: list[TimedArm], drop: Callable[[TimedArm, Stop], None]
     ) -> list[TimedArm]:
         chosen = [timed for timed in arms if ArmId.of(timed.arm) in self.pair]
-        step = max((timed.ready["step"] for timed in chosen), default=1)
+        step = max((timed.ready.step or 1 for timed in chosen), default=1)
         calls = max(1, min(_MOST_CALLS, int(_TURN_SECONDS / step)))
         for turn in range(_TURNS if step < 1 else 1):
             for timed in chosen[:: 1 if turn % 2 else -1]:
@@ -38,17 +38,17 @@ class Profiler:
                 # A later turn's trace replaces the first, which has the profiler's start in it.
                 trace = str(self.traces / TRACES[self.pair.index(arm_id)]) if turn < 2 else None
                 try:
-                    answer = timed.live.ask({"do": "profile", "calls": calls, "trace": trace})
-                    timed.live.pause()
+                    answer = timed.worker.ask(Profile(calls, trace), Profiled)
+                    timed.worker.pause()
                 except Stop as stop:
                     drop(timed, stop)
                     return []
-                self.seen[arm_id].append(cleansed(answer))
-        return [dataclasses.replace(p, blocks=[max(p.ready["estimate"], 1e-12)]) for p in arms]
+                self.seen[arm_id].append(Profiled(**cleansed(vars(answer))))
+        return [dataclasses.replace(p, blocks=[max(p.ready.estimate, 1e-12)]) for p in arms]
 
     def changes(self, kind: str) -> list[Change]:
-        def typical(turns: Sequence[Message], name: str, figure: int) -> float:
-            return float(median(turn[kind].get(name, (0, 0))[figure] for turn in turns))
+        def typical(turns: Sequence[Profiled], name: str, figure: int) -> float:
+            return float(median(turn.costs[kind].get(name, (0, 0))[figure] for turn in turns))
 
         old, new = (self.seen[arm_id] for arm_id in self.pair)
         found = [
@@ -57,11 +57,11 @@ class Profiler:
                 (typical(old, name, 0), typical(new, name, 0)),
                 (round(typical(old, name, 1), 3), round(typical(new, name, 1), 3)),
             )
-            for name in sorted({name for turn in (*old, *new) for name in turn[kind]})
+            for name in sorted({name for turn in (*old, *new) for name in turn.costs[kind]})
         ]
         found.sort(key=lambda change: -abs(change.seconds[1] - change.seconds[0]))
         return [change for change in found if any(change.calls)][:_MOST_KEPT]
 
     def graph_breaks(self) -> dict[str, tuple[int, int]]:
-        old, new = (self.seen[arm_id][-1]["graph_breaks"] for arm_id in self.pair)
+        old, new = (self.seen[arm_id][-1].graph_breaks for arm_id in self.pair)
         return {reason: (old.get(reason, 0), new.get(reason, 0)) for reason in old | new}

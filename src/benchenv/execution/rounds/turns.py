@@ -6,10 +6,10 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from benchenv.execution.workers.arms import LiveArm
+from benchenv.execution.workers import Worker
 from benchenv.model.records import Arm, Settings
+from benchenv.worker import protocol
 from benchenv.worker.outcomes import Stop
-from benchenv.worker.process.channel import Message
 
 T = TypeVar("T")
 
@@ -18,15 +18,20 @@ BLOCK_SECONDS = 0.002
 _SHORTEST = 1e-12  # a clock too coarse for a block reads 0, which no ratio survives
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class TimedArm:
     arm: Arm
-    live: LiveArm
-    ready: Message
+    worker: Worker
+    answer: protocol.Answer = dataclasses.field(default_factory=protocol.Answer)  # before its turns
     calls: int = 1
     blocks: list[float] = dataclasses.field(default_factory=list)
     spent: float = 0.0
     pinned: bool = True
+
+    @property
+    def ready(self) -> protocol.Ready:
+        assert isinstance(self.answer, protocol.Ready)
+        return self.answer
 
 
 Turns = Callable[[list[TimedArm], Callable[[TimedArm, Stop], None]], list[TimedArm]]
@@ -58,12 +63,12 @@ def take_turns(
         if not arms or (enough and turn >= settings.min_blocks):
             break
         for timed in next(orders):
-            if not any(timed is other for other in arms):
+            if timed not in arms:
                 continue
             try:
-                _play(timed, others=len(arms) - 1)
+                _time_block(timed, others=len(arms) - 1)
             except Stop as stop:
-                arms = [other for other in arms if other is not timed]
+                arms.remove(timed)
                 on_stop(timed, stop)
         between_turns()
     return arms
@@ -71,21 +76,21 @@ def take_turns(
 
 def _size_blocks(arms: list[TimedArm], settings: Settings) -> None:
     """Gives all arms blocks of about one length, so that they need equally many turns."""
-    steps = [timed.ready["step"] for timed in arms if timed.ready["step"]]
+    steps = [timed.ready.step for timed in arms if timed.ready.step]
     length = min(max([BLOCK_SECONDS, *steps]), settings.time / settings.min_blocks)
     for timed in arms:
-        if step := timed.ready["step"]:
+        if step := timed.ready.step:
             # The first calls of a block can be slower, so arms of like speed get as many.
             alike = min(other for other in steps if other > step / 2)
             timed.calls = max(1, int(length / alike))
 
 
-def _play(timed: TimedArm, others: int) -> None:
+def _time_block(timed: TimedArm, others: int) -> None:
     # After several other arms, one untimed call does not bring all its data back into the caches.
     lead = 2 if others > 1 else 1
-    answer = timed.live.ask({"do": "block", "calls": timed.calls, "lead": lead})
+    answer = timed.worker.ask(protocol.TimeBlock(timed.calls, lead), protocol.Block)
     if others:
-        timed.live.pause()
-    timed.blocks.append(max(answer["seconds"], _SHORTEST))
-    timed.spent += answer["spent"]
-    timed.pinned &= answer.get("pinned", False)
+        timed.worker.pause()
+    timed.blocks.append(max(answer.seconds, _SHORTEST))
+    timed.spent += answer.spent
+    timed.pinned &= answer.pinned

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchenv.config.slurm import Slurm
+from benchenv.devices import Device
 from benchenv.errors import ProvisionError, UsageError
 from benchenv.files import digest
 
@@ -67,7 +68,7 @@ def _ask(*argv: str) -> str | None:
 @dataclasses.dataclass
 class Queue:
     settings: Slurm
-    device: str
+    device: Device
     folder: Path  # for scripts and logs
 
     @property
@@ -76,7 +77,7 @@ class Queue:
 
     def _parameters(self) -> dict[str, Any]:
         settings = self.settings
-        gpus = settings.gpus or ("1" if self.device == "cuda" else "0")
+        gpus = settings.gpus or str(self.device.slurm_gpus)
         return {
             "job_name": self._name,
             "partition": settings.partition,

@@ -8,13 +8,14 @@ from pathlib import Path
 import msgspec
 
 from benchenv.analysis.results import RunResults
-from benchenv.errors import PREFIX, BenchenvError
+from benchenv.errors import INTERRUPTED, PREFIX, BenchenvError
 from benchenv.execution.recorder import Progress
 from benchenv.execution.slurm.queue import Job, Queue
 from benchenv.files import remove, shown, write_atomically
 from benchenv.model.records import FORMAT
 from benchenv.processes import interrupts
 from benchenv.store import journal
+from benchenv.store.runs import RunStore
 from benchenv.wording import brief, plural
 
 _MOST_FRUITLESS = 3  # jobs in a row that add nothing to their shard
@@ -40,7 +41,7 @@ class _Shard:
 
     def results(self) -> RunResults | None:
         try:
-            return RunResults.so_far(self.folder)
+            return RunStore(self.folder).results_so_far()
         except BenchenvError:
             return None
 
@@ -152,7 +153,7 @@ class ShardJobs:
             cause = "its job was cancelled"
         elif not (job or log.exists()):  # Slurm forgets an array's waiting task at once
             cause = "its job was cancelled before it started"
-        elif state == "failed" and errors and errors[-1] != "interrupted":
+        elif state == "failed" and errors and errors[-1] != INTERRUPTED:
             cause = errors[-1]
         elif shard.fruitless >= _MOST_FRUITLESS:
             cause = f"{_MOST_FRUITLESS} jobs in a row measured nothing, the last ending as {state}"

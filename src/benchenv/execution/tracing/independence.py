@@ -190,16 +190,20 @@ class Independence:
         )
         if outside:
             self._has_told_of_modules = True
-            self._recorder.caveat(
+            self._recorder.note(
+                "outside-modules",
                 f"both sides import {brief(outside, 3)} from outside the repository, so a change "
-                "there is not measured; make it a dep"
+                "there is not measured; make it a dep",
+                "caveat",
             )
 
     def _tell_what_is_shared(self) -> None:
         recorder = self._recorder
         files = {path for found in self._sharing.values() for path in found.files}
         if names := sorted(shown(p) for p in files if not credentials.has_such_a_name(p)):
-            recorder.note(f"both sides use the same untracked files: {brief(names, 3)}")
+            recorder.note(
+                "shared-files", f"both sides use the same untracked files: {brief(names, 3)}"
+            )
         commits = {
             frozenset((name, dep.commit) for name, dep in setup.environment.deps.items())
             for setup in self._setups.values()
@@ -211,6 +215,8 @@ class Independence:
         if is_alike and not (
             any(recorder.results.doubts.values()) or has_own_data or self._changes.all
         ):
-            recorder.caveat(
-                "both sides have the same sources and packages, so no change was measured"
+            recorder.note(
+                "nothing-changed",
+                "both sides have the same sources and packages, so no change was measured",
+                "caveat",
             )

@@ -8,8 +8,6 @@ from benchenv.config.project import Project
 from benchenv.sources import trees
 from benchenv.sources.path_maps import tree_of
 
-SUFFIX = "+today"  # of the import's name
-
 
 def tree_for(past: Project) -> Path:
     return tree_of(past).with_name("with-new-benchmarks")

@@ -3,21 +3,22 @@
 import contextlib
 import dataclasses
 import functools
+import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from benchenv.environments import caches
+from benchenv.execution import preparation
 from benchenv.execution.recorder import Recorder
 from benchenv.execution.sides import SideSetup
 from benchenv.execution.tracing.lending import Lender
-from benchenv.execution.tracing.lent_benchmarks import SUFFIX
-from benchenv.execution.workers import specs
-from benchenv.execution.workers.arms import LiveArm
+from benchenv.execution.workers import Job, NotLaunched
+from benchenv.execution.workers.local import LocalLauncher
 from benchenv.model.records import Arm, Side
-from benchenv.planning.cases import PlannedCase
+from benchenv.planning.cases import WITH_NEW_FILES, PlannedCase
 from benchenv.processes import interrupts
-from benchenv.processes.traces import Trace, Uses
+from benchenv.processes.traces import Uses
+from benchenv.worker import protocol
 from benchenv.worker.outcomes import Stop
 
 
@@ -33,8 +34,10 @@ class Probe:
 
 
 class Probes:
-    def __init__(self, setups: Mapping[Side, SideSetup], recorder: Recorder) -> None:
-        self._setups = setups
+    def __init__(self, launcher: LocalLauncher, recorder: Recorder) -> None:
+        self._launcher = launcher
+        self._setups = setups = {side: each.setup for side, each in launcher.sides.items()}
+        self._untraceable: set[tuple[Side, str | None]] = set()  # imports that failed to load
         self._recorder = recorder
         self._lenders = {s: Lender(each) for s, each in setups.items() if each.project.hosting}
         for side, lender in self._lenders.items():
@@ -78,40 +81,43 @@ class Probes:
 
     def prepare(self, setup: SideSetup) -> bool:
         """Runs the suite's prepare commands. True if there were some, and all worked."""
-        if not setup.prepare_commands:
+        if not preparation.commands_of(setup):
             return False
 
         def attempt() -> Probe:
             setup.broken = None
             with contextlib.closing(setup.new_trace("prepare")) as trace:
-                has_worked = setup.prepare(trace)
+                has_worked = preparation.prepare(setup, trace)
                 return Probe(trace.take(), not has_worked, sees_programs=trace.sees_programs)
 
         probe = self._with_lending(setup, self.preparations, attempt)
         self.preparations[setup.side] = probe
         return not probe.has_failed
 
-    def collect(self, setup: SideSetup, origin: str) -> None:
+    def collect(self, side: Side, origin: str) -> None:
         """Comes before the real collection, which may need files that this one finds missing."""
+        setup, processes = self._setups[side], self._launcher.sides[side]
         if not setup.has_import(origin):
             return
 
         def attempt() -> Probe:
-            setup.close_traced_collector(origin)
-            setup.await_parent(1)
+            processes.close_traced_collector(origin)
+            processes.await_parent(1)
             if setup.broken:
                 return Probe(has_failed=True)
-            self._recorder.progress.doing(f"tracing the {origin} benchmarks of {setup.side.label}")
+            self._recorder.progress.doing(f"tracing the {origin} benchmarks of {side.label}")
             try:
-                setup.collector(origin, is_traced=True)
+                processes.collector(origin, is_traced=True)
             except Stop as stop:
                 interrupts.await_own_signal(stop)
-                setup.untraceable.add(origin)
-                return Probe(setup.traces[origin].take(), has_failed=True)
-            setup.untraceable.discard(origin)
-            return Probe(setup.traces[origin].take(), setup.has_obstacles(origin))
+                self._untraceable.add((side, origin))
+                return Probe(processes.traces[origin].take(), has_failed=True)
+            self._untraceable.discard((side, origin))
+            entries = json.loads(Path(setup.import_spec(origin).listing).read_bytes())
+            has_obstacles = any(entry["scope"] is not None for entry in entries)
+            return Probe(processes.traces[origin].take(), has_obstacles)
 
-        others = self.collections[origin.removesuffix(SUFFIX)]
+        others = self.collections[origin.removesuffix(WITH_NEW_FILES)]
         self.collections[origin][setup.side] = self._with_lending(setup, others, attempt)
 
     def run_case(self, planned: PlannedCase, round_number: int) -> None:
@@ -132,42 +138,25 @@ class Probes:
         self._recorder.progress.doing(f"tracing {planned.case.name} on {setup.side.label}")
         if setup.project.hosting:  # its prepare commands may have lacked a file that it has now
             setup.prepared.discard((planned.case.name, arm))
-        setup.open(round_number)
-        setup.await_parent(round_number)
-        is_untraceable = own.case.origin in setup.untraceable
-        if setup.broken or is_untraceable or not self._is_due(planned, setup):
+        if (setup.side, own.case.origin) in self._untraceable or not self._is_due(planned, setup):
             return Probe(has_failed=True)
         try:
-            parent = setup.parent_of(own, is_traced=True)
-            spec = specs.for_trace(setup, own, arm)
-        except (Stop, KeyError):
+            worker = self._launcher.launch(Job(planned, arm, round_number), is_traced=True)
+        except NotLaunched:
             return Probe(has_failed=True)
-        # The fork of a traced collector is under that one's trace already.
-        is_inherited = parent is not setup.parent
-        trace = setup.traces[str(own.case.origin)] if is_inherited else setup.new_trace("arm")
-        spec = dataclasses.replace(spec, trace=None if is_inherited else trace.order)
-        path = self._recorder.folder / "logs" / f"{specs.arm_path(own, arm)}.log"
-        live = setup.new_arm(parent, planned, spec, path, "trace")
-        probe = Probe()
+        probe, trace = Probe(), worker.trace
+        assert trace
         try:
-            live.start(spec, specs.variables_for(setup, own, arm, setup.scratch), trace)
-            setup.prepared.add((planned.case.name, arm))
-            probe.modules = live.ask({"do": "finish"}).get("modules", [])
+            worker.start()
+            probe.modules = worker.ask(protocol.Finish(), protocol.Finished).modules
         except Stop as stop:
             interrupts.await_own_signal(stop)
             probe.has_failed = True
-            if stop.status in ("timeout", "crashed"):
-                caches.drop_unfinished(setup.environment.variables)
-            if stop.status == "timeout":  # to wait for it twice would break the promise of a limit
-                self._recorder.stop(planned.case, arm, stop, path)
+            self._launcher.clean_up_after(arm, stop)
+            if stop.status == "timeout":  # waiting for it twice would exceed its limit
+                self._recorder.stop(planned.case, arm, stop, worker.log_path)
         finally:
-            _end(live, None if is_inherited else trace)
+            with self._launcher.ending([worker]):
+                pass
         probe.uses, probe.sees_programs = trace.take(), trace.sees_programs
         return probe
-
-
-def _end(live: LiveArm, trace: Trace | None) -> None:
-    with contextlib.closing(live), live.parent.ending([live.pid] if live.pid else []):
-        pass
-    if trace:
-        trace.close()

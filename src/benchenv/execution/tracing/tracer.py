@@ -1,30 +1,33 @@
 """Decides what a run traces and when, and passes on what the traces show."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
+from benchenv.execution import preparation
 from benchenv.execution.archiving import SourceArchiver
 from benchenv.execution.recorder import Recorder
 from benchenv.execution.sides import SideSetup
 from benchenv.execution.tracing.independence import Independence
 from benchenv.execution.tracing.probes import Probes
+from benchenv.execution.workers.local import LocalLauncher
 from benchenv.model import records
 from benchenv.model.records import Side
 from benchenv.planning.cases import PlannedCase
 from benchenv.planning.plan import Plan
 
 
-class Tracing:
+class Tracer:
     """A case is traced just before its first round, so that an interruption loses little."""
 
     def __init__(
-        self, setups: Mapping[Side, SideSetup], recorder: Recorder, archiver: SourceArchiver
+        self, launcher: LocalLauncher, recorder: Recorder, archiver: SourceArchiver
     ) -> None:
-        self._setups = setups
+        self._launcher = launcher
+        self._setups = setups = {side: each.setup for side, each in launcher.sides.items()}
         self._recorder = recorder
         self._archiver = archiver
-        self._probes = Probes(setups, recorder)
+        self._probes = Probes(launcher, recorder)
         has_copies = any(setup.project.hosting for setup in setups.values())
         self._is_wanted = has_copies or archiver.needs_a_trace
         self._independence: Independence | None = None
@@ -33,11 +36,11 @@ class Tracing:
 
     def prepare(self, setup: SideSetup) -> bool:
         """Runs the suite's prepare commands. True if there were some, and all worked."""
-        return self._probes.prepare(setup) if self._is_wanted else setup.prepare(None)
+        return self._probes.prepare(setup) if self._is_wanted else preparation.prepare(setup, None)
 
-    def before_collection(self, setup: SideSetup, origin: str) -> None:
+    def before_collection(self, side: Side, origin: str) -> None:
         if self._is_wanted:
-            self._probes.collect(setup, origin)
+            self._probes.collect(side, origin)
 
     def begin(self, plan: Plan) -> None:
         """Takes the plan once it has all its cases."""
@@ -55,8 +58,8 @@ class Tracing:
         self._traced = set() if done.shares_files else set(done.rounds)
         for planned in (p for p in plan.cases if p.case.name in done.rounds):
             self.before_case(planned, round_number=1)
-        for setup in self._setups.values() if done.rounds else ():
-            setup.close()  # the next round has another hash seed
+        if done.rounds:
+            self._launcher.close()  # the next round has another hash seed
 
     def before_case(self, planned: PlannedCase, round_number: int) -> None:
         if not self._is_wanted or planned.case.name in self._traced:

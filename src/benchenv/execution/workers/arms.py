@@ -1,22 +1,23 @@
-"""The runner's handle on one live arm. It enforces the arm's limits from outside."""
+"""The host's handle on one arm's process. It enforces the arm's limits from outside."""
 
 import contextlib
-import dataclasses
-import json
 import os
 import re
 import signal
 import socket
 from typing import TYPE_CHECKING
 
+from benchenv.execution.sides import SideSetup
+from benchenv.execution.workers import A, Job, ParentDied, specs
 from benchenv.execution.workers.parents import Parent
 from benchenv.processes import descendants
 from benchenv.processes.descendants import MEMORY_PERIOD
-from benchenv.processes.event_loop import EventLoop, Mailbox
+from benchenv.processes.event_loop import Mailbox
 from benchenv.processes.logs import Log
 from benchenv.processes.traces import Trace
 from benchenv.worker.outcomes import Stop, judge_exit
-from benchenv.worker.process.channel import Channel, Message
+from benchenv.worker.process.channel import Channel
+from benchenv.worker.protocol import Answer, Failed, Message
 from benchenv.worker.spec import Spec
 
 if TYPE_CHECKING:
@@ -26,26 +27,23 @@ _SOCKET_ROOM = 4096
 _STACK_WAIT = 0.3
 
 
-class ParentDied(Stop):
-    """An arm lost its parent while it waited, through no fault of its own."""
+class LocalWorker:
+    """See `Worker` for its methods."""
 
-
-@dataclasses.dataclass(frozen=True)
-class Bounds:
-    timeout: float
-    memory: int | None
-    code: str  # the name of the file in which a hang is looked for
-
-
-class LiveArm:
-    def __init__(self, loop: EventLoop, parent: Parent, log: Log, bounds: Bounds) -> None:
+    def __init__(
+        self, setup: SideSetup, job: Job, spec: Spec, parent: Parent, log: Log, trace: Trace | None
+    ) -> None:
+        own = job.planned.on(setup.side)
         self.parent = parent
-        self.log = log
+        self.trace = trace
+        self.log_path = log.path
         self.pid: int | None = None
-        self.modules_at_failure: list[str] = []
-        self.loop = loop
-        self._bounds = bounds
-        self._time_left = bounds.timeout
+        self.log = log
+        self.loop = loop = setup.loop
+        self._setup, self._job, self._spec = setup, job, spec
+        self._timeout = self._time_left = job.planned.case.timeout
+        self._memory_limit = own.scenario.memory
+        self._file_name = os.path.basename(own.case.file or "")  # in which a hang is looked for
         self._next_memory_check = loop.clock + MEMORY_PERIOD
         self._paused = False
         self._since = loop.clock
@@ -53,58 +51,59 @@ class LiveArm:
         ours, self._theirs = socket.socketpair()
         self._line = Mailbox(loop, Channel(ours))
 
-    def start(
-        self, spec: Spec, fresh: dict[str, str] | None, trace: Trace | None = None
-    ) -> Message:
-        """Returns when the arm is built, checked and warm; a staged one, when it is built."""
-        order = vars(spec)
-        if trace:
-            self._line.on_trace = trace.listen
-        # Sent ahead, the arm need not wait for the parent's answer. A large one would block here.
-        if ahead := len(json.dumps(order)) < _SOCKET_ROOM:
-            self._line.send(order)
+    def start(self) -> Answer:
+        if self.trace:
+            self._line.on_trace = self.trace.listen
+        # A spec that is sent early saves the arm a wait. A large one would fill the socket.
+        is_sent_early = len(self._spec.encode()) < _SOCKET_ROOM
+        if is_sent_early:
+            self._line.send(self._spec)
         with self._theirs:
-            self.pid = self.parent.start_arm(fresh, self._theirs.fileno(), self.log.inlet)
-        if not ahead:
-            self._line.send(order)
-        return self._await_answer(quiet=False)
+            variables = specs.variables_for(self._setup, self._job)
+            self.pid = self.parent.start_child(variables, self._theirs.fileno(), self.log.inlet)
+        if not is_sent_early:
+            self._line.send(self._spec)
+        answer = self._await_answer(Answer, quiet=False)
+        self._setup.prepared.add((self._job.planned.case.name, self._job.arm))
+        return answer
+
+    def has_parent(self) -> bool:
+        return self.parent.is_alive()
 
     def let_work(self) -> None:
-        """Its time runs on while the runner attends to others."""
         self._since = self.loop.clock
 
     def needs_attention(self) -> bool:
         try:
             return self._is_settled() or self.loop.clock - self._since >= self._time_left
         except Stop:
-            self._next_memory_check = 0  # so that collecting it finds the same
+            self._next_memory_check = 0  # so that `collect` finds the same fault
             return True
 
-    def collect(self) -> Message:
-        """The answer to the work that it was left with."""
+    def collect(self) -> Answer:
         ended = self._line.arrived if self._line.inbox else self.loop.clock
         self._time_left -= max(0, ended - self._since)
-        return self._await_answer(quiet=False)
+        return self._await_answer(Answer, quiet=False)
 
-    def ask(self, order: Message) -> Message:
+    def ask(self, message: Message, kind: type[A]) -> A:
         if not self.parent.is_alive():
             death = self.parent.death()
-            raise ParentDied(death.status, death.reason)
+            raise ParentDied(death.status, death.reason, death.codes)
         if self._paused:
             self._paused = False
             self._signal_all(signal.SIGCONT)
-        self._line.send(order)
-        return self._await_answer(quiet=True)
+        self._line.send(message)
+        return self._await_answer(kind, quiet=True)
 
-    def _await_answer(self, quiet: bool) -> Message:
+    def _await_answer(self, kind: type[A], quiet: bool) -> A:
         """Raises Stop unless the arm answers well. Only this wait counts towards its timeout."""
         started = self.loop.clock
         in_time = self.loop.wait(self._is_settled, self._time_left, quiet)
         self._time_left -= self.loop.clock - started
         if not in_time:
-            raise Stop("timeout", f"passed its limit of {self._bounds.timeout:g} s{self._where()}")
+            raise Stop("timeout", f"passed its limit of {self._timeout:g} s{self._where()}")
         if not self._line.inbox:
-            # Its last words travel on another socket than the news of its end, and may lag.
+            # Its last message and the news of its exit use different sockets, so it may be late.
             self.loop.wait(lambda: self._line.inbox or not self._line.open, 0.05, quiet=True)
         if not self._line.inbox:
             code = self._exit_code()
@@ -112,16 +111,16 @@ class LiveArm:
                 raise self.parent.death()
             raise judge_exit(code, "the scenario, before it was measured," if code >= 0 else "it")
         answer = self._line.inbox.popleft()
-        if "status" in answer:
-            self.modules_at_failure = answer.get("modules", [])
-            raise Stop(answer["status"], answer["reason"])
-        descendants.hold_to_limit(answer.get("peak", 0), self._bounds.memory)
-        if answer.get("children"):
+        if isinstance(answer, Failed):
+            raise answer.as_stop()
+        if not isinstance(answer, kind):
+            raise Stop("failed", "the scenario wrote to benchenv's own socket")
+        descendants.hold_to_limit(answer.peak, self._memory_limit)
+        if answer.has_children:
             self._detached = None
         return answer
 
     def pause(self) -> None:
-        """Idle thread pools spin for a while, which would take time from the next arm."""
         self._paused = True
         self._signal_all(signal.SIGSTOP)
 
@@ -134,10 +133,10 @@ class LiveArm:
     def _is_settled(self) -> bool:
         if self._line.inbox or not self._is_running():
             return True
-        if self._bounds.memory and self.loop.clock >= self._next_memory_check:
+        if self._memory_limit and self.loop.clock >= self._next_memory_check:
             self._next_memory_check = self.loop.clock + MEMORY_PERIOD
             used = descendants.memory(descendants.family(self.pid)) if self.pid else 0
-            descendants.hold_to_limit(used, self._bounds.memory)
+            descendants.hold_to_limit(used, self._memory_limit)
         return False
 
     def _signal_all(self, number: int) -> None:
@@ -157,10 +156,12 @@ class LiveArm:
             os.kill(self.pid, signal.SIGUSR1)
         self.loop.wait(lambda: False, _STACK_WAIT, quiet=True)
         frames = re.findall(r'File "([^"]*)", line (\d+) in (\S+)', self.log.recent())
-        own = [frame for frame in frames if os.path.basename(frame[0]) == self._bounds.code]
-        return f", at {self._bounds.code}:{own[0][1]} in {own[0][2]}" if own else ""
+        own = [frame for frame in frames if os.path.basename(frame[0]) == self._file_name]
+        return f", at {self._file_name}:{own[0][1]} in {own[0][2]}" if own else ""
 
     def close(self) -> None:
         self._theirs.close()
         self._line.close()
         self.log.close()
+        if self.trace and self._spec.trace:  # a collector's trace lasts longer
+            self.trace.close()

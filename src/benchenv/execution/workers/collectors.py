@@ -1,5 +1,6 @@
-"""The runner's handle on a process that has collected an import, and forks its arms."""
+"""The host's handle on a process that has collected an import, and forks its arms."""
 
+import dataclasses
 import re
 from pathlib import Path
 
@@ -7,8 +8,10 @@ from benchenv.execution.workers.parents import Parent
 from benchenv.processes.event_loop import EventLoop
 from benchenv.processes.logs import Log
 from benchenv.processes.traces import Trace
-from benchenv.worker.adapters import PROGRESS, ImportSpec
+from benchenv.worker import protocol
+from benchenv.worker.adapters import PROGRESS
 from benchenv.worker.outcomes import Stop, judge_exit
+from benchenv.worker.spec import ImportSpec
 
 
 class _Child:
@@ -40,32 +43,27 @@ class Collector(Parent):
     subject = "the collection"
 
     def __init__(
-        self, loop: EventLoop, parent: Parent, log_path: Path, fresh: dict[str, str] | None
+        self, loop: EventLoop, parent: Parent, log_path: Path, variables: dict[str, str] | None
     ) -> None:
         def launch(channel: int) -> _Child:
-            return _Child(parent, parent.start_arm(fresh, channel, self.log.inlet, "collector"))
+            return _Child(
+                parent, parent.start_child(variables, channel, self.log.inlet, "collector")
+            )
 
         super().__init__(loop, Log(loop, log_path, "collection"), launch)
-        self.hindrance: str | None = None  # why its arms cannot be forks of it
-        self.notes: list[str] = []
 
-    def collect(self, order: ImportSpec, timeout: float, trace: Trace | None) -> None:
+    def collect(self, spec: ImportSpec, timeout: float, trace: Trace | None) -> None:
         """Raises Stop, and is closed, unless it has written its listing."""
         if trace:
             self._line.on_trace = trace.listen
-        self._line.send({**vars(order), "trace": trace.order if trace else None})
+        self._line.send(dataclasses.replace(spec, trace=trace.order if trace else None))
         try:
-            answer = self._answer(timeout, "end", quiet=False)
-            if answer["event"] == "failed":
-                self.close()
-                raise Stop(answer["status"], answer["reason"])
-            self._pid, self.hindrance, self.notes = (
-                answer[key] for key in ("pid", "hindrance", "notes")
-            )
-            self._answer(timeout, "get ready")
+            self.collected = self._answer(protocol.Collected, timeout, "end", quiet=False)
+            self._pid = self.collected.pid
+            self._answer(protocol.Serving, timeout, "get ready")
         except Stop as stop:
             last = re.findall(rf"(?m)^{PROGRESS}(.+)", self.log.recent())[-1:]
             at = "".join(f", at {name}" for name in last if stop.status != "failed")
-            remedy = "; import-timeout allows it longer" * (stop.status == "timeout")
-            raise Stop(stop.status, stop.reason + at + remedy) from None
+            remedy = "; import-timeout allows it longer" if stop.status == "timeout" else ""
+            raise stop.reworded(stop.reason + at + remedy) from None
         self.is_ready = True

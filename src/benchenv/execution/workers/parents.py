@@ -1,4 +1,4 @@
-"""The runner's handle on a side's parent interpreter."""
+"""The host's handle on a side's parent interpreter."""
 
 import contextlib
 import os
@@ -6,16 +6,18 @@ import signal
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from benchenv.processes.event_loop import EventLoop, Mailbox
 from benchenv.processes.logs import Log
 from benchenv.processes.supervised import Command, Supervised
-from benchenv.worker import boot
+from benchenv.worker import boot, protocol
 from benchenv.worker.outcomes import Stop
-from benchenv.worker.process.channel import Channel, Message
+from benchenv.worker.process.channel import Channel
+from benchenv.worker.protocol import Message
 
 _ANSWER_TIMEOUT = 30
+M = TypeVar("M", bound=Message)
 
 
 class Process(Protocol):
@@ -48,24 +50,23 @@ class Parent:
     def is_alive(self) -> bool:
         return not self._process.has_ended()
 
-    def start_arm(
-        self, fresh: dict[str, str] | None, channel: int, log: int, program: str = "arm"
+    def start_child(
+        self, variables: dict[str, str] | None, channel: int, log: int, program: str = "arm"
     ) -> int:
-        """Forks an arm; or, given variables, starts a fresh interpreter with them."""
-        order = {"do": "start", "fork": fresh is None, "env": fresh, "program": program}
-        self._line.send(order, channel, log)
-        return int(self._answer(_ANSWER_TIMEOUT, "start an arm")["pid"])
+        """Forks a child, or starts a new interpreter if given variables. Returns its process id."""
+        self._line.send(protocol.StartChild(program, variables), channel, log)
+        return self._answer(protocol.ChildStarted, _ANSWER_TIMEOUT, "start an arm").pid
 
     @contextlib.contextmanager
     def ending(self, pids: Sequence[int]) -> Iterator[None]:
         """By the end of the block, these arms and all their descendants are gone."""
-        self._line.send({"do": "end", "pids": list(pids)})
+        self._line.send(protocol.EndChildren(list(pids)))
         try:
             yield
         finally:
             # Without an answer the parent is gone, and its supervisor has ended the whole tree.
             with contextlib.suppress(Stop):
-                self._answer(_ANSWER_TIMEOUT, "end an arm")
+                self._answer(protocol.ChildrenEnded, _ANSWER_TIMEOUT, "end an arm")
             for pid in pids:
                 self._exits.pop(pid, None)
 
@@ -81,11 +82,13 @@ class Parent:
 
     def _note_exits(self) -> None:
         inbox = self._line.inbox
-        while inbox and inbox[0]["event"] == "exited":
-            event = inbox.popleft()
-            self._exits[event["pid"]] = event["code"]
+        while inbox and isinstance(event := inbox[0], protocol.ChildExited):
+            inbox.popleft()
+            self._exits[event.pid] = event.code
 
-    def _answer(self, timeout: float, task: str, quiet: bool = True) -> Message:
+    def _answer(self, kind: type[M], timeout: float, task: str, quiet: bool = True) -> M:
+        """Waits for a message of this kind. Otherwise it closes the process and raises Stop."""
+
         def settled() -> bool:
             self._note_exits()
             return bool(self._line.inbox) or not self.is_alive()
@@ -94,10 +97,15 @@ class Parent:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGCONT)  # an arm may have stopped it
         in_time = self._loop.wait(settled, timeout - 1, quiet)
-        if self._line.inbox:
-            return self._line.inbox.popleft()
-        late = Stop("timeout", f"{self.subject} did not {task} within {timeout:g} s")
-        stop = self.death() if in_time else late
+        answer = self._line.inbox.popleft() if self._line.inbox else None
+        if isinstance(answer, kind):
+            return answer
+        if isinstance(answer, protocol.Failed):
+            stop = answer.as_stop()
+        elif in_time:
+            stop = self.death()
+        else:
+            stop = Stop("timeout", f"{self.subject} did not {task} within {timeout:g} s")
         self.close()
         raise stop
 
@@ -111,16 +119,10 @@ class Parent:
 
 
 class Interpreter(Parent):
-    """A side's own, for one round."""
+    """The parent of one side in one round."""
 
     def __init__(
-        self,
-        loop: EventLoop,
-        python: Command,
-        log_path: Path,
-        title: str,
-        imports: Sequence[str],
-        preloads: Sequence[str],
+        self, loop: EventLoop, python: Command, log_path: Path, title: str, imports: protocol.Import
     ) -> None:
         def launch(channel: int) -> Process:
             command = Command(
@@ -129,14 +131,13 @@ class Interpreter(Parent):
             return Supervised(loop, command, self.log, [channel])
 
         super().__init__(loop, Log(loop, log_path, title), launch)
-        self.has_imported = False  # torch, if not yet what is only preloaded
-        self._line.send({"imports": list(imports), "preloads": list(preloads)})
+        self.has_imported = False  # torch, but perhaps not yet the preloads
+        self._line.send(imports)
 
     def await_imports(self, timeout: float) -> None:
         if self.is_ready:
             return
-        if (answer := self._answer(timeout, "import torch", quiet=False))["event"] == "failed":
-            raise Stop("failed", answer["reason"])
-        self.has_imported, self._pid = True, answer["pid"]
-        self._answer(timeout, "import what backends need", quiet=False)
+        self._pid = self._answer(protocol.Imported, timeout, "import torch", quiet=False).pid
+        self.has_imported = True
+        self._answer(protocol.Serving, timeout, "import what backends need", quiet=False)
         self.is_ready = True

@@ -1,66 +1,67 @@
-"""What each arm is told, and where it compiles."""
+"""What each arm is told, and how its process is started."""
 
 import dataclasses
+import sys
 from pathlib import Path
 
 from benchenv.config import placeholders
 from benchenv.environments.variables import cache_variables
-from benchenv.execution.sides import SideSetup, forks
+from benchenv.execution.sides import SideSetup
+from benchenv.execution.workers import Job
 from benchenv.files import digest, slug
-from benchenv.model.records import Arm
 from benchenv.planning.cases import PlannedCase
+from benchenv.planning.plan import Plan
 from benchenv.worker.backends import BACKENDS
 from benchenv.worker.spec import Spec
 
 _LONGEST_WARM_UP = 0.05
-_SKETCHED_ROUNDS = 3  # enough for `compare` to see that an output varies by itself
+_ROUNDS_WITH_OUTPUT_SAMPLES = 3  # enough for `compare` to see that an output varies by itself
 
 
-def arm_path(own: PlannedCase, arm: Arm) -> Path:
-    """Of its log and its work folder."""
-    return Path(slug(own.case.name), f"{slug(arm.side.label)}.{slug(arm.backend)}")
+def can_fork(plan: Plan) -> bool:
+    # Apple's frameworks do not survive a fork. Torch fixes some cache folders as it is imported.
+    return sys.platform == "linux" and not plan.settings.cold
 
 
-def _cache(setup: SideSetup, own: PlannedCase, arm: Arm, scratch: Path) -> Path:
+def forks(planned: PlannedCase, plan: Plan) -> bool:
+    # A command would inherit the peak memory of a parent that has imported torch.
+    return can_fork(plan) and planned.scenario.fork and not planned.scenario.command
+
+
+def arm_path(job: Job) -> Path:
+    """The name of its log and of its work folder."""
+    return Path(slug(job.planned.case.name), f"{slug(job.arm.side.label)}.{slug(job.arm.backend)}")
+
+
+def _cache(setup: SideSetup, job: Job) -> Path:
     if setup.plan.settings.cold:
-        return scratch / "cold" / digest(arm_path(own, arm))
+        return setup.scratch / "cold" / digest(arm_path(job))
     return setup.environment.cache
 
 
-def variables_for(
-    setup: SideSetup, own: PlannedCase, arm: Arm, scratch: Path
-) -> dict[str, str] | None:
-    """Those of a fresh interpreter; None for a fork."""
+def variables_for(setup: SideSetup, job: Job) -> dict[str, str] | None:
+    """The variables of the arm's new interpreter. None if the arm is a fork."""
     if setup.plan.settings.cold:
-        return setup.fresh_variables() | cache_variables(_cache(setup, own, arm, scratch))
-    return None if forks(own, setup.plan) else setup.fresh_variables()
+        return setup.variables() | cache_variables(_cache(setup, job))
+    return None if forks(job.planned.on(setup.side), setup.plan) else setup.variables()
 
 
-def for_trace(setup: SideSetup, own: PlannedCase, arm: Arm) -> Spec:
-    """Raises KeyError, as `spec_for` does."""
-    spec = spec_for(setup, own, arm, setup.scratch, 0, checked=False)
-    return dataclasses.replace(spec, warm_up=0)
-
-
-def _sketch(own: PlannedCase, arm: Arm, round_number: int) -> str | None:
-    if arm.backend != "eager" or own.case.figure or not 0 < round_number <= _SKETCHED_ROUNDS:
-        return None
-    return "samples" if round_number == 1 else "digests"
-
-
-def spec_for(
-    setup: SideSetup, own: PlannedCase, arm: Arm, scratch: Path, round_number: int, checked: bool
-) -> Spec:
+def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
     """Raises KeyError for an artifact that the toolchain lacks."""
-    plan, backend = setup.plan, setup.project.backends[arm.backend]
-    workdir = setup.folder / "work" / arm_path(own, arm)
+    arm, own, plan, environment = job.arm, job.planned.on(setup.side), setup.plan, setup.environment
     case, scenario, settings = own.case, own.scenario, plan.settings
-    environment = setup.environment
-    words = setup.placeholders(workdir) | {"dtype": case.dtype, "batch": case.batch}
-    words |= case.params
-    reference = scratch / f"{slug(case.name)}.{slug(arm.side.label)}.pt"
+    backend, workdir = setup.project.backends[arm.backend], setup.folder / "work" / arm_path(job)
+    words = setup.placeholders(workdir) | {"dtype": case.dtype, "batch": case.batch} | case.params
+    reference = setup.scratch / f"{slug(case.name)}.{slug(arm.side.label)}.pt"
     # The work folder lasts for the whole run, so one preparation serves every round.
     stages = () if (case.name, arm) in setup.prepared else scenario.prepare
+    is_first = job.round == 1 and not is_traced
+    output_sample = None
+    has_outputs = arm.backend == "eager" and not (case.figure or is_traced)
+    if has_outputs and job.round <= _ROUNDS_WITH_OUTPUT_SAMPLES:
+        output_sample = "values" if is_first else "digests"
+    # A training step may diverge only in a later round, which has more calls.
+    may_diverge = not case.figure and (is_first or (case.mode == "step" and not case.origin))
     return Spec(
         folder=str(scenario.folder),
         workdir=str(workdir),
@@ -69,9 +70,9 @@ def spec_for(
         options={**backend.options, **plan.suite.backend_options.get(arm.backend, {})},
         recipe=None if arm.backend in BACKENDS else dataclasses.asdict(backend),
         root=str(setup.project.root),
-        cache=str(_cache(setup, own, arm, scratch)),
+        cache=str(_cache(setup, job)),
         compile_batch=case.compile_batch if case.batch > 1 else None,
-        is_solitary=bool(scenario.memory),
+        is_solitary=bool(scenario.memory) or job.is_alone,
         flush_l2=case.flush_l2,
         device=case.device,
         dtype=case.dtype,
@@ -84,20 +85,20 @@ def spec_for(
         has_torch=environment.inventory.has_torch,
         artifacts=environment.artifacts,
         dep_modules=setup.dep_modules(),
-        warm_up=min(_LONGEST_WARM_UP, settings.time / 2),
+        warm_up=0 if is_traced else min(_LONGEST_WARM_UP, settings.time / 2),
         command=placeholders.fill(scenario.command, words) if scenario.command else None,
         prepare=[placeholders.fill(stage, words) for stage in stages],
-        reference=str(reference) if checked else None,
+        reference=str(reference) if job.is_checked else None,
         rtol=scenario.rtol,
         atol=scenario.atol,
-        sketch=_sketch(own, arm, round_number),
-        # A step may diverge only in a round that has more calls.
-        checks_last_call=not case.figure
-        and (round_number == 1 or (case.mode == "step" and not case.origin)),
+        output_sample=output_sample,
+        observation=job.observation,
+        checks_last_call=may_diverge or bool(job.observation),
         own_folders=setup.own_folders(),
-        lists_all_modules=round_number == 1 and plan.is_saved,
+        lists_all_modules=is_first and plan.is_saved,
+        staged=job.is_staged,
         code=setup.scenario_folder.cache_key(scenario.name),
-        order=vars(setup.order_for(case.origin)) if case.origin else None,
+        import_spec=vars(setup.import_spec(case.origin)) if case.origin else None,
         benchmark=own.benchmark,
-        is_profiled=plan.in_place_of_turns is not None,
+        is_profiled=job.is_profiled,
     )

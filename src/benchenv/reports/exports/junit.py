@@ -7,6 +7,7 @@ from benchenv.reports import findings, units, verdict
 from benchenv.reports.report import Report
 from benchenv.reports.rows import Row, rows_of
 from benchenv.wording import printable, printable_lines
+from benchenv.worker.metrics import known
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -36,8 +37,9 @@ def _add_case(suite: Element, row: Row, report: Report, fault: verdict.Complaint
     elif result.status != "ok":
         _add(case, "skipped", message=said)
     else:
-        over = f"speed-up over eager: {units.speed_up(row.over_eager)}" if row.over_eager else ""
-        _add(case, "system-out", "\n".join(filter(None, [row.time, said, over, *result.notes])))
+        over = f"{units.time_change(row.over_eager)} than eager" if row.over_eager else ""
+        figures = [f"{known()[name].title}: {cell.text}" for name, cell in row.figures.items()]
+        _add(case, "system-out", "\n".join(filter(None, [*figures, said, over, *result.notes])))
 
 
 def _count(element: Element) -> None:

@@ -102,13 +102,13 @@ def opening(summary: Summary) -> str:
 def render(report: Report) -> str:
     summary = report.summary
     remarks = _within((f"- {text(line)}" for line in findings.remarks(summary)), _MOST_BYTES // 10)
-    leads = "\n".join(map(printable, next_steps.commands(summary, report.folder)))
+    leads = "\n".join(map(printable, next_steps.commands(report)))
     parts = [
         opening(summary),
         *_tables(report),
         *_failures(report),
         *["### Notes", "\n".join(remarks)] * bool(remarks),
-        *["To find the cause:", _block(leads)] * bool(leads),
+        *["To run next:", _block(leads)] * bool(leads),
         "To run it again:",
         _block(printable(report.reproduction or report.command)),
     ]

@@ -8,10 +8,10 @@ from statistics import median
 from benchenv.errors import UsageError
 from benchenv.files import digest
 from benchenv.model.records import MetricValue
-from benchenv.model.summary import Result
+from benchenv.model.summary import Result, SeriesKey
 from benchenv.reports import findings
 from benchenv.reports.report import Report
-from benchenv.store.blocks import Round
+from benchenv.store.runs import Blocks
 from benchenv.wording import printable
 
 _LONGEST_NAME = 250  # Bencher allows 1,024 bytes
@@ -21,7 +21,7 @@ _LONGEST_NAME = 250  # Bencher allows 1,024 bytes
 class Measurement:
     name: str
     result: Result
-    rounds: Sequence[Round]
+    rounds: Sequence[Blocks]
 
     @property
     def figure(self) -> MetricValue | None:
@@ -55,25 +55,19 @@ def _named(report: Report) -> Iterator[Measurement]:
     own = [result for result in report.summary.results if not result.arm_id.side.is_past]
     taken: set[str] = set()
     for result in own:
-        name = findings.short_name(result.case, result.backend)
-        if result.toolchain != (settings.first_toolchain or own[0].toolchain):
-            name += f" on {result.toolchain}"
-        if variant := [*_unusual(result), *settings.variant]:
-            name += f" ({', '.join(variant)})"
+        key = SeriesKey.of(result, settings)
+        name = findings.short_name(key.case, key.backend)
+        if key.toolchain != (settings.first_toolchain or own[0].toolchain):
+            name += f" on {key.toolchain}"
+        if key.variant:
+            name += f" ({', '.join(key.variant)})"
         name = printable(name).strip()
         if len(name) > _LONGEST_NAME or name in taken or not name:
-            mark = digest(result.case, result.backend, result.toolchain, length=8)
+            mark = digest(key.case, key.backend, key.toolchain, length=8)
             name = f"{name[: _LONGEST_NAME - 9]}~{mark}"
         taken.add(name)
         if result.status == "ok":
             yield Measurement(name, result, report.rounds(result))
-
-
-def _unusual(result: Result) -> Iterator[str]:
-    if result.device != "cpu":
-        yield result.device
-    if result.dtype != "float32" and "dtype" not in result.params:
-        yield result.dtype
 
 
 def as_json(value: object) -> str:

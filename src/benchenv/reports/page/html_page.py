@@ -62,13 +62,14 @@ def render(report: Report) -> str:
         report=report,
         title=verdict.title(summary),
         headline=verdict.headline(summary),
+        passed=verdict.PASSED,
         complaints=[each.words for each in verdict.complaints(summary) if each.fails],
         failures=[
             (problem, log, report.tail(log) if place < _MOST_LOGS else "")
             for place, (problem, log, *_) in enumerate(failures)
         ],
         remarks=list(findings.remarks(summary, packages=False)),
-        leads=list(next_steps.commands(summary, report.folder)),
+        leads=list(next_steps.commands(report)),
         explained=[
             (found, folder.relative_to(report.folder))
             for found, folder in ([] if report.reference else stored_in(report.folder))
@@ -85,14 +86,15 @@ def render(report: Report) -> str:
     )
 
 
-def save(report: Report) -> Path:
-    """Into the run's folder, where a page that another tool wrote is left as it is."""
-    for name in itertools.chain(["report.html"], map("report-{}.html".format, itertools.count(2))):
-        path = report.folder / name
-        if not os.path.lexists(path) or _is_ours(path):
-            break
-    write_atomically(path, render(report))
-    return path
+def path_in(folder: Path) -> Path:
+    """Where a run's page is. A page that another tool wrote there is never replaced."""
+    names = itertools.chain(["report.html"], map("report-{}.html".format, itertools.count(2)))
+    paths = (folder / name for name in names)
+    return next(path for path in paths if not os.path.lexists(path) or _is_ours(path))
+
+
+def save(report: Report) -> None:
+    write_atomically(path_in(report.folder), render(report))
 
 
 def _is_ours(path: Path) -> bool:

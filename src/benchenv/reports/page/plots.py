@@ -41,7 +41,7 @@ def forest(rows: list[Row]) -> list[Line]:
         _line(
             row,
             _arm(row, arms),
-            f"{units.ratio(gate)}  {row.status if gate.verdict else ''}".strip(),
+            f"{units.time_change(gate)}  {row.status if gate.verdict else ''}".strip(),
         )
         | {"tone": row.tone, "threshold": gate.threshold, **_interval(gate, 1)}
         for row, gate in judged
@@ -50,7 +50,7 @@ def forest(rows: list[Row]) -> list[Line]:
 
 def speed_ups(rows: list[Row]) -> list[Line]:
     return [
-        _line(row, row.arm, units.speed_up(found), **_interval(found, -1))
+        _line(row, row.arm, units.time_change(found), **_interval(found, -1))
         for row in rows
         if (found := row.over_eager) and not row.result.arm_id.side.is_past
     ]

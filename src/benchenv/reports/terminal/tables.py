@@ -1,28 +1,21 @@
-"""The table that ends a run, and what went wrong in it."""
-
-from collections.abc import Iterable
-from pathlib import Path
+"""The tables and the last lines of a run."""
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
 from benchenv.files import shown
-from benchenv.model.records import FAILURES, MetricValue
-from benchenv.model.summary import Result, Summary
-from benchenv.reports import findings, next_steps, units
-from benchenv.reports.rows import rows_of
+from benchenv.model.records import FAILURES
+from benchenv.model.summary import Summary
+from benchenv.reports import findings, next_steps, units, verdict
+from benchenv.reports.report import Report
+from benchenv.reports.rows import Cell, Row, rows_of
 from benchenv.reports.terminal import Terminal
 from benchenv.wording import printable
+from benchenv.worker.metrics import known
 
-_RATES = ("gflops", "bandwidth")
-_ON_GPU = {
-    "device_time": "device time",
-    "device_gflops": "device GFLOP/s",
-    "peak_gpu_memory": "GPU memory",
-}
-_SHOWN_ALREADY = ("peak_memory", "compile_time", "flops", "bytes")
-_MOST_METRICS = 5
+_MOST_EXTRA_COLUMNS = 5
+_MOST_COMPLAINTS = 5
 _STYLES = dict.fromkeys([*FAILURES, "slower", "changed"], "bold red") | {
     "faster": "green",
     "inconclusive": "yellow",
@@ -32,30 +25,34 @@ _STYLES = dict.fromkeys([*FAILURES, "slower", "changed"], "bold red") | {
 }
 
 
-def render(summary: Summary, folder: Path, terminal: Terminal) -> None:
-    def complain(problems: Iterable[findings.Failure], style: str) -> None:
-        for problem, log, *_ in problems:
-            terminal.show(problem, style)
-            if log:
-                terminal.show(f"  log: {shown(folder / log)}")
-
-    if breaks := list(findings.breaks(summary)):
-        terminal.print()
-        complain(breaks, "bold red")
+def show_results(summary: Summary, terminal: Terminal) -> None:
+    rows = rows_of(summary)
     if any(result.status not in ("pending", "skipped") for result in summary.results):
         terminal.print()
-        terminal.print(_table(summary))
+        terminal.print(_table(summary, rows))
         terminal.print(Text(printable(_legend(summary)), "dim"))
-    if (figures := _metrics_table(summary)).rows:
+    if (figures := _second_table(summary, rows)).rows:
         terminal.print()
         terminal.print(figures)
     for remark in findings.remarks(summary):
         terminal.show(remark)
-    complain(findings.problems(summary), "red")
-    for number, command in enumerate(next_steps.commands(summary, folder)):
-        if not number:
-            terminal.show("to find the cause:")
-        terminal.show(f"  {command}")
+
+
+def show_conclusion(report: Report, terminal: Terminal) -> None:
+    """What failed, what to run next, and the outcome."""
+    summary = report.summary
+    for failure in findings.failures(summary):
+        terminal.show(failure.words, "red")
+        if failure.log:
+            terminal.show(f"  log: {shown(report.folder / failure.log)}")
+    complaints = [each.words for each in verdict.complaints(summary) if each.fails]
+    for words in complaints[:_MOST_COMPLAINTS]:
+        terminal.show(words, "red")
+    if complaints[_MOST_COMPLAINTS:]:
+        terminal.show(f"and {len(complaints) - _MOST_COMPLAINTS} more, in the table above", "red")
+    for command in next_steps.commands(report):
+        terminal.show(f"next: {command}")
+    terminal.show(summary.outcome, "bold red" if summary.exit else "bold green")
 
 
 def listing(terminal: Terminal, headings: list[str], rows: list[list[str]]) -> None:
@@ -74,68 +71,61 @@ def _bare_table() -> Table:
     return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
-def _plain_table(summary: Summary) -> Table:
+def _table_of_arms(summary: Summary) -> Table:
     table = _bare_table()
     table.add_column("case", overflow="fold")
-    table.add_column("backend" + ", side" * (len(summary.sides) > 1), overflow="fold")
+    table.add_column("backend, side" if len(summary.sides) > 1 else "backend", overflow="fold")
     return table
 
 
-def _arm(summary: Summary, result: Result) -> str:
-    several = len(summary.sides) > 1
-    return result.backend + f" {findings.side_name(summary, result.arm_id.side)}" * several
-
-
-def _table(summary: Summary) -> Table:
-    table = _plain_table(summary)
-    for title in ("time/call", "speed-up", "compile", "memory", "status"):
-        right = title in ("time/call", "compile", "memory")
-        table.add_column(title, justify="right" if right else "left", no_wrap=True)
+def _table(summary: Summary, rows: list[Row]) -> Table:
+    # Time is first, and its change is beside it.
+    time, *others = (metric for metric in known().values() if metric.column)
+    others = [metric for metric in others if any(metric.name in row.figures for row in rows)]
+    table = _table_of_arms(summary)
+    for title in (time.title, "change", *(metric.title for metric in others), "status"):
+        is_text = title in ("change", "status")
+        table.add_column(Text(title), justify="left" if is_text else "right", no_wrap=True)
     previous = None
-    for row in rows_of(summary):
+    for row in rows:
         # A row has room for one comparison. On another side, one with eager would be read as
         # against the reference side.
         found = row.gate or (row.over_eager if row.result.arm_id.side == summary.sides[0] else None)
-        cells = [row.case * (row.case != previous), row.arm, row.time]
-        cells += [units.speed_up(found) if found else "", row.compiled, row.memory]
+        cells = ["" if row.case == previous else row.case, row.arm, row.time]
+        cells.append(units.time_change(found) if found else "")
+        cells += [row.figures.get(metric.name, Cell()).text for metric in others]
         status = Text(row.status, _STYLES.get(row.status, ""))
         table.add_row(*(Text(printable(cell)) for cell in cells), status)
         previous = row.case
     return table
 
 
-def _metrics_table(summary: Summary) -> Table:
-    """The rates, the GPU's figures, and the metrics that the suite's own table asks for."""
+def _second_table(summary: Summary, rows: list[Row]) -> Table:
+    """The scenarios' own metrics that the suite's table asks for, then the other known ones."""
     asked = [column.rpartition("=")[2] for column in summary.settings.table_columns]
-    found = {name: m.unit for result in summary.results for name, m in result.metrics.items()}
-    names = [
-        n
-        for n in dict.fromkeys([*asked, "device_time", "peak_gpu_memory", *_RATES])
-        if n in found and n not in _SHOWN_ALREADY
-    ]
-    table = _plain_table(summary)
-    for name in names[:_MOST_METRICS]:
-        title = found[name] if name in _RATES else f"{name} {found[name]}".strip()
-        table.add_column(
-            Text(printable(_ON_GPU.get(name, title))), justify="right", overflow="fold"
-        )
+    found = {name: each.unit for row in rows for name, each in row.result.metrics.items()}
+    own = [name for name in asked if name in found and name not in (*known(), "flops", "bytes")]
+    titles = {name: f"{name} {found[name]}".strip() for name in own[:_MOST_EXTRA_COLUMNS]}
+    titles |= {
+        name: each.title for name, each in known().items() if name in found and not each.column
+    }
+    table = _table_of_arms(summary)
+    for title in titles.values():
+        table.add_column(Text(printable(title)), justify="right", overflow="fold")
     previous = None
-    for result in summary.results:
-        values = [result.metrics.get(name) for name in names[:_MOST_METRICS]]
-        if any(values):
-            words = [result.case * (result.case != previous), _arm(summary, result)]
-            words += map(_figure, names, values)
+    for row in rows:
+        cells = [_figure(row, name) for name in titles]
+        if any(cells):
+            words = ["" if row.case == previous else row.case, row.arm, *cells]
             table.add_row(*(Text(printable(word)) for word in words))
-            previous = result.case
+            previous = row.case
     return table
 
 
-def _figure(name: str, metric: MetricValue | None) -> str:
-    if not metric:
-        return ""
-    if name in _ON_GPU and metric.unit in ("second", "byte"):
-        return (units.duration if metric.unit == "second" else units.size)(metric.value)
-    return units.number(metric.value)
+def _figure(row: Row, name: str) -> str:
+    if name in row.figures:
+        return row.figures[name].text
+    return units.number(row.result.metrics[name].value) if name in row.result.metrics else ""
 
 
 def _legend(summary: Summary) -> str:
@@ -144,6 +134,6 @@ def _legend(summary: Summary) -> str:
     for gates, against in ((False, "eager"), (True, f"{reference} for other sides")):
         if found := next((c for c in summary.comparisons if c.gates == gates), None):
             interval = f" [{found.confidence * 100:.4g}% interval]" if found.low else ""
-            parts.append(f"over {against}{interval}")
+            parts.append(f"against {against}{interval}")
     facts = findings.effort(summary)
-    return f"speed-up {', and '.join(parts)}; {facts}" if parts else facts
+    return f"change {', and '.join(parts)}; {facts}" if parts else facts

@@ -1,36 +1,15 @@
 """Runs benchmarks that were written for other tools.
 
-An adapter is a module with `collect(order, only, then)`. It calls `then` with the benchmarks that
+An adapter is a module with `collect(spec, only, then)`. It calls `then` with the benchmarks that
 it found, while its framework is still alive, and `then` never returns.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import os
 from typing import Any
 
 PROGRESS = "benchenv is collecting "  # begins a line of the log, which places a hang or a crash
-
-
-@dataclasses.dataclass(frozen=True)
-class ImportSpec:
-    """What to collect."""
-
-    kind: str
-    paths: list[str]
-    arguments: list[str]
-    prefix: str
-    root: str  # the side's project
-    top: str  # of its repository
-    scratch: str  # this side's and this import's, for the length of the run
-    has_torch: bool
-    dep_modules: dict[str, str]
-    own_folders: list[str]
-
-    @property
-    def listing(self) -> str:
-        return os.path.join(self.scratch, "listing.json")
 
 
 @dataclasses.dataclass

@@ -20,8 +20,8 @@ from typing import Any
 from .. import runtime
 from ..measure import memory
 from ..outcomes import Skip, Stop
-from ..process.channel import Message
-from . import ImportSpec
+from ..protocol import Finished
+from ..spec import ImportSpec
 from .jobs import ImportedJob, OneCallJob, Stage
 
 FIGURES = {"peakmem": "peak_memory", "track": "value"}
@@ -87,7 +87,7 @@ def _takes_nothing(setup: Callable[..., Any]) -> bool:
     return False
 
 
-def run(benchmark: Benchmark, values: tuple[Any, ...], order: ImportSpec, stage: Stage) -> Message:
+def run(benchmark: Benchmark, values: tuple[Any, ...], order: ImportSpec, stage: Stage) -> Finished:
     sources = benchmark.sources()
     setups, teardowns = _every(sources, "setup")[::-1], _every(sources, "teardown")
     is_fresh = True

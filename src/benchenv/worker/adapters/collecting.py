@@ -18,10 +18,10 @@ from typing import Any, NoReturn
 from .. import runtime
 from ..loading import load_afresh
 from ..outcomes import Stop, with_remedy
-from ..process.channel import Message
-from ..spec import Spec
+from ..protocol import Finished
+from ..spec import ImportSpec, Spec
 from ..verify import provenance
-from . import Entry, ImportSpec
+from . import Entry
 from .jobs import Serve, Stage
 
 _LONGEST_VALUE = 100
@@ -30,7 +30,7 @@ _LONGEST_VALUE = 100
 @dataclasses.dataclass
 class Collected:
     entries: list[Entry]
-    runners: dict[str, Callable[[Stage], Message]]  # by name
+    runners: dict[str, Callable[[Stage], Finished]]  # by name
     notes: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -100,15 +100,15 @@ def collect(order: ImportSpec, then: Then, only: str | None = None) -> NoReturn:
     raise AssertionError("an adapter never returns")
 
 
-def with_collected(spec: Spec, then: Callable[[Callable[[Serve], Message]], NoReturn]) -> NoReturn:
+def with_collected(spec: Spec, then: Callable[[Callable[[Serve], Finished]], NoReturn]) -> NoReturn:
     """An arm that is no fork of a collector has to collect its benchmark itself."""
     run = functools.partial(_run, spec)
     if _held:
         then(run)
-    collect(ImportSpec(**(spec.order or {})), lambda _: then(run), spec.benchmark)
+    collect(ImportSpec(**(spec.import_spec or {})), lambda _: then(run), spec.benchmark)
 
 
-def _run(spec: Spec, serve: Serve) -> Message:
+def _run(spec: Spec, serve: Serve) -> Finished:
     assert _held
     if not (runner := _held.found.runners.get(str(spec.benchmark))):
         hiding = (e.stop for e in _held.found.entries if e.stop and e.hides(str(spec.benchmark)))

@@ -21,7 +21,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from . import PROGRESS, Entry, ImportSpec
+from ..spec import ImportSpec
+from . import PROGRESS, Entry
 from .asv_benchmark import FIGURES, Benchmark, first, run
 from .collecting import Collected, Then, plain, why_not_loaded
 

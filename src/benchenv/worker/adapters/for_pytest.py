@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ..outcomes import Skip, Stop, as_stop
-from ..process.channel import Message
-from . import PROGRESS, Entry, ImportSpec, pytest_fixture
+from ..protocol import Finished
+from ..spec import ImportSpec
+from . import PROGRESS, Entry, pytest_fixture
 from .collecting import Collected, Then, plain, why_not_loaded
 from .jobs import Stage
 from .pytest_fixture import BenchmarkFixture, options_of
@@ -132,7 +133,7 @@ class _Plugin:
         report = (yield).get_result()
         self.reports.append((report, call.excinfo.value if call.excinfo else None))
 
-    def _run(self, item: Any, stage: Stage) -> Message:
+    def _run(self, item: Any, stage: Stage) -> Finished:
         self.stage = stage
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         was_timed = bool(self.fixture and self.fixture.stats)
@@ -187,7 +188,7 @@ def _failure(report: Any, error: BaseException | None, was_timed: bool) -> Stop:
         return Stop("failed", f"there is no fixture {error.argname!r}; add its plugin to requires")
     if isinstance(error, ModuleNotFoundError):
         return Stop("failed", why_not_loaded(error))
-    return stop if report.when == "call" else Stop(stop.status, f"in {report.when}, {stop.reason}")
+    return stop if report.when == "call" else stop.reworded(f"in {report.when}, {stop.reason}")
 
 
 def _stand_in_for_the_package() -> None:

@@ -10,13 +10,13 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from .. import protocol
 from ..backends import Compiled
 from ..building import Built
 from ..context import Context
 from ..measure import memory
 from ..measure.call_job import CallJob
 from ..measure.timing import Timer
-from ..process.channel import Message
 from ..spec import Spec
 from ..verify import provenance
 from ..workload import Workload
@@ -60,7 +60,7 @@ class ImportedJob(CallJob):
         self.without_gc = without_gc
         self.figures = {}
 
-    def compile(self) -> Message:
+    def compile(self) -> protocol.Compiled:
         """Makes the first call. Judging its output is for the benchmark's own assertions."""
         workload = self.workload
         self.compiled, self.compiling = Compiled(workload.fn), 0.0
@@ -79,7 +79,7 @@ class ImportedJob(CallJob):
         for _ in range(1, self.observation.calls_wanted if self.observation else 1):
             self.timer.prepare()
             self.observe(self.untimed_call()[0])
-        return {"peak": memory.peak()}
+        return protocol.Compiled(peak=memory.peak())
 
     def not_finite(self, output: Any) -> str | None:
         with contextlib.suppress(Exception):  # its output may be anything
@@ -98,7 +98,7 @@ class ImportedJob(CallJob):
             return super()._describe_inputs()
         return []
 
-    def block(self, calls: int, lead: int) -> Message:
+    def block(self, calls: int, lead: int) -> protocol.Block:
         collects = self.without_gc and gc.isenabled()
         if collects:
             gc.disable()
@@ -112,9 +112,5 @@ class ImportedJob(CallJob):
 class OneCallJob(ImportedJob):
     """For a benchmark that yields a figure other than time."""
 
-    def warm_up(self) -> Message:
-        return {
-            "estimate": max(self.first_calls[0], 1e-9),
-            "step": None,
-            "peak": memory.peak(),
-        }
+    def warm_up(self) -> protocol.Ready:
+        return protocol.Ready(max(self.first_calls[0], 1e-9), None, peak=memory.peak())

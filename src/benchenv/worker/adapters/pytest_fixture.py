@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import statistics
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ..outcomes import Skip
-from ..process.channel import Message
+from ..protocol import Finished
 from .collecting import plain
 from .jobs import ImportedJob, Stage
 
@@ -118,7 +119,7 @@ class BenchmarkFixture:
 
     patch = weave
 
-    def finish(self) -> Message:
+    def finish(self) -> Finished:
         assert self.job
         info = json.loads(json.dumps({str(k): _as_json(v) for k, v in self.extra_info.items()}))
         for name, value in info.items():
@@ -126,7 +127,7 @@ class BenchmarkFixture:
                 with contextlib.suppress(ValueError):  # a name that is ours
                     self.job.built.ctx.metric(name, value)
         group = None if self.group is None else str(self.group)
-        return {**self.job.finish(), "extra_info": info, "group": group}
+        return dataclasses.replace(self.job.finish(), extra_info=info, group=group)
 
 
 def _as_json(value: Any) -> Any:

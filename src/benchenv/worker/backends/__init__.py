@@ -9,19 +9,19 @@ from __future__ import annotations
 import dataclasses
 import functools
 import importlib.util
-import os
-import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..devices import NAMES as DEVICE_NAMES
+from ..devices import Device
+from ..devices import load as load_device
 from ..outcomes import Skip, Stop
 
 if TYPE_CHECKING:
     from ..spec import Spec
     from ..workload import Workload
 
-DEVICES = ("cpu", "cuda", "mps")
 MODES = ("inference", "train", "step")
 
 
@@ -47,7 +47,7 @@ class Compiled:
 class Backend:
     entry: str  # module:function, imported only inside a toolchain
     modes: tuple[str, ...] = MODES
-    devices: tuple[str, ...] = DEVICES
+    devices: tuple[str, ...] = DEVICE_NAMES
     preloads: tuple[str, ...] = ()  # slow imports that the parent makes once for all its arms
     takes_options: bool = False
     option_names: tuple[str, ...] = ()  # none: any may be given
@@ -144,24 +144,12 @@ def require(spec: Spec) -> None:
         if importlib.util.find_spec(package) is None:
             raise Skip(f"{spec.backend} needs {package}; add it to the toolchain's requires")
     if backend.needs_compiler:
-        require_compiler(spec.device)
+        require_compiler(load_device(spec.device, None))
 
 
-def require_compiler(device: str) -> None:
-    """What inductor takes. Triton too builds its launchers with the host's compiler."""
-    if device == "cpu" and (lack := missing_compiler(os.environ)):
-        raise Skip(lack)
-    if device == "cuda" and importlib.util.find_spec("triton") is None:
-        raise Skip("inductor needs triton on cuda; add it to the toolchain's requires")
-    if device == "cuda" and not (os.environ.get("CC") or any(map(shutil.which, ("gcc", "clang")))):
-        raise Skip("Triton takes a C compiler, and gcc is missing; install it or set CC")
-
-
-def missing_compiler(variables: Mapping[str, str]) -> str | None:
-    compiler = variables.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")
-    if shutil.which(compiler) or shutil.which(compiler.partition(" ")[0]):
-        return None
-    return f"it takes a C++ compiler, and {compiler} is missing; install it or set CXX"
+def require_compiler(device: Device, ahead_of_time: bool = False) -> None:
+    if reason := device.missing_compiler(ahead_of_time):
+        raise Skip(reason)
 
 
 def find(entry: str, spec: Spec) -> Callable[..., Any]:

@@ -18,12 +18,12 @@ from ..outcomes import Skip, Stop, describe, shortage
 from ..process import child_jobs
 from ..verify import sampling
 from ..workload import Workload
-from . import Compiled, missing_compiler
+from . import Compiled, require_compiler
 from .flat import Flat, changed_by, held, refuse_reset_state
 from .torch_compile import inductor_options
 
 _CHECK_INPUTS = "AOTI_RUNTIME_CHECK_INPUTS"
-_COMPILED = ".compiled"  # how the errand says that no stored package would do
+_COMPILED = ".compiled"  # how the child job says that no stored package would do
 _STATIC = "set static-batch = true"
 _REMEDY = f"take the batch from the inputs' shapes, or {_STATIC}"
 
@@ -34,8 +34,7 @@ def aoti(workload: Workload) -> Compiled:
         torch.export.Dim, "DYNAMIC"
     ):
         raise Skip(f"torch {torch.__version__} cannot make AOTInductor packages")
-    if spec.device == "cuda":
-        _require_toolkit()
+    require_compiler(workload.device, ahead_of_time=True)
     flat, options = Flat(workload, lifts=False), inductor_options(workload, workload.options)
     refuse_reset_state(workload, flat)
     if workload.captured and changed_by(workload, lambda: flat(*flat.inputs), workload.captured):
@@ -65,15 +64,6 @@ def aoti(workload: Workload) -> Compiled:
     )
 
 
-def _require_toolkit() -> None:
-    from torch.utils import cpp_extension
-
-    if lack := missing_compiler(os.environ):
-        raise Skip(lack)
-    if not cpp_extension.CUDA_HOME:
-        raise Skip("aoti takes the CUDA toolkit's headers; install the toolkit or set CUDA_HOME")
-
-
 def _boxed(model: Any) -> Any:
     """Its own call parses its signature each time, which the flat inputs do not need."""
     run = model.loader.run
@@ -95,7 +85,7 @@ def _key(program: Any, workload: Workload, options: dict[str, Any]) -> str:
         torch, [*program.state_dict.values(), *program.constants.values()]
     )
     spec, tag = workload.spec, os.environ["TORCH_COMPILE_CACHE_KEY_TAG"]
-    card = torch.cuda.get_device_name() if spec.device == "cuda" else spec.device
+    card = workload.device.model()
     settings = tag, card, spec.threads, spec.compile_batch, options, os.environ.get("CXX")
     parts = code, kinds, str(program.graph_signature), program.range_constraints, weights, settings
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]

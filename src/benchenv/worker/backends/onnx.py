@@ -24,7 +24,7 @@ def onnx(workload: Workload) -> Compiled:
     import onnxruntime
 
     require_pure(workload, "onnxruntime")
-    on_gpu = workload.spec.device == "cuda"
+    on_gpu = workload.device.is_accelerator
     if on_gpu and _CUDA not in onnxruntime.get_available_providers():
         raise Skip("this onnxruntime has no CUDA provider; install onnxruntime-gpu in its place")
     if not on_gpu and any(tensor.dtype == torch.bfloat16 for tensor in workload.tensors):

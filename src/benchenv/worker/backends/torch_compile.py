@@ -114,8 +114,8 @@ def max_autotune(workload: Workload) -> Compiled:
         select_algorithm.add_preprocessing_fn(count)
     spec = workload.spec
     # On the CPU there are kernels to choose from only for weights that are constants.
-    freezing = spec.device == "cpu" and spec.mode == "inference"
-    mode = "max-autotune" if spec.device == "cuda" else "max-autotune-no-cudagraphs"
+    freezing = not workload.device.is_accelerator and spec.mode == "inference"
+    mode = "max-autotune" if workload.device.has_cuda_graphs else "max-autotune-no-cudagraphs"
     options = {**list_mode_options(mode), "freezing": freezing, **workload.options}
     compiled = also_requiring(
         _with_inductor(workload, options),

@@ -1,1 +1,109 @@
-"""x"""
+"""The devices that a workload can run on, as the worker uses them.
+
+Each module here is one device. Its name is the value of `device` in a suite, and it sets `DEVICE`
+to a subclass of `Device`. The host has a module of the same name in benchenv/devices.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ..outcomes import Skip
+
+if TYPE_CHECKING:
+    from ..measure.timing import Timer
+
+DEFAULT_DEVICE = "cpu"
+_FILES = sorted(os.listdir(os.path.dirname(__file__)))
+NAMES = tuple(file[:-3] for file in _FILES if file.endswith(".py") and file[0] not in "_.")
+
+
+class Device:
+    """The defaults suit an accelerator that has a module in torch, as `torch.mps` does."""
+
+    is_accelerator = True  # whether its work may go on after a call has returned
+    has_cuda_graphs = False
+
+    def __init__(self, name: str, torch: Any) -> None:
+        self.name = name
+        self.torch = torch  # None in a toolchain without torch
+
+    def require(self) -> None:
+        """Raises Skip unless this process can use the device."""
+        if not self.torch:
+            raise Skip(f"waiting for a {self.name} device takes torch, which this toolchain lacks")
+        if not getattr(self.torch, self.name).is_available():
+            raise Skip(f"torch {self.torch.__version__} finds no {self.name} device")
+
+    def synchronizer(self) -> Callable[[], object] | None:
+        """Returns a function that waits for all work on the device. None: there is no need."""
+        return getattr(self.torch, self.name).synchronize  # type: ignore[no-any-return]
+
+    def seed(self, value: int) -> None:
+        self.torch.manual_seed(value)
+
+    def random_state(self) -> list[int]:
+        """The state of its own random generator, to tell whether a workload draws from it."""
+        return list(getattr(self.torch, self.name).get_rng_state().tolist())
+
+    def is_in_use(self) -> bool:
+        """Whether this process has started the device. Every arm asks every device."""
+        return False
+
+    def was_used_by(self, tensors: list[Any]) -> bool:
+        """Whether a workload that has these tensors ran here. If not, its arm fails."""
+        return any(tensor.device.type == self.name for tensor in tensors)
+
+    def model(self) -> str:
+        """Compiled code is cached separately for each model."""
+        return self.name
+
+    def missing_compiler(self, ahead_of_time: bool = False) -> str | None:
+        """Says what inductor, or else AOTInductor, needs here and cannot find."""
+        return None
+
+    def run_test_kernel(self) -> str:
+        """Returns the model. Raises if this build of torch has no code for it."""
+        total = self.torch.ones(1024, device=self.name).sum()
+        if not self.was_used_by([total]) or total.item() != 1024:
+            raise RuntimeError(f"1024 ones summed to {total!r}")
+        return self.model()
+
+    # The rest is for a device that measures something beside wall time.
+
+    def start_measuring(self, flush_cache: bool) -> Callable[[], object] | None:
+        """Called before the warm-up. Returns a function that evicts its cache, if asked to."""
+        return None
+
+    def after_block(self, timer: Timer, calls: int, seconds: float) -> None:
+        """Called after each timed block, with the wall time of one call."""
+
+    def card(self) -> str | None:
+        """Identifies the card in use, for the host's `Monitor`."""
+        return None
+
+    def busy_seconds(self) -> float | None:
+        """How long the device works for one call."""
+        return None
+
+    def peak_memory(self) -> int | None:
+        return None
+
+
+@functools.cache
+def kinds() -> dict[str, type[Device]]:
+    return {name: importlib.import_module(f".{name}", __name__).DEVICE for name in NAMES}
+
+
+def load(name: str, torch: Any) -> Device:
+    return kinds()[name](name, torch)
+
+
+def in_use(torch: Any) -> Device:
+    """The accelerator that this process has started, or else the CPU."""
+    started = (load(name, torch) for name in NAMES if torch)
+    return next((device for device in started if device.is_in_use()), load(DEFAULT_DEVICE, torch))

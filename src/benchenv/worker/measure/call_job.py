@@ -10,17 +10,15 @@ import sys
 import traceback
 from collections.abc import Iterator
 from time import perf_counter
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from .. import backends, runtime
+from .. import backends, devices, metrics, protocol
 from ..building import Built
-from ..devices import cuda
-from ..outcomes import Stop, describe
-from ..process.channel import Message
+from ..outcomes import Stop
 from ..spec import Spec
 from ..verify import checks, contents, float64, labels, provenance, tolerances, values
 from ..verify.observation import Observation
+from ..verify.single_output import check_output
 from . import memory
 from .placement import Pinning
 from .timing import SHORT_CALL, Timer
@@ -38,20 +36,21 @@ class CallJob:
         self.built = built or Built(spec)
         self.workload = self.built.workload
         self.torch = self.workload.torch
-        self.gauge: cuda.Gauge | None = None
+        self.device = self.workload.device
         self.is_foreign = False  # whether something other than torch drives the device
-        self.device = spec.device  # the one that it turns out to use
+        self.device_in_use = spec.device
+        self.compile_seconds: float | None = None
         self.observation: Observation | None = None
         self.samples: list[float] = []  # the seconds of a call, for each block
         self.was_finite = False  # in its first call
         self.has_outputs = False
         self.doubt: str | None = None  # why its time may not show a change
 
-    def get_ready(self) -> Message:
+    def get_ready(self) -> protocol.Ready:
         self.compile()
         return self.warm_up()
 
-    def compile(self) -> Message:
+    def compile(self) -> protocol.Compiled:
         """Compiles, and checks the first calls. None of this needs a quiet machine."""
         spec, workload = self.spec, self.workload
         self.begin_observing()
@@ -62,7 +61,7 @@ class CallJob:
                 if spec.backend == "eager"
                 else checks.Checker(workload, spec.reference, float64.calls)
             )
-        imported = set(sys.modules) if spec.device != "cpu" else None
+        imported = set(sys.modules) if self.device.is_accelerator else None
         started = perf_counter()
         self.compiled = backends.compile_with(workload)
         self.compiling = perf_counter() - started
@@ -70,45 +69,43 @@ class CallJob:
         self.timer = Timer(
             workload.bind(self.compiled.fn),
             self.built.hook("reset"),
-            runtime.synchronizer(self.torch, spec.device),
+            self.device.synchronizer(),
             enqueue_only=spec.timing == "enqueue",
         )
         try:
             self.first_calls = self._check(witness)
         except Stop as stop:
-            raise Stop(
-                stop.status, stop.reason + self.compiled.hint * (stop.status == "wrong")
-            ) from None
+            hint = self.compiled.hint if stop.status == "wrong" else ""
+            raise stop.reworded(stop.reason + hint) from None
         self.compiled.verify()
         labels.note_dropout(workload)
-        return {"peak": memory.peak()}
+        return protocol.Compiled(peak=memory.peak())
 
-    def warm_up(self) -> Message:
+    def warm_up(self) -> protocol.Ready:
         spec = self.spec
         self.figures = self.compiled.metrics()
-        if spec.device == "cuda":
-            # Only now, or its buffer would pass for the workload's use of the device.
-            self.gauge = cuda.Gauge(self.torch, spec.flush_l2)
-            self.timer = dataclasses.replace(self.timer, flush=self.gauge.flush)
+        # Only now, or the buffer for flushing would count as the workload's use of the device.
+        flush = self.device.start_measuring(spec.flush_l2)
+        self.timer = dataclasses.replace(self.timer, flush=flush)
         peak_before_timing = memory.peak()
         estimate = self._warm_up()
-        # Most backends compile inside their first calls.
-        compiling = self.compiling + sum(max(0, took - estimate) for took in self.first_calls)
-        return {
-            "estimate": estimate,
-            "step": self.step,
-            "compile_seconds": None if spec.backend == "eager" else compiling,
-            "compile_cache": self.compiled.cache_state(),
-            "peak": peak_before_timing,
-            "threads": self.torch.get_num_threads() if self.torch else spec.threads,
-            "inputs": self._describe_inputs(),
-            "precision": tolerances.precision(self.torch) if self.torch else {},
-            "device": None if self.device == spec.device else self.device,
-            "gpu": self.gauge.uuid() if self.gauge else None,
-        }
+        if spec.backend != "eager":  # most backends compile inside their first calls
+            extra = sum(max(0, seconds - estimate) for seconds in self.first_calls)
+            self.compile_seconds = self.compiling + extra
+        return protocol.Ready(
+            estimate,
+            self.step,
+            peak=peak_before_timing,
+            threads=self.torch.get_num_threads() if self.torch else spec.threads,
+            inputs=self._describe_inputs(),
+            precision=tolerances.precision(self.torch) if self.torch else {},
+            compile_cache=self.compiled.cache_state(),
+            device=None if self.device_in_use == spec.device else self.device_in_use,
+            card=self.device.card(),
+        )
 
     def begin_observing(self) -> None:
-        if self.spec.sketch or self.spec.observation:
+        if self.spec.output_sample or self.spec.observation:
             with self.observing():
                 self.observation = Observation(self.workload)
 
@@ -160,55 +157,30 @@ class CallJob:
 
     def _check_first(self, output: Any) -> None:
         provenance.check_imports(self.spec)
-        self.is_foreign = provenance.bypasses_torch(self.spec, self.backends_own)
+        if self.device.is_accelerator:
+            self.is_foreign = provenance.bypasses_torch(self.spec, self.backends_own)
         if not self.is_foreign:
             labels.check_device(self.workload, output)
-        if self.spec.device == "cpu":
+        if not self.device.is_accelerator:
             self.follow_device()
-        self._check_alone(output)
+        check_output(self.built, output)
         self.was_finite = not self.not_finite(output)
 
     def follow_device(self) -> None:
         """Without a wait for the device that it uses, only the launch would be timed."""
-        self.device = labels.device_in_use(self.torch)
-        if self.device != self.spec.device:
-            self.workload.note(
-                f"it never uses {self.spec.device}"
-                if self.device == "cpu"
-                else f"it uses {self.device}, and its time includes the wait for that"
-            )
-        wait = runtime.synchronizer(self.torch, self.device)
-        self.timer = dataclasses.replace(self.timer, synchronize=wait)
+        used = devices.in_use(self.torch)
+        self.device_in_use = used.name
+        if used.name != self.spec.device and used.is_accelerator:
+            self.workload.note(f"it uses {used.name}, and its time includes the wait for that")
+        elif used.name != self.spec.device:
+            self.workload.note(f"it never uses {self.spec.device}")
+        self.timer = dataclasses.replace(self.timer, synchronize=used.synchronizer())
 
     def not_finite(self, output: Any) -> str | None:
         found = checks.first_not_finite(self.torch, output, "output", with_inf=True)
         if self.torch and self.spec.mode == "step" and output is None:
             return checks.first_not_finite(self.torch, self.workload.trained, "weights", True)
         return found
-
-    def _check_alone(self, output: Any) -> None:
-        if isinstance(output, GeneratorType | CoroutineType | AsyncGeneratorType):
-            kind = type(output).__name__
-            raise Stop("failed", f"fn returns a {kind} without running it; have fn consume it")
-        if not (check := self.built.hook("check")):
-            # Eager has nothing to be compared with, but NaN is wrong by itself.
-            if found := checks.first_not_finite(self.torch, output, "output", with_inf=False):
-                raise Stop("wrong", f"{found}; if that is intended, give the scenario a check")
-            return
-        try:
-            verdict = check(output)
-        except Exception as error:
-            traceback.print_exc()
-            if (
-                isinstance(error, TypeError)
-                and error.__traceback__
-                and not error.__traceback__.tb_next
-            ):
-                raise Stop("failed", f"check must take (ctx, output): {error}") from None
-            raise Stop("wrong", f"check raised {describe(error)}") from None
-        # `return torch.allclose(...)` is an easy slip, and must not pass for approval.
-        if verdict is not None and not verdict:
-            raise Stop("wrong", f"check returned {verdict!r}")
 
     def _warm_up(self) -> float:
         gc.freeze()
@@ -233,36 +205,43 @@ class CallJob:
             if not tensor.is_nested
         ]
 
-    def block(self, calls: int, lead: int) -> Message:
+    def block(self, calls: int, lead: int) -> protocol.Block:
         if self.step < SHORT_CALL:
             self.timer.time(lead)
         started = perf_counter()
         seconds = self.timer.time(calls)
         spent = perf_counter() - started
-        if self.gauge and not self.is_foreign:  # torch's events do not see another's streams
-            self.gauge.after_block(self.timer, calls, seconds)
+        if not self.is_foreign:  # torch's events do not see another's streams
+            self.device.after_block(self.timer, calls, seconds)
         if self.compiled.compilations() != self.compilations:
             raise Stop("failed", f"{self.spec.backend} recompiled while it was being timed")
         if self.pinning.undo_if_threads_appeared():
             return self.block(calls, lead)
         self.samples.append(seconds)
-        return {"seconds": seconds, "spent": spent, "pinned": bool(self.pinning.pinned)}
+        return protocol.Block(seconds, spent, bool(self.pinning.pinned))
 
-    def profile(self, calls: int, trace: str | None) -> Message:
+    def profile(self, calls: int, trace: str | None) -> protocol.Profiled:
         from . import profiling
 
         return profiling.profile(self.spec, self.torch, self.timer, calls, trace)
 
     def end_turns(self) -> None:
-        """Reads what the timed calls used, and then checks one more call."""
+        """Samples the metrics, and then checks one more call."""
         self.compiled.verify()
         self.peak = memory.peak()
-        sees_memory = not (self.is_foreign or backends.backend_of(self.spec).has_own_allocator)
-        self.gauged = self.gauge.metrics(sees_memory) if self.gauge else {}
+        uses_allocator = not (self.is_foreign or backends.backend_of(self.spec).has_own_allocator)
+        arm = metrics.Measured(
+            self._call_again, self.device, self.peak, self.compile_seconds, uses_allocator
+        )
+        self.sampled = metrics.sample_all(arm)
         if self.spec.checks_last_call:
             self.check_last_call()
         if self.observation:
             self.observation.save()
+
+    def _call_again(self) -> Any:
+        self.timer.prepare()
+        return self.timer.call()
 
     def check_last_call(self) -> None:
         self.start_last_call()
@@ -276,10 +255,10 @@ class CallJob:
                 self.observation.see_last(output)
         if self.built.hook("check") and self.spec.mode != "step":
             try:
-                self._check_alone(output)
+                check_output(self.built, output)
             except Stop as stop:
                 if not self._keeps_state(output):
-                    raise Stop(stop.status, f"in the last call, {stop.reason}") from None
+                    raise stop.reworded(f"in the last call, {stop.reason}") from None
 
     def _keeps_state(self, output: Any) -> bool:
         """If it does, `check` may well hold for the first call only."""
@@ -300,21 +279,17 @@ class CallJob:
         remedy = "define reset(ctx) to restore its state, or lower the learning rate"
         raise Stop("wrong", f"{words}; {remedy}")
 
-    def finish(self) -> Message:
+    def finish(self) -> protocol.Finished:
         for name, (value, unit) in self.figures.items():
             is_taken = name in self.built.metrics
             self.built.ctx.metric(f"{self.spec.backend}.{name}" if is_taken else name, value, unit)
-        sketched = self.observation if self.spec.sketch else None
-        return {
-            "peak": self.peak,
-            "metrics": {
-                "peak_memory": memory.metric(self.peak),
-                **self.gauged,
-                **self.built.metrics,
-            },
-            "notes": [*map(str, self.compiled.notes), *self.workload.notes],
-            "sketch": sketched.sketch() if sketched else None,
-            "doubt": self.doubt,
-            "has_outputs": self.has_outputs,
-            "modules": provenance.loose_modules(self.spec, self.inherited),
-        }
+        observation = self.observation if self.spec.output_sample else None
+        return protocol.Finished(
+            self.sampled | self.built.metrics,
+            peak=self.peak,
+            notes=[*map(str, self.compiled.notes), *self.workload.notes],
+            modules=provenance.loose_modules(self.spec, self.inherited),
+            output_sample=observation.sample() if observation else None,
+            has_outputs=self.has_outputs,
+            doubt=self.doubt,
+        )

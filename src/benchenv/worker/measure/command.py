@@ -12,10 +12,10 @@ import time
 from pathlib import Path
 from typing import Any
 
+from .. import devices, metrics, protocol
 from ..context import MOST_METRICS
 from ..outcomes import Stop, judge_exit
 from ..process import tree
-from ..process.channel import Message
 from ..spec import Spec
 from . import memory
 
@@ -41,6 +41,7 @@ def execute(argv: list[str], subject: str) -> tuple[float, int]:
 class CommandJob:
     def __init__(self, spec: Spec, argv: list[str]) -> None:
         self.argv = argv
+        self.device = devices.load(spec.device, None)
         self.report = Path(spec.workdir, ".metrics.json")
         self.report.parent.mkdir(parents=True, exist_ok=True)
         os.environ["BENCHENV_METRICS"] = str(self.report)
@@ -48,12 +49,12 @@ class CommandJob:
         self.figures: dict[tuple[str, str], list[float]] = {}
         self.times_itself: bool | None = None
 
-    def get_ready(self) -> Message:
+    def get_ready(self) -> protocol.Ready:
         first = self.block(1)
         self.figures.clear()
-        return {"estimate": first["seconds"], "step": None, "peak": self.peak}
+        return protocol.Ready(first.seconds, None, peak=self.peak)
 
-    def block(self, _calls: int, _lead: int = 0) -> Message:
+    def block(self, _calls: int, _lead: int = 0) -> protocol.Block:
         self.report.unlink(missing_ok=True)
         wall, peak = execute(self.argv, "the command")
         self.peak = max(self.peak, peak)
@@ -73,14 +74,14 @@ class CommandJob:
                 )
             unit = unit or _UNITS.get(name, "")
             self.figures.setdefault((name, unit), []).append(value)
-        return {"seconds": seconds, "spent": wall, "peak": peak, "children": tree.has_children()}
+        return protocol.Block(seconds, wall, peak=peak, has_children=tree.has_children())
 
-    def finish(self) -> Message:
-        own = {
-            name: {"value": statistics.median(values), "unit": unit}
-            for (name, unit), values in self.figures.items()
-        }
-        return {"peak": self.peak, "metrics": {"peak_memory": memory.metric(self.peak), **own}}
+    def finish(self) -> protocol.Finished:
+        arm = metrics.Measured(lambda: execute(self.argv, "the command"), self.device, self.peak)
+        found = metrics.sample_all(arm)
+        for (name, unit), values in self.figures.items():
+            found[name] = statistics.median(values), unit
+        return protocol.Finished(found, peak=self.peak)
 
     def _read_report(self) -> dict[str, tuple[float, str]]:
         try:

@@ -17,11 +17,7 @@ def peak() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RUSAGE_UNIT
 
 
-def metric(size: int) -> dict[str, object]:
-    return {"value": size, "unit": "byte"}
-
-
 def forget_peak() -> None:
-    """Starts the peak anew (Linux only), so that a compiler's appetite is not the workload's."""
+    """Starts the peak anew (Linux only), so that the compiler's memory is not counted."""
     with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as file:
         file.write(b"5")

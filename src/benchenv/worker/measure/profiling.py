@@ -15,7 +15,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from .. import boot
-from ..process.channel import Message
+from ..protocol import Profiled
 from ..spec import Spec
 from .timing import Timer
 
@@ -35,7 +35,7 @@ def name_kernels() -> None:
         config.cpp.enable_kernel_profile = True
 
 
-def profile(spec: Spec, torch: Any, timer: Timer, calls: int, trace: str | None) -> Message:
+def profile(spec: Spec, torch: Any, timer: Timer, calls: int, trace: str | None) -> Profiled:
     timer.time(1)  # the other arm has had the caches
 
     def call() -> None:
@@ -47,11 +47,8 @@ def profile(spec: Spec, torch: Any, timer: Timer, calls: int, trace: str | None)
     if trace and not operators:
         timer.prepare()
         _trace_python(call, trace, _Names(spec))
-    return {
-        "operators": operators,
-        "functions": _functions(timer, call, calls, _Names(spec)),
-        "graph_breaks": _graph_breaks(),
-    }
+    functions = _functions(timer, call, calls, _Names(spec))
+    return Profiled({"operators": operators, "functions": functions}, _graph_breaks())
 
 
 def _operators(

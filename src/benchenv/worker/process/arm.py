@@ -12,13 +12,15 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from .. import protocol
 from ..measure import command, placement
 from ..measure.call_job import CallJob
-from ..outcomes import PREPARING, Skip, as_stop
+from ..outcomes import PREPARE_FAILED, Skip, Stop, as_stop
+from ..protocol import Message
 from ..spec import Spec
 from ..verify import provenance
 from . import tracing, tree
-from .channel import Channel, Message
+from .channel import Channel
 
 
 def main(descriptor: str) -> NoReturn:
@@ -34,34 +36,35 @@ class Arm:
         self.pid = os.getpid()
         self.everywhere = placement.allowed()
 
-    def _answer(self, message: Message) -> None:
+    def _send(self, message: Message) -> None:
         if os.getpid() != self.pid:
             os._exit(0)  # a fork of the scenario's has wandered back here
         self.runner.send(message)
 
-    def conclude(self, work: Callable[[], Message]) -> NoReturn:
+    def _answer(self, answer: protocol.Answer) -> None:
+        answer.has_children = tree.has_children()
+        self._send(answer)
+
+    def conclude(self, work: Callable[[], protocol.Finished]) -> NoReturn:
+        """Does the work, tells the host how it ended, and exits."""
         try:
-            self._answer(work())
-            self.runner.receive()  # stay, so that the parent finds the whole tree in place
+            self._send(work())
+            self.runner.receive()  # wait, so that the parent finds all descendants in place
         except BaseException as error:
             stop = as_stop(error)
-            self._answer(
-                {"status": stop.status, "reason": stop.reason[:100_000], "modules": self._modules()}
-            )
+            with contextlib.suppress(Exception):  # a run keeps what it needs to fail again
+                stop.modules = provenance.loose_modules(self.spec)
+            self._send(protocol.Failed.of(stop))
         finally:
             os._exit(0)
 
-    def _modules(self) -> list[str]:
-        """A run that fails must keep what it needs to fail again."""
-        with contextlib.suppress(Exception):
-            return provenance.loose_modules(self.spec)
-        return []
-
-    def run(self) -> Message:
-        self.spec = spec = Spec(**(self.runner.receive() or {}))
+    def run(self) -> protocol.Finished:
+        spec = self.runner.receive()
+        assert isinstance(spec, Spec)
+        self.spec = spec
         if spec.trace:
             tracing.start(spec.trace, self.runner)
-        _settle_in(spec)
+        _prepare(spec)
         if spec.benchmark:
             from ..adapters import collecting
 
@@ -76,27 +79,27 @@ class Arm:
     def serve(self, job: CallJob | command.CommandJob) -> None:
         """Returns when the turns are over."""
         if self.spec.staged and isinstance(job, CallJob):
-            self._answer({})
+            self._send(protocol.Built())
             placement.confine(self.everywhere)  # or all that compile at once would share its CPUs
-            self._answer({**job.compile(), "children": tree.has_children()})
+            self._answer(job.compile())
             self.runner.receive()
             placement.confine(self.spec.cpus)
             ready = job.warm_up()
         else:
             ready = job.get_ready()
-        self._answer({**ready, "children": tree.has_children()})
-        while (order := self.runner.receive()) and order["do"] in ("block", "profile"):
-            if order["do"] == "profile" and isinstance(job, CallJob):
-                self._answer(job.profile(order["calls"], order["trace"]))
-            else:
-                self._answer(job.block(order["calls"], order["lead"]))
+        self._answer(ready)
+        while isinstance(order := self.runner.receive(), protocol.TimeBlock | protocol.Profile):
+            if isinstance(order, protocol.TimeBlock):
+                self._send(job.block(order.calls, order.lead))
+            elif isinstance(job, CallJob):
+                self._send(job.profile(order.calls, order.trace))
         if isinstance(job, CallJob):
             job.end_turns()
 
 
-def _settle_in(spec: Spec) -> None:
+def _prepare(spec: Spec) -> None:
     placement.confine(spec.cpus)
-    os.chdir(spec.order["root"] if spec.order else spec.folder)
+    os.chdir(spec.import_spec["root"] if spec.import_spec else spec.folder)
     provenance.tag_compile_caches(spec.code)
     if spec.is_profiled:
         from ..measure import profiling
@@ -107,7 +110,11 @@ def _settle_in(spec: Spec) -> None:
             raise Skip(f"needs {module}, which this toolchain lacks")
     for stage in spec.prepare:
         os.makedirs(spec.workdir, exist_ok=True)
-        command.execute(stage, PREPARING)
+        try:
+            command.execute(stage, "the prepare command")
+        except Stop as stop:
+            stop.codes.append(PREPARE_FAILED)
+            raise
 
 
 def _is_installed(module: str) -> bool:

@@ -63,6 +63,6 @@ def main(file: str) -> NoReturn:
         getattr(importlib.import_module(module), name)(built, **order["arguments"])
     except BaseException as error:
         stop = as_stop(error)
-        outcome = {"status": stop.status, "reason": stop.reason}
+        outcome = vars(stop)
     Path(file).write_text(json.dumps(outcome))
     os._exit(0)  # a thread of the scenario's would hold up an orderly exit

@@ -9,9 +9,11 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from ..adapters import ImportSpec, collecting
+from .. import devices, protocol
+from ..adapters import collecting
 from ..measure import placement
 from ..outcomes import as_stop
+from ..spec import ImportSpec
 from . import tracing, tree
 from .channel import Channel
 from .parent import Parent
@@ -20,31 +22,31 @@ from .parent import Parent
 def main(descriptor: str) -> NoReturn:
     runner = Channel.inherited(int(descriptor))
     tree.adopt_orphans()
+    order = runner.receive()
+    if not isinstance(order, ImportSpec):
+        os._exit(0)
 
     def serve(found: collecting.Collected) -> NoReturn:
         listing = json.dumps([vars(entry) for entry in found.entries], default=str)
         Path(order.listing).write_text(listing)
-        news = {"pid": os.getpid(), "hindrance": _hindrance(), "notes": found.notes}
-        runner.send({"event": "collected", **news})
+        runner.send(protocol.Collected(os.getpid(), _fork_problem(order), found.notes))
         gc.freeze()
         Parent(runner).serve()
 
     try:
-        message = runner.receive() or {}
-        if trace := message.pop("trace"):
-            tracing.start(trace, runner)
-        order = ImportSpec(**message)
+        if order.trace:
+            tracing.start(order.trace, runner)
         collecting.collect(order, serve)
     except BaseException as error:
-        stop = as_stop(error)
-        runner.send({"event": "failed", "status": stop.status, "reason": stop.reason[:100_000]})
+        runner.send(protocol.Failed.of(as_stop(error)))
         runner.receive()
     finally:
         os._exit(0)
 
 
-def _hindrance() -> str | None:
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    if cuda and getattr(cuda, "is_initialized", bool)():
-        return "initialises CUDA"
+def _fork_problem(spec: ImportSpec) -> str | None:
+    """Says what the collection has done that a fork would lose."""
+    device = devices.in_use(sys.modules["torch"] if spec.has_torch else None)
+    if device.is_accelerator:
+        return f"initialises {device.name.upper()}"
     return "starts threads" if placement.thread_count() > 1 else None

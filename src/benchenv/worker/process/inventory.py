@@ -11,11 +11,12 @@ import site
 import sys
 from typing import Any
 
+from .. import devices
 from ..outcomes import describe
 
 
 def main(path: str, question: str) -> None:
-    """The question may ask for `torch` to be imported, for a `kernel`, or about `modules`."""
+    """The question may ask about `torch` or `modules`, or for a `kernel` to be run on a device."""
     asked = json.loads(question)
     packages: dict[str, str] = {}
     for distribution in importlib.metadata.distributions():
@@ -33,7 +34,9 @@ def main(path: str, question: str) -> None:
         if origins["torch"] and asked.get("torch"):
             inventory["torch"] = _describe_torch()
         if origins["torch"] and asked.get("kernel"):
-            inventory["gpu"] = _run_kernel()
+            inventory["gpu"] = devices.load(
+                asked["kernel"], importlib.import_module("torch")
+            ).run_test_kernel()
     except Exception as error:
         sys.excepthook(*sys.exc_info())
         inventory["error"] = describe(error)
@@ -64,13 +67,3 @@ def _describe_torch() -> dict[str, Any]:
         "has_tensors": hasattr(torch, "Tensor"),
         "has_torchscript": hasattr(getattr(torch, "jit", None), "trace"),
     }
-
-
-def _run_kernel() -> str:
-    """A build can find the card and still have no code for it, which only a kernel shows."""
-    import torch
-
-    total = torch.ones(1024, device="cuda").sum()
-    if not total.is_cuda or total.item() != 1024:
-        raise RuntimeError(f"1024 ones summed to {total!r}")
-    return str(torch.cuda.get_device_name())

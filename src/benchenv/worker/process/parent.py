@@ -18,30 +18,33 @@ import sys
 import traceback
 from typing import NoReturn
 
-from .. import boot
+from .. import boot, devices, metrics, protocol
 from ..outcomes import describe
 from . import tree
-from .channel import Channel, Message
+from .channel import Channel
 
 
 def main(descriptor: str) -> None:
     runner = Channel.inherited(int(descriptor))
-    if (order := runner.receive()) is None:
+    order = runner.receive()
+    if not isinstance(order, protocol.Import):
         return
     tree.adopt_orphans()
     faulthandler.enable()
     try:
-        for module in order["imports"]:
+        for module in order.modules:
             importlib.import_module(module)
     except Exception as error:
         traceback.print_exc()
-        runner.send({"event": "failed", "reason": f"cannot import {module}: {describe(error)}"})
+        runner.send(protocol.Failed("failed", f"cannot import {module}: {describe(error)}"))
         return
-    runner.send({"event": "imported", "pid": os.getpid()})
+    runner.send(protocol.Imported(os.getpid()))
     # These only save each arm some time. An arm that needs a broken one reports it itself.
-    for module in order["preloads"]:
+    for module in order.preloads:
         with contextlib.suppress(Exception):
             importlib.import_module(module)
+    devices.kinds()  # loaded once here, for every fork
+    metrics.known()
     # Otherwise each fork's first collection would touch, and so copy, every page of the heap.
     gc.freeze()
     Parent(runner).serve()
@@ -57,7 +60,7 @@ class Parent:
 
     def serve(self) -> NoReturn:
         try:
-            self.runner.send({"event": "ready"})
+            self.runner.send(protocol.Serving())
             while self._serve_once():
                 pass
         except Exception:
@@ -79,15 +82,18 @@ class Parent:
                     self.arms.remove(pid)
                     with contextlib.suppress(OSError):
                         os.killpg(pid, signal.SIGKILL)
-                    self.runner.send({"event": "exited", "pid": pid, "code": code})
+                    self.runner.send(protocol.ChildExited(pid, code))
         if line in readable and not self.runner.read():
             return False
         while self.runner.inbox:
             order = self.runner.inbox.popleft()
-            self.runner.send(self._start(order) if order["do"] == "start" else self._end(order))
+            if isinstance(order, protocol.StartChild):
+                self.runner.send(self._start(order))
+            elif isinstance(order, protocol.EndChildren):
+                self.runner.send(self._end(order))
         return True
 
-    def _start(self, order: Message) -> Message:
+    def _start(self, order: protocol.StartChild) -> protocol.ChildStarted:
         descriptors = [self.runner.descriptors.popleft() for _ in ("channel", "log")]
         (pid, line), self.spare = self.spare or self._fork(descriptors), None
         with line.connection, contextlib.suppress(OSError):  # a death is reported as any other
@@ -98,16 +104,16 @@ class Parent:
         # Forking torch takes milliseconds, so the next fork is made while this arm is built. The
         # answer follows it, and so does all timing.
         self.spare = self._fork([])
-        return {"event": "started", "pid": pid}
+        return protocol.ChildStarted(pid)
 
-    def _end(self, order: Message) -> Message:
-        ending = self.arms.intersection(order["pids"])
+    def _end(self, order: protocol.EndChildren) -> protocol.ChildrenEnded:
+        ending = self.arms.intersection(order.pids)
         self.arms -= ending
         tree.kill(ending)
         tree.wait(ending)
         # A live arm adopts its own orphans, so any stray here belongs to one that has ended.
         tree.sweep(keep={*self.arms, *self.helpers, self.spare[0] if self.spare else 0})
-        return {"event": "ended"}
+        return protocol.ChildrenEnded()
 
     def _fork(self, unwanted: list[int]) -> tuple[int, Channel]:
         """A child that sleeps until it is told which arm to be."""
@@ -133,15 +139,16 @@ class Parent:
 def _become_arm(parent: Channel) -> None:
     tree.adopt_orphans()
     tree.die_with_parent()
-    if (order := parent.receive()) is None:
+    order = parent.receive()
+    if not isinstance(order, protocol.StartChild):
         return
     parent.connection.close()
     channel, log = parent.descriptors
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.close(log)
-    if order["fork"]:
-        importlib.import_module(f"{__package__}.{order['program']}").main(str(channel))
+    if order.env is None:
+        importlib.import_module(f"{__package__}.{order.program}").main(str(channel))
     os.set_inheritable(channel, True)
-    argv = [sys.executable, boot.SCRIPT, order["program"], str(channel)]
-    os.execve(sys.executable, argv, {**os.environ, **order["env"]})
+    argv = [sys.executable, boot.SCRIPT, order.program, str(channel)]
+    os.execve(sys.executable, argv, {**os.environ, **(order.env or {})})

@@ -12,13 +12,15 @@ import os
 import select
 import signal
 
+from .. import protocol
 from . import seccomp, tree
-from .channel import Channel, Message
+from .channel import Channel
 
 
 def main(descriptor: str) -> None:
     runner = Channel.inherited(int(descriptor))
-    if (order := runner.receive()) is None:
+    order = runner.receive()
+    if not isinstance(order, protocol.RunCommand):
         return
     tree.adopt_orphans()
     child_ended = tree.watch_children()
@@ -27,7 +29,7 @@ def main(descriptor: str) -> None:
         signal.signal(number, lambda *_: None)
     if (pid := os.fork()) == 0:
         _become(order, runner)
-    for passed in order["descriptors"]:
+    for passed in order.descriptors:
         os.close(passed)
     code = None
     while code is None:
@@ -43,19 +45,19 @@ def main(descriptor: str) -> None:
             os.killpg(pid, signal.SIGKILL)
     tree.sweep()
     with contextlib.suppress(OSError):
-        runner.send({"code": code})
+        runner.send(protocol.CommandEnded(code))
 
 
-def _become(order: Message, runner: Channel) -> None:
+def _become(order: protocol.RunCommand, runner: Channel) -> None:
     try:
         os.setpgid(0, 0)
         tree.die_with_parent()
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        os.chdir(order["cwd"])
-        if order["asks_kernel"]:
-            runner.send({"event": "tracing"}, seccomp.listen())
-        os.execvpe(order["argv"][0], order["argv"], order["env"])
+        os.chdir(order.cwd)
+        if order.asks_kernel:
+            runner.send(protocol.TraceStarted(), seccomp.listen())
+        os.execvpe(order.argv[0], order.argv, order.env)
     except OSError as error:
-        runner.send({"error": f"cannot start {order['argv'][0]}: {error.strerror}"})
+        runner.send(protocol.Failed("failed", f"cannot start {order.argv[0]}: {error.strerror}"))
     finally:
         os._exit(127)

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .. import boot
+from .. import boot, protocol
 from . import seccomp
 from .channel import Channel
 
@@ -44,7 +44,7 @@ def start(order: dict[str, Any], runner: Channel) -> None:
     for file in _loaded_already():
         note(file)
     sys.addaudithook(on_event)
-    runner.send({"event": "tracing"}, seccomp.listen() if order["asks_kernel"] else [])
+    runner.send(protocol.TraceStarted(), seccomp.listen() if order["asks_kernel"] else [])
 
 
 def _loaded_already() -> Iterator[str]:

@@ -160,14 +160,12 @@ class Recorder:
         self.fingerprint = _fingerprint(workload)
         self.versions = list(map(version, workload.tensors))
         runtime.seed(workload.torch, workload.spec.device)
-        self.seeded = runtime.random_state(workload.torch, workload.spec.device)
+        self.seeded = runtime.random_state(workload.device)
 
     def see(self, output: Any) -> None:
         workload = self.workload
         if not self.calls:
-            workload.draws_random = self.seeded != runtime.random_state(
-                workload.torch, workload.spec.device
-            )
+            workload.draws_random = self.seeded != runtime.random_state(workload.device)
             # Other state shows in the next call's output, so it counts only when there is none.
             # Not a step's weights, though: Adam turns rounding noise into full-sized updates.
             inputs_only = observe(workload, output, []) or workload.spec.mode == "step"

@@ -30,7 +30,7 @@ def calls(workload: Workload, changed: list[int]) -> list[checks.Observation] | 
 
 
 def widened(built: Built, file: str, changed: list[int]) -> None:
-    """An errand. It is built in its own type first, so that it has the very same weights."""
+    """Runs in a child job. It is built in its own type first, so that it has the same weights."""
     workload, torch, seen = built.workload, built.workload.torch, []
     try:
         for tensor in workload.dense:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import devices
 from ..outcomes import Stop
 from ..workload import Workload
 from . import contents
-
-_DEVICES = ("cuda", "mps")
 
 
 def _tensors(workload: Workload, output: Any) -> list[Any]:
@@ -66,25 +65,13 @@ def _types_within_a_call(workload: Workload) -> set[str]:
 
 def check_device(workload: Workload, output: Any) -> None:
     """A parameter called device puts its value into the case's name, so it counts too."""
-    torch, spec = workload.torch, workload.spec
-    named = str(spec.params.get("device")).partition(":")[0]
-    device = named if named in (*_DEVICES, "cpu") else spec.device
-    if device == "cpu" or not torch:
+    named = str(workload.spec.params.get("device")).partition(":")[0]
+    device = devices.load(named, workload.torch) if named in devices.NAMES else workload.device
+    if not (workload.torch and device.is_accelerator):
         return
-    if any(tensor.device.type == device for tensor in _tensors(workload, output)):
-        return
-    if not (device == "cuda" and torch.cuda.is_initialized() and torch.cuda.max_memory_allocated()):
-        source = 'ctx.params["device"]' if device == named else "ctx.device"
-        raise Stop("failed", f"the workload never used {device}; move its tensors to {source}")
-
-
-def device_in_use(torch: Any) -> str:
-    """For a workload that picks its device by itself."""
-    if torch and torch.cuda.is_initialized():
-        return "cuda"
-    if torch and torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
-        return "mps"
-    return "cpu"
+    if not device.was_used_by(_tensors(workload, output)):
+        source = 'ctx.params["device"]' if device.name == named else "ctx.device"
+        raise Stop("failed", f"the workload never used {device.name}; move its tensors to {source}")
 
 
 def note_dropout(workload: Workload) -> None:

@@ -40,8 +40,8 @@ class Observation:
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self.torch = workload.torch
-        self.file = workload.spec.observation  # None: only the journal's sketch is wanted
-        self.is_full = bool(self.file) or workload.spec.sketch == "samples"
+        self.file = workload.spec.observation  # None: only the journal's sample is wanted
+        self.is_full = bool(self.file) or workload.spec.output_sample == "values"
         self.weights = _named_tensors(workload) if self.torch else {}
         self.versions = {name: checks.version(tensor) for name, tensor in self.weights.items()}
         self.inputs = {name: each.value for name, each in self._inputs()} if self.is_full else {}
@@ -71,7 +71,7 @@ class Observation:
         """Each side lies in other folders."""
         spec = self.workload.spec
         if os.sep in text:
-            root = spec.order["root"] if spec.order else spec.root
+            root = spec.import_spec["root"] if spec.import_spec else spec.root
             for folder in (spec.workdir, *spec.own_folders, spec.folder, root):
                 text = text.replace(folder, "FOLDER")
         return text
@@ -159,7 +159,7 @@ class Observation:
             kinds.add("float16")  # TF32 has as few digits
         return tolerances.relative_by_name(kinds | set(workload.autocast))
 
-    def sketch(self) -> dict[str, Any]:
+    def sample(self) -> dict[str, Any]:
         digests = (f"{name} {value.digest}".encode() for name, value in self.inputs.items())
         found = {"inputs": values.digest(digests), "parts": self.parts}
         return {**found, "rtol": self._rtol(), "atol": self.workload.spec.atol}

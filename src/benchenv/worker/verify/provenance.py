@@ -59,8 +59,6 @@ def tag_compile_caches(key: str) -> None:
 
 def bypasses_torch(spec: Spec, excused: set[str]) -> bool:
     """Whether the scenario, as against its backend, drives the device by other means."""
-    if spec.device == "cpu":
-        return False
     if any(name in sys.modules and name not in excused for name in _OTHER_GPU_LIBRARIES):
         return True
     # Torch imports cuda.bindings by itself, so only the scenario's code can tell.

@@ -2,11 +2,13 @@
 
 import dataclasses
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
 from packaging.version import Version
 
+from benchenv.command_lines import MEASURING, split_off
 from benchenv.config.project import Project
 from benchenv.config.scenarios import find_scenarios
 from benchenv.config.suites import Limits
@@ -24,6 +26,7 @@ from benchenv.environments.locks.locking import (
 from benchenv.environments.locks.targets import Target
 from benchenv.errors import ProvisionError, UsageError
 from benchenv.files import remove, slug, write_atomically
+from benchenv.model.notes import Note
 from benchenv.model.records import Side
 from benchenv.model.request import Request
 from benchenv.planning import counterparts, replicas
@@ -42,13 +45,15 @@ class Axis(Protocol):
         """Frees what was built for it."""
 
 
-def _as_run(request: Request, *sides: str) -> Request:
-    """Recorded as the run that it is, which `reproduce` and `explain` can then take."""
-    chosen = [f"--only={pattern}" for pattern in request.only]
-    chosen += [f"--backend={backend}" for backend in request.backends]
-    suite = [request.suite] if request.suite else []
+def _as_run(request: Request, toolchains: Sequence[str], against: str) -> Request:
+    """A step is recorded as an ordinary run, so that `reproduce` and `explain` can take it."""
+    words = ["run", request.suite] if request.suite else ["run"]
+    words += [f"--toolchain={name}" for name in toolchains] + [f"--against={against}"]
+    words += [f"--only={pattern}" for pattern in request.only]
+    words += [f"--backend={backend}" for backend in request.backends]
+    arguments = [*words, *split_off(request.arguments, *MEASURING)[0]]
     return dataclasses.replace(
-        request, arguments=["run", *suite, *sides, *chosen, *request.arguments]
+        request, command="run", toolchains=toolchains, against=against, arguments=arguments
     )
 
 
@@ -113,8 +118,7 @@ class Versions:
         sides = {t.name: t for t, _ in map(self._toolchain, (reference, candidate))}
         project = self.context.project
         project = dataclasses.replace(project, toolchains={**project.toolchains, **sides})
-        request = _as_run(request, *(f"--toolchain={name}" for name in sides), "--against=none")
-        return make_plan(project, dataclasses.replace(request, toolchains=list(sides)))
+        return make_plan(project, _as_run(request, list(sides), "none"))
 
     def discard(self, version: str) -> None:
         if version in self._made:
@@ -137,10 +141,10 @@ class Commits:
     today: Project
     toolchain: str
 
-    def _replica(self, commit: str, slot: str, scratch: Path, notes: list[str]) -> Project:
+    def _replica(self, commit: str, slot: str, scratch: Path, notes: list[Note]) -> Project:
         today, side = self.today, Side(self.toolchain, f"git:{commit}")
         replicator = Replicator(
-            today, slot, scratch / slot, side.short_source, notes, self.toolchain
+            today, slot, scratch / slot, side.short_source, self.toolchain, notes
         )
         replica = replicator.from_commit(commit)
         texts = {file.name: file.read_text() for file in own_locks(today, [self.toolchain])}
@@ -162,16 +166,15 @@ class Commits:
         return dataclasses.replace(replica, scenarios=scenarios, suites=today.suites, **limits)
 
     def plan(self, reference: str, candidate: str, request: Request, scratch: Path) -> Plan:
-        notes = [f"the working side is the commit {candidate[:10]}"]
+        notes = [Note("working-commit", "info", f"the working side is the commit {candidate[:10]}")]
         project = self._with_todays_choices(
             self._replica(candidate, "probe", scratch, notes), request
         )
         side = Side(self.toolchain, f"git:{reference}")
         past = Reference(side, self._replica(reference, "git", scratch, notes))
         names = request.toolchains if request.interpreter else [self.toolchain]
-        request = _as_run(request, *(f"--toolchain={n}" for n in names), f"--against={side.source}")
-        plan = make_plan(project, dataclasses.replace(request, toolchains=names))
-        return counterparts.attach(dataclasses.replace(plan, notes=[*notes, *plan.notes]), past)
+        plan = make_plan(project, _as_run(request, names, side.source))
+        return counterparts.attach(plan.with_notes(notes), past)
 
     def discard(self, version: str) -> None:
         """Two environments serve every commit, and are rebuilt when a lock differs."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from benchenv.model.records import FAILURES
 from benchenv.model.summary import Comparison, Result, Summary
+from benchenv.reports.units import change_with_verdict
 from benchenv.store.bisections import Bisection, Finding, Symptom
 
 _LEAST_DRIFT = 1e-3  # well above what another order of float32 operations gives
@@ -31,6 +32,13 @@ class ResultPair(NamedTuple):
             return "slower"
         return "outputs" if self.drift > _LEAST_DRIFT else None
 
+    @property
+    def result(self) -> str:
+        """See `Step.result`."""
+        if self.comparison:
+            return str(self.comparison.verdict)
+        return (self.candidate if self.reference.status == "ok" else self.reference).status
+
     def words(self, symptom: Symptom | None) -> str:
         if self.reference.status != "ok":
             return f"the reference is {self.reference.status}: {self.reference.reason}"
@@ -42,9 +50,7 @@ class ResultPair(NamedTuple):
         if symptom == "outputs" and (outputs := found.outputs):
             how = f" by {outputs.drift:.1e}" if outputs.drift else ""
             return f"outputs {outputs.state}{how}" + f" ({outputs.where})" * bool(outputs.where)
-        interval = f" [{found.low:.3f}, {found.high:.3f}]" if found.low and found.high else ""
-        why = f"; {found.reason}" * bool(found.reason)
-        return f"{found.verdict}, {found.ratio:.3f}{interval} times as long{why}"
+        return change_with_verdict(found) + (f"; {found.reason}" if found.reason else "")
 
 
 def pairs(summary: Summary) -> Iterator[ResultPair]:
@@ -82,7 +88,7 @@ def judge(pair: ResultPair, state: Bisection) -> Finding:
     if pair.reference.status != "ok":  # a neighbour that was taken for good
         return "untestable"
     if state.symptom == "broken":
-        is_other = pair.candidate.status == "skipped" and not ends.words.startswith("skipped")
+        is_other = pair.candidate.status == "skipped" and ends.result != "skipped"
         return "good" if pair.candidate.status == "ok" else "untestable" if is_other else "bad"
     if not found or (found.verdict == "incomparable" and found.undecided):
         return "untestable"

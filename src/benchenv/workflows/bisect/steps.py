@@ -8,18 +8,16 @@ from pathlib import Path
 
 from benchenv.analysis.results import RunResults
 from benchenv.errors import BenchenvError, Exit, NoVerdict, ProvisionError, UsageError
-from benchenv.execution import folders
-from benchenv.execution.folders import Scratch
 from benchenv.execution.recorder import Progress
-from benchenv.execution.run import execute
+from benchenv.execution.run import Execution
+from benchenv.execution.scratch import Scratch
 from benchenv.files import remove, see_log, shown, write_atomically
-from benchenv.model.records import FORMAT
 from benchenv.model.request import Request
 from benchenv.model.summary import Summary
 from benchenv.processes.secrets import storable
 from benchenv.store.bisections import NAME, Bisection, Finding, Step
 from benchenv.store.journal import as_document
-from benchenv.store.resume_state import ResumeState
+from benchenv.store.runs import RunStore
 from benchenv.workflows.bisect import findings
 from benchenv.workflows.bisect.axes import Axis
 from benchenv.workflows.bisect.findings import ResultPair
@@ -80,7 +78,7 @@ class Steps:
             if not state.steps:
                 kind = UsageError if isinstance(error, UsageError) else ProvisionError
                 raise kind(f"the two ends cannot be compared: {error}") from None
-            return Step(reference, candidate, "untestable", cause)
+            return Step(reference, candidate, "untestable", cause, result="untestable")
         finally:
             for version in {reference, candidate} - {state.versions[0]}:
                 self.axis.discard(version)
@@ -100,6 +98,7 @@ class Steps:
                 for version, environment in zip((reference, candidate), environments, strict=True)
                 if environment.torch
             },
+            pair.result,
         )
 
     def _pair(self, summary: Summary, reference: str, folder: Path) -> ResultPair:
@@ -125,8 +124,8 @@ class Steps:
             )
         return pair
 
-    def _request(self, out: Path) -> Request:
-        state, request = self.state, dataclasses.replace(self.request, out=out)
+    def _request(self) -> Request:
+        state, request = self.state, self.request
         if not state.steps:
             return request
         # One round shows a failure, or an output.
@@ -139,13 +138,12 @@ class Steps:
         self.on_begin(f"step {len(self.state.steps) + 1}, {self.name(candidate)}")
         self.progress.doing("locking")
         with tempfile.TemporaryDirectory(dir=self.scratch.folder) as name:
-            plan = self.axis.plan(reference, candidate, self._request(out), Path(name))
+            plan = self.axis.plan(reference, candidate, self._request(), Path(name))
             suffices = functools.partial(findings.is_clearly_good, self.state)
             plan = dataclasses.replace(plan, suffices=suffices)
-            state = ResumeState(FORMAT, list(plan.request.arguments), ".")
-            with folders.claimed(plan, state, resumed=False) as claim:
-                scratch = dataclasses.replace(self.scratch, folder=Path(name))
-                results = execute(plan, claim, self.progress, scratch).results
+            store, scratch = RunStore(out), dataclasses.replace(self.scratch, folder=Path(name))
+            with store.creating(plan.project, plan.request, plan.settings.table_file):
+                results = Execution(plan, store, self.progress, scratch).run()
         if not results.is_complete:
             raise KeyboardInterrupt
         self.on_run(results, out)

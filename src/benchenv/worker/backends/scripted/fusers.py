@@ -14,7 +14,7 @@ _PROFILING_CALLS = 3
 
 def nnc(workload: Workload) -> Compiled:
     require(torch.jit, "trace")
-    if workload.spec.device == "cpu" and not torch._C._llvm_enabled():
+    if not workload.device.is_accelerator and not torch._C._llvm_enabled():
         raise Skip(f"torch {torch.__version__} is built without LLVM, which nnc needs on the CPU")
     return _fused(workload, "fuser1", "TensorExprGroup")
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...building import Built
-from ...outcomes import Stop, is_short_of_room
+from ...outcomes import DEVICE_FULL, Stop
 from ...process import child_jobs
 from ...verify import checks
 from ...workload import Function, Workload
@@ -119,9 +119,9 @@ def _tune_elsewhere(workload: Workload, record: GraphRecord) -> None:
                 facts=workload.facts,
             )
         except Stop as stop:
-            is_crowded = is_short_of_room(stop) and not workload.spec.is_solitary
+            is_crowded = DEVICE_FULL in stop.codes and not workload.spec.is_solitary
             if (culprit := trying.read_text().strip()) in ("", "eager") or is_crowded:
-                raise Stop(stop.status, f"tuning graph {record.name[:6]}: {stop.reason}") from None
+                raise stop.reworded(f"tuning graph {record.name[:6]}: {stop.reason}") from None
             time.sleep(_SIGNAL_SPREAD)  # if the whole job is being ended, no candidate is at fault
             choice = record.read()
             choice.rejected[culprit] = f"{stop.status}: {stop.reason}"
@@ -129,7 +129,7 @@ def _tune_elsewhere(workload: Workload, record: GraphRecord) -> None:
 
 
 def tune_graph(built: Built, name: str, trying: str, facts: dict[str, Any]) -> None:
-    """An errand. It meets the graph as the arm did, with real inputs and custom operators."""
+    """Runs in a child job, which gets the graph as the arm did, with real inputs."""
     workload, mark, tuned = built.workload, os.open(trying, os.O_WRONLY), []
     vars(workload).update(facts)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,7 +15,7 @@ from ... import runtime
 from ...outcomes import Skip, Stop
 from ...verify import checks
 from ...workload import Function, Workload
-from .. import find, missing_compiler, replays, require_compiler
+from .. import find, replays, require_compiler
 from ..scripted.torchscript import require, trace_module
 from ..torch_compile import inductor_options
 
@@ -43,7 +42,7 @@ def trial(workload: Workload) -> Iterator[None]:
     from torch._dynamo.utils import preserve_rng_state
 
     with preserve_rng_state(), torch.set_grad_enabled(torch.is_grad_enabled()):
-        runtime.seed_torch(torch, workload.spec.device)
+        workload.device.seed(runtime.SEED)
         yield
 
 
@@ -81,7 +80,7 @@ def inductor(workload: Workload, graph: Any, inputs: list[Any]) -> Any:
     from torch._functorch import config
     from torch._inductor.compile_fx import compile_fx
 
-    require_compiler(workload.spec.device)
+    require_compiler(workload.device)
     # The backward pass is tried while dynamo is still at work, when it could not be compiled.
     at_once = "force_non_lazy_backward_lowering"
     with config.patch({at_once: True} if hasattr(config, at_once) else {}):
@@ -94,7 +93,7 @@ _ON_CUDA = {"cudagraphs-ts": replayed}
 
 def chosen(workload: Workload) -> dict[str, Candidate]:
     """Eager always takes part, so that every graph has a winner."""
-    own = _OWN | (_ON_CUDA if workload.spec.device == "cuda" else {})
+    own = _OWN | (_ON_CUDA if workload.device.has_cuda_graphs else {})
     names = workload.options.get("candidates", list(own))
     found: dict[str, Candidate] = {}
     for name in ["eager", *names]:
@@ -114,4 +113,4 @@ def conditions(workload: Workload) -> list[object]:
     own = [function for name, function in chosen(workload).items() if ":" in name]
     files = [getattr(sys.modules.get(function.__module__), "__file__", None) for function in own]
     code = [Path(file).read_bytes() for file in files if file]
-    return [workload.options, code, missing_compiler(os.environ)]
+    return [workload.options, code, workload.device.missing_compiler()]

@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 
-from ... import runtime
 from ...measure.timing import Timer
 from ...outcomes import Skip, describe, shortage
 from ...verify import checks
@@ -148,6 +147,6 @@ class Contest:
         return Timer(
             lambda: self._call(function, inputs),
             renew if self.changed else None,
-            runtime.synchronizer(torch, self.workload.spec.device),
+            self.workload.device.synchronizer(),
             enqueue_only=False,
         )

@@ -47,7 +47,7 @@ class GraphRecord:
         spec, self._graph, self._kinds = workload.spec, graph, list(map(_kind, inputs))
         self.name = _digest(list(_lines(graph)), self._kinds, torch.is_grad_enabled())
         self.operators = sum(node.op.startswith("call") for node in graph.graph.nodes)
-        card = torch.cuda.get_device_name() if spec.device == "cuda" else spec.device
+        card = workload.device.model()
         conditions = _digest(
             spec.threads, card, candidates.conditions(workload), spec.rtol, spec.atol
         )

@@ -1,15 +1,14 @@
 """`benchenv doctor`."""
 
-from argparse import Namespace
 from pathlib import Path
 
-from benchenv.cli import Outcome
+from benchenv import devices
 from benchenv.config.loading import load_project
-from benchenv.devices import nvidia
 from benchenv.devices.machine import describe, noise
 from benchenv.environments import diagnosis
 from benchenv.environments.context import ProvisionContext
-from benchenv.errors import Exit
+from benchenv.errors import Exit, Outcome
+from benchenv.model.request import Request
 from benchenv.processes.event_loop import EventLoop
 from benchenv.processes.secrets import redact
 from benchenv.wording import printable
@@ -19,16 +18,25 @@ def _show(text: str) -> None:
     print(printable(redact(text)))
 
 
-def examine(_options: Namespace) -> Outcome:
-    project, facts, gpus = load_project(Path.cwd()), describe(), nvidia.detect()
+def examine(_request: Request) -> Outcome:
+    project, facts, known = load_project(Path.cwd()), describe(), devices.load_all()
     context = ProvisionContext(
-        project, EventLoop(), _show, _show, lambda _: None, locked=True, offline=True
+        project,
+        EventLoop(),
+        _show,
+        lambda _, text: _show(text),
+        lambda _: None,
+        locked=True,
+        offline=True,
     )
     _show(f"machine: {facts['cpu']}, {facts['cpus']} CPUs, {facts['memory'] / 1e9:.0f} GB")
-    for line in [f"{g.name}, driver {g.driver}" for g in gpus.visible] or [str(gpus.absence)]:
-        _show(f"  {line}")
+    for device in known:
+        for card in device.cards() or ():
+            _show(f"  {card['name']}, driver {card['driver']}")
+        if absence := device.absence():
+            _show(f"  {absence}")
     for name, toolchain in project.toolchains.items():
-        found = diagnosis.examine(context, toolchain, gpus)
+        found = diagnosis.examine(context, toolchain, known)
         _show(f"toolchain {name}: {found.state}")
         for remark in found.remarks:
             _show(f"  {remark}")

@@ -1,21 +1,20 @@
 """`benchenv list`."""
 
 import json
-from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from benchenv.cli import Outcome
 from benchenv.config.loading import load_project
 from benchenv.config.project import Project
 from benchenv.config.toolchains import Toolchain
-from benchenv.errors import Exit
+from benchenv.errors import Exit, Outcome
+from benchenv.model.request import Request
 from benchenv.wording import printable
 
 
-def show(options: Namespace) -> Outcome:
+def show(_request: Request, as_json: bool) -> Outcome:
     listing = _gather(load_project(Path.cwd()))
-    if options.json:
+    if as_json:
         print(json.dumps(listing, indent=2))
         return Outcome(Exit.OK)
     sections = {

@@ -2,11 +2,9 @@
 
 import contextlib
 import functools
-from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from benchenv.cli import Outcome
 from benchenv.config.loading import load_project
 from benchenv.config.project import Project
 from benchenv.environments import cleaning, guards
@@ -16,8 +14,9 @@ from benchenv.environments.deps.clones import Clone
 from benchenv.environments.deps.dep_sources import locate
 from benchenv.environments.locks.locking import ensure_lock, lock_path, remember_requirements
 from benchenv.environments.locks.targets import Target
-from benchenv.errors import Declined, Exit, ProvisionError, UsageError
+from benchenv.errors import Declined, Exit, Outcome, ProvisionError, UsageError
 from benchenv.files import shown
+from benchenv.model.request import Request
 from benchenv.processes.event_loop import EventLoop
 from benchenv.processes.secrets import redact
 from benchenv.reports.terminal import Terminal
@@ -28,21 +27,27 @@ _Work = Callable[[ProvisionContext, str, Path], None]
 
 
 @contextlib.contextmanager
-def provision_context(project: Project, options: Namespace) -> Iterator[ProvisionContext]:
+def provision_context(project: Project, request: Request) -> Iterator[ProvisionContext]:
     learn_secrets(project)
     with progress_on(Terminal()) as progress:
         say, loop = progress.say, EventLoop(progress.refresh)
         yield ProvisionContext(
-            project, loop, say, say, progress.doing, options.locked, options.offline
+            project,
+            loop,
+            say,
+            lambda _, text: say(text),
+            progress.doing,
+            request.locked,
+            request.offline,
         )
 
 
-def _for_each(project: Project, options: Namespace, names: Sequence[str], work: _Work) -> Outcome:
+def _for_each(project: Project, request: Request, names: Sequence[str], work: _Work) -> Outcome:
     """One failure does not stop the others."""
     failed, skipped = [], []
-    with provision_context(project, options) as context:
+    with provision_context(project, request) as context:
         if not names:
-            context.say(f"nothing for {options.command} to do in this project")
+            context.say(f"nothing for {request.command} to do in this project")
         for name in names:
             context.doing(name)
             try:
@@ -58,15 +63,15 @@ def _for_each(project: Project, options: Namespace, names: Sequence[str], work: 
     return Outcome(Exit.SKIPPED, skipped[0]) if skipped else Outcome(Exit.OK)
 
 
-def _toolchains(project: Project, options: Namespace) -> list[str]:
-    return [project.toolchain(name).name for name in options.toolchains or project.toolchains]
+def _toolchains(project: Project, request: Request) -> list[str]:
+    return [project.toolchain(name).name for name in request.toolchains or project.toolchains]
 
 
-def lock(options: Namespace) -> Outcome:
-    if options.upgrade and options.locked:
+def lock(request: Request, upgrade: bool) -> Outcome:
+    if upgrade and request.locked:
         raise UsageError("--upgrade changes locks and --locked forbids that; give one of them")
-    project, work = load_project(Path.cwd()), functools.partial(_lock, upgrade=options.upgrade)
-    return _for_each(project, options, _toolchains(project, options), work)
+    project, work = load_project(Path.cwd()), functools.partial(_lock, upgrade=upgrade)
+    return _for_each(project, request, _toolchains(project, request), work)
 
 
 def _lock(context: ProvisionContext, name: str, log: Path, upgrade: bool = False) -> None:
@@ -85,9 +90,9 @@ def _lock(context: ProvisionContext, name: str, log: Path, upgrade: bool = False
         context.say(f"{name}: {plural(len(pins), 'package')} locked for {target.suffix}")
 
 
-def provision(options: Namespace) -> Outcome:
+def provision(request: Request) -> Outcome:
     project = load_project(Path.cwd())
-    return _for_each(project, options, _toolchains(project, options), _provision)
+    return _for_each(project, request, _toolchains(project, request), _provision)
 
 
 def _provision(context: ProvisionContext, name: str, log: Path) -> None:
@@ -95,16 +100,16 @@ def _provision(context: ProvisionContext, name: str, log: Path) -> None:
         context.say(f"{name}: ready, {shown(environment.python)}")
 
 
-def build_deps(options: Namespace) -> Outcome:
+def build_deps(request: Request) -> Outcome:
     project = load_project(Path.cwd())
-    names = [n for n in _toolchains(project, options) if project.deps_of(project.toolchain(n))]
-    return _for_each(project, options, names, _provision)
+    names = [n for n in _toolchains(project, request) if project.deps_of(project.toolchain(n))]
+    return _for_each(project, request, names, _provision)
 
 
-def clone_deps(options: Namespace) -> Outcome:
-    project, pull = load_project(Path.cwd()), options.command == "pull-deps"
+def clone_deps(request: Request) -> Outcome:
+    project, pull = load_project(Path.cwd()), request.command == "pull-deps"
     names = [name for name, dep in project.deps.items() if dep.git]
-    return _for_each(project, options, names, functools.partial(_clone, pull=pull))
+    return _for_each(project, request, names, functools.partial(_clone, pull=pull))
 
 
 def _clone(context: ProvisionContext, name: str, log: Path, pull: bool) -> None:
@@ -120,6 +125,6 @@ def _clone(context: ProvisionContext, name: str, log: Path, pull: bool) -> None:
             _lock(context, toolchain.name, log)
 
 
-def clean(_options: Namespace) -> Outcome:
+def clean(_request: Request) -> Outcome:
     print("\n".join(cleaning.clean(load_project(Path.cwd()))) or "nothing to remove")
     return Outcome(Exit.OK)

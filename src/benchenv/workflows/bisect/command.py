@@ -4,63 +4,66 @@ import contextlib
 import dataclasses
 import json
 import sys
-from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 from packaging.utils import canonicalize_name
 
-from benchenv.cli import Outcome, outputs, planning
-from benchenv.cli.parser import parse
-from benchenv.command_lines import MEASURING, split_off
 from benchenv.config.loading import load_project
 from benchenv.config.project import Project
 from benchenv.environments.context import ProvisionContext, learn_secrets
 from benchenv.environments.packages.releases import Releases
-from benchenv.errors import BenchenvError, Exit, ProvisionError, UsageError
-from benchenv.execution import folders
-from benchenv.execution.folders import Scratch
+from benchenv.errors import BenchenvError, Exit, Outcome, ProvisionError, UsageError
+from benchenv.execution.scratch import Scratch, scratch_for
 from benchenv.files import ignored_folder, shown, try_lock
 from benchenv.model.records import FORMAT
+from benchenv.model.request import Request, Search
 from benchenv.planning.plan import Plan, make_plan
 from benchenv.processes.event_loop import EventLoop
 from benchenv.processes.secrets import storable, storable_argument
 from benchenv.reports import bisection as words
+from benchenv.reports.next_steps import how_to_resume
 from benchenv.reports.terminal import Terminal
 from benchenv.reports.terminal.progress import TerminalProgress, progress_on
 from benchenv.sources import digests
 from benchenv.store import journal
+from benchenv.store import requests as stored_requests
 from benchenv.store.bisections import NAME, Bisection, Step
+from benchenv.store.runs import RunStore, new_folder
 from benchenv.wording import brief, printable
+from benchenv.workflows import finishing, requests
 from benchenv.workflows.bisect import axes, steps
 
 _STYLES = {"good": "green", "bad": "red", "untestable": "yellow"}
 
 
-def bisect(given: Namespace) -> Outcome:
-    terminal = Terminal(sys.stderr if given.json else None)
-    learn_secrets(project := load_project(Path.cwd()))
-    options, state = _restored(given)
-    plan = _plan(project, options)
-    folder = Path(given.resume or given.out or folders.new_folder(project, "bisections")).absolute()
-    with progress_on(terminal, quiet=True) as progress, folders.scratch_for(project) as scratch:
+def bisect(request: Request, search: Search, resume: str | None, as_json: bool) -> Outcome:
+    terminal, project = Terminal(sys.stderr if as_json else None), load_project(Path.cwd())
+    learn_secrets(project)
+    if state := _state_to_resume(request, search, resume):
+        request, search = _restored(state, str(resume), request, search)
+    else:
+        request = requests.with_default_suite(request, project, terminal)
+    plan = _plan(project, request, search)
+    folder = Path(resume or request.out or new_folder(project, "bisections")).absolute()
+    with progress_on(terminal, quiet=True) as progress, scratch_for(project) as scratch:
         context = ProvisionContext(
             plan.project,
             EventLoop(progress.refresh),
             progress.say,
-            progress.tell,
+            lambda _, text: progress.tell(text),
             progress.doing,
-            offline=options.offline,
+            offline=request.offline,
         )
         if not state:
-            state = _begin(options, plan, context, folder)
+            state = _begin(request, search, plan, context, folder)
         elif state.package and (edited := list(digests.altered(state.files, project))):
             raise UsageError(
                 f"cannot resume {shown(folder)}, since {brief(edited)} changed; undo that, or "
                 "start a new bisection"
             )
-        with _held(folder), _ending(state, folder, terminal, given.json):
+        with _held(folder), _ending(state, folder, terminal, as_json):
             progress.tell(words.opening(state))
             _course(state, folder, plan, context, scratch, progress).run()
             state.exit, state.outcome = words.outcome(state)
@@ -71,73 +74,82 @@ def bisect(given: Namespace) -> Outcome:
     return Outcome(state.exit, printable(state.outcome))
 
 
-def _restored(given: Namespace) -> tuple[Namespace, Bisection | None]:
-    """The options in force, and the bisection so far."""
-    if given.resume and given.out and given.out.resolve() != Path(given.resume).resolve():
+def _state_to_resume(request: Request, search: Search, resume: str | None) -> Bisection | None:
+    """None if a new bisection is to be started."""
+    if resume and request.out and Path(request.out).resolve() != Path(resume).resolve():
         raise UsageError("a resumed bisection stays in its folder; leave out --out")
-    if not (given.resume and (file := Path(given.resume, NAME)).is_file()):
-        if given.resume and not given.out:
-            raise UsageError(f"{given.resume} has no {NAME}, so there is nothing to resume")
-        if not (given.case and given.good and given.bad) or bool(given.package) == given.git:
-            raise UsageError("give a case, --good and --bad, and one of --package NAME and --git")
-        return given, None
-    state = journal.read_versioned(file, Bisection)
-    own, unset = parse(state.arguments), vars(parse(["bisect"]))
-    free = ("resume", "out", "json", "offline", "arguments")
-    if any(v not in (unset[n], getattr(own, n)) for n, v in vars(given).items() if n not in free):
+    if resume and Path(resume, NAME).is_file():
+        return journal.read_versioned(Path(resume, NAME), Bisection)
+    if resume and not request.out:
+        raise UsageError(f"{resume} has no {NAME}, so there is nothing to resume")
+    if not (search.case and search.good and search.bad) or bool(search.package) == search.git:
+        raise UsageError("give a case, --good and --bad, and one of --package NAME and --git")
+    return None
+
+
+def _restored(
+    state: Bisection, name: str, given: Request, search: Search
+) -> tuple[Request, Search]:
+    """What the bisection began with. Raises UsageError if the given flags contradict that."""
+    own = stored_requests.restored(state.request, state.arguments)
+    own_search = stored_requests.restored_search(state.search, state.arguments)
+    pairs = zip(vars(search).values(), vars(own_search).values(), strict=True)
+    if requests.contradictions(given, own) or any(new and new != old for new, old in pairs):
         raise UsageError(
-            f"{given.resume} was started as `benchenv {' '.join(state.arguments)}`, and --resume "
+            f"{name} was started as `benchenv {' '.join(state.arguments)}`, and --resume "
             "restores that; give nothing else, or start a new bisection"
         )
-    own.offline |= given.offline
-    return own, state
+    return dataclasses.replace(own, offline=own.offline or given.offline), own_search
 
 
-def _plan(project: Project, options: Namespace) -> Plan:
-    """Today's, which finds the mistakes in the flags before anything is built."""
-    if options.rounds == 1:
+def _plan(project: Project, request: Request, search: Search) -> Plan:
+    """Plans a run of the working tree, which finds mistakes before anything is built."""
+    if request.rounds == 1:
         raise UsageError("--rounds: one round gives no verdict; give two or more")
-    request = dataclasses.replace(
-        planning.request_of(options),
-        only=[options.case],
-        toolchains=[options.toolchain] if options.toolchain else [],
-        arguments=split_off(options.arguments, *MEASURING)[0],
-    )
-    plan = make_plan(project, request)
+    if len(request.toolchains) > 1:
+        raise UsageError("a bisection starts from one toolchain; give -t at most once")
+    plan = make_plan(project, dataclasses.replace(request, only=[str(search.case)]))
     toolchain = plan.project.toolchain(plan.sides[0].toolchain)
-    if options.package and toolchain.interpreter:
+    if search.package and toolchain.interpreter:
         raise UsageError("an interpreter is never changed; give -t a toolchain that has a recipe")
-    if options.package in (canonicalize_name(dep.name) for dep in project.deps_of(toolchain)):
-        raise UsageError(f"{options.package} is a dep, built from source; bisect it with --git")
+    if search.package in [str(canonicalize_name(d.name)) for d in project.deps_of(toolchain)]:
+        raise UsageError(f"{search.package} is a dep, built from source; bisect it with --git")
     return plan
 
 
-def _begin(options: Namespace, plan: Plan, context: ProvisionContext, folder: Path) -> Bisection:
+def _begin(
+    request: Request, search: Search, plan: Plan, context: ProvisionContext, folder: Path
+) -> Bisection:
     project, base = plan.project, plan.project.toolchain(plan.sides[0].toolchain)
     if folder.exists() and any(folder.iterdir()):
         remedy = ", or give it to --resume" * (folder / NAME).exists()
         raise UsageError(f"--out {shown(folder)} is not empty; choose another folder{remedy}")
-    folders.require_room(project, folder)
-    if options.package:
-        found = Releases(context, base, options.package).between(options.good, options.bad)
+    RunStore(folder).require_empty(project)
+    good, bad = str(search.good), str(search.bad)
+    if search.package:
+        found = Releases(context, base, search.package).between(good, bad)
     else:
-        found = dict.fromkeys(axes.commits_between(project.root, options.good, options.bad))
+        found = dict.fromkeys(axes.commits_between(project.root, good, bad))
     versions = list(found)
     for end in (end for end in (versions[0], versions[-1]) if found[end]):
-        raise ProvisionError(f"{options.package} {end} cannot be an end: {found[end]}")
+        raise ProvisionError(f"{search.package} {end} cannot be an end: {found[end]}")
     state = Bisection(
         format=FORMAT,
-        arguments=list(map(storable_argument, options.arguments)),
-        case=options.case,
+        arguments=list(map(storable_argument, request.arguments)),
+        case=str(search.case),
         backend=None,
-        package=options.package,
+        package=search.package,
         toolchain=base.name,
         versions=versions,
         untestable={version: why for version, why in found.items() if why},
-        files=digests.files_of(plan, plan.sources) if options.package else {},
+        files=digests.files_of(plan.project, plan.scenarios, plan.sources)
+        if search.package
+        else {},
+        request=stored_requests.storable(request),
+        search=search,
     )
     ignored_folder(folder)  # or each step would change the sources of the next
-    if options.package:
+    if search.package:
         axes.Versions.keep_locks(project, base, folder / "locks")
     steps.save(state, folder)
     return state
@@ -166,9 +178,18 @@ def _ending(state: Bisection, folder: Path, terminal: Terminal, as_json: bool) -
         steps.save(state, folder)
         if as_json:
             fields = msgspec.to_builtins(state) | {"folder": str(folder)}
-            print(json.dumps({name: v for name, v in fields.items() if name != "files"}, indent=2))
+            print(
+                json.dumps(
+                    {
+                        name: v
+                        for name, v in fields.items()
+                        if name not in ("files", "request", "search")
+                    },
+                    indent=2,
+                )
+            )
         if state.steps and state.exit not in (Exit.OK, Exit.FAILED):
-            terminal.show(outputs.how_to_resume(folder, "bisect"))
+            terminal.show(how_to_resume(folder, "bisect"))
 
 
 def _course(
@@ -194,5 +215,13 @@ def _course(
             folder / "lock.log",
         )
     return steps.Steps(
-        state, folder, axis, plan.request, scratch, progress, progress.begin, on_step, outputs.save
+        state,
+        folder,
+        axis,
+        plan.request,
+        scratch,
+        progress,
+        progress.begin,
+        on_step,
+        finishing.save,
     )

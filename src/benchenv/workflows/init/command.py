@@ -2,23 +2,23 @@
 
 import contextlib
 import os
-from argparse import Namespace
 from pathlib import Path
 
 import tomli
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from benchenv.cli import Outcome
-from benchenv.cli.environments import provision_context
 from benchenv.config.loading import configuration_in, read_settings
 from benchenv.config.project import LOCKS, Project
 from benchenv.config.tables import Place, raise_mistakes
 from benchenv.config.toolchains import Toolchain
 from benchenv.environments.locks.targets import this_platform
-from benchenv.errors import Exit
+from benchenv.errors import Exit, Outcome
 from benchenv.files import shown
+from benchenv.model.request import Request
 from benchenv.processes.secrets import without_logins
 from benchenv.wording import brief, printable
+from benchenv.workflows.environments import provision_context
 from benchenv.workflows.init import drafts, existing, origin, pin
 from benchenv.workflows.init.survey import Survey, text_of
 
@@ -42,7 +42,9 @@ def _folder(name: str, survey: Survey) -> str:
     return _ASIDE * (survey.discovers_packages or os.path.lexists(path)) + name
 
 
-def _configuration(blank: Project, options: Namespace) -> str:
+def _configuration(
+    blank: Project, torch: Version | None, torch_index: str | None, github: bool
+) -> str:
     survey = Survey(blank.root)
     found = existing.find(survey)
     own = [] if survey.package else survey.required
@@ -50,11 +52,11 @@ def _configuration(blank: Project, options: Namespace) -> str:
     toolchain = Toolchain(
         "pinned",
         python=survey.python,
-        torch_index=options.torch_index and without_logins(options.torch_index),
+        torch_index=torch_index and without_logins(torch_index),
         requires=tuple(dict.fromkeys([*lines, *found.requires])),
     ).requiring(["numpy"])  # torch warns without it
-    with provision_context(blank, Namespace(locked=False, offline=False)) as context:
-        chosen = pin.choose(context, survey, toolchain, options.torch)
+    with provision_context(blank, Request()) as context:
+        chosen = pin.choose(context, survey, toolchain, torch)
     _say(f"pinned {chosen.toolchain.describe_torch()}, {chosen.why}, on Python {survey.python}")
     if survey.package:
         _say(f"found the package {survey.package}, which each run builds from source")
@@ -65,7 +67,7 @@ def _configuration(blank: Project, options: Namespace) -> str:
         _say(f"they import {brief(found.unknown, 10)}; if a run lacks one, add it to requires")
     return drafts.render(
         "benchenv.toml",
-        platforms=list(dict.fromkeys([this_platform(), *[_RUNNERS] * options.github])),
+        platforms=list(dict.fromkeys([this_platform(), *[_RUNNERS] * github])),
         scenarios=_folder("scenarios", survey),
         constraints=_folder("constraints", survey),
         toolchain=chosen.toolchain,
@@ -109,22 +111,30 @@ def _workflows(project: Project, source: str | None) -> None:
     _say(f"the workflows need locks: after `{lock}`, commit {project.constraints_dir}/")
 
 
-def init(options: Namespace) -> Outcome:
+def init(
+    _request: Request,
+    torch: Version | None,
+    torch_index: str | None,
+    github: bool,
+    source: str | None,
+) -> Outcome:
     root = Path.cwd()
-    source = origin.as_url(options.source) if options.source else origin.installed_from()
+    source = origin.as_url(source) if source else origin.installed_from()
     place, table = (found := configuration_in(root)) or (Place(root / "benchenv.toml", []), {})
-    text = "" if found else _configuration(read_settings(place, {}, root), options)
+    text = (
+        "" if found else _configuration(read_settings(place, {}, root), torch, torch_index, github)
+    )
     project = read_settings(place, table or tomli.loads(text), root)
     raise_mistakes(place.mistakes)
     if found:
-        _say(f"kept {shown(place.file)}" + ", with the torch that it pins" * bool(options.torch))
+        _say(f"kept {shown(place.file)}" + ", with the torch that it pins" * bool(torch))
     else:
         _create(place.file, text)
     folder = project.scenarios_folder
     if not _has_scenarios(folder) and not (found and project.imports.origins):
         _create(folder / "example/scenario.py", drafts.render("scenario.py"))
     _noxfile(root / "noxfile.py", source)
-    if options.github:
+    if github:
         _workflows(project, source)
     _say("next: benchenv run")
     return Outcome(Exit.OK)

@@ -2,26 +2,26 @@
 
 import dataclasses
 import os
-from argparse import Namespace
 from pathlib import Path
 
-from benchenv.cli import Outcome
-from benchenv.cli.environments import provision_context
+from benchenv import devices
 from benchenv.config.deps import DEVICE_FLAG, Hardware
 from benchenv.config.loading import load_project
 from benchenv.config.project import Project
 from benchenv.environments.locks.targets import this_platform
 from benchenv.environments.provision import provisioned
-from benchenv.errors import BenchenvError, Exit, ProvisionError, UsageError
+from benchenv.errors import BenchenvError, Exit, Outcome, ProvisionError, UsageError
 from benchenv.files import ignored_folder, shown, slug
+from benchenv.model.request import Request
 from benchenv.processes.secrets import redact
 from benchenv.reports.exports import github
 from benchenv.wording import brief
+from benchenv.workflows.environments import provision_context
 
 
-def build(options: Namespace) -> Outcome:
+def build(request: Request, category: str | None) -> Outcome:
     try:
-        _build(options)
+        _build(request, category)
     except (BenchenvError, OSError) as error:
         if not github.is_running():  # where every command's errors are annotated
             print(github.error_annotation(redact(str(error))), flush=True)
@@ -38,9 +38,9 @@ def _category(project: Project, name: str | None) -> Hardware:
     raise UsageError(f"{problem}; the known ones are: {choices}")
 
 
-def _build(options: Namespace) -> None:
+def _build(request: Request, category: str | None) -> None:
     project = load_project(Path.cwd())
-    hardware = _category(project, options.category or os.environ.get("HARDWARE_CATEGORY"))
+    hardware = _category(project, category or os.environ.get("HARDWARE_CATEGORY"))
     if hardware.platform and hardware.platform != this_platform():
         raise ProvisionError(
             f"{hardware.name} is built on {hardware.platform}, not {this_platform()}"
@@ -54,7 +54,7 @@ def _build(options: Namespace) -> None:
     log.parent.mkdir(parents=True, exist_ok=True)
     log.write_text(f"=== {hardware.name} on {toolchain.name}\n")
     with (
-        provision_context(project, options) as context,
+        provision_context(project, request) as context,
         provisioned(
             context, toolchain, log, f"{toolchain.name} for {hardware.name}"
         ) as environment,
@@ -63,7 +63,7 @@ def _build(options: Namespace) -> None:
             raise UsageError(f"{hardware.name} builds no artifacts; give one of its deps some")
         outputs = {
             **environment.artifacts,
-            DEVICE_FLAG: "host" if hardware.device == "cpu" else "gpu",
+            DEVICE_FLAG: "gpu" if devices.load(hardware.device).is_accelerator else "host",
         }
         for name, value in outputs.items():
             context.say(f"{name}: {value}")

@@ -2,23 +2,20 @@
 
 import dataclasses
 import sys
-from argparse import Namespace
 from pathlib import Path
 
 from benchenv.analysis.results import RunResults
-from benchenv.cli import Outcome, planning
-from benchenv.cli.stored import find_run
 from benchenv.config.loading import load_project
 from benchenv.config.project import Project
 from benchenv.config.scenarios import matches
 from benchenv.devices import machine
 from benchenv.environments.context import learn_secrets
-from benchenv.errors import Exit, NoVerdict, ProvisionError, UsageError
-from benchenv.execution import folders
-from benchenv.execution.folders import Scratch
+from benchenv.errors import Exit, NoVerdict, Outcome, ProvisionError, UsageError
 from benchenv.execution.rounds import profiles
-from benchenv.execution.run import execute
+from benchenv.execution.run import Execution
+from benchenv.execution.scratch import Scratch, scratch_for
 from benchenv.files import remove, see_log, shown, write_atomically
+from benchenv.model.notes import Note
 from benchenv.model.records import FORMAT
 from benchenv.model.request import Request
 from benchenv.model.summary import ArmId, Comparison, Summary
@@ -34,25 +31,31 @@ from benchenv.reports.terminal.progress import progress_on
 from benchenv.store import explanations as stored_explanations
 from benchenv.store import journal
 from benchenv.store.explanations import Explanation
-from benchenv.store.resume_state import ResumeState
+from benchenv.store.runs import RunStore
 from benchenv.wording import suggest
+from benchenv.workflows import requests
+
+_NOTES_TO_KEEP = ("packages-changed", "todays-sources")
 
 
-def explain(options: Namespace) -> Outcome:
-    terminal = Terminal(sys.stderr if options.json else None)
-    run, host = find_run(options.run), planning.host()
+def explain(
+    request: Request, case: str, toolchain: str | None, backend: str | None, as_json: bool
+) -> Outcome:
+    terminal = Terminal(sys.stderr if as_json else None)
+    run, host = RunStore.find(request.run).folder, requests.host_project()
     learn_secrets(host)
-    stored = RunResults.load(run)
-    chosen = _choose(summary := stored.summary(), options)
+    stored = RunStore(run).results()
+    summary = stored.summary()
+    chosen = _choose(summary, case, toolchain, backend)
     folder = stored_explanations.folder_for(run, chosen.case, chosen.reference, chosen.candidate)
-    with folders.scratch_for(host) as scratch:
-        request = _request(planning.request_again(stored, options), chosen, folder)
+    with scratch_for(host) as scratch:
+        request = _request(requests.repeated(stored, request), chosen)
         plan = _plan(host, run, stored, request, scratch)
         found = _profile(plan, stored, chosen, folder, scratch, terminal)
     content = journal.as_document(found)
     write_atomically(folder / stored_explanations.NAME, content)
-    page = html_page.save(Report(summary, run))
-    if options.json:
+    html_page.save(Report(summary, run))
+    if as_json:
         print(content, end="")
     terminal.show(explanations.title(summary, found), "bold")
     for listing in explanations.listings(found):
@@ -61,20 +64,20 @@ def explain(options: Namespace) -> Outcome:
         terminal.show(remark)
     for name in stored_explanations.TRACES:
         terminal.show(f"trace, for Perfetto: {shown(folder / name)}")
-    terminal.show(f"report: {shown(page)}")
+    terminal.show(f"report: {shown(html_page.path_in(run))}")
     return Outcome(Exit.OK)
 
 
-def _choose(summary: Summary, options: Namespace) -> Comparison:
+def _choose(summary: Summary, case: str, toolchain: str | None, backend: str | None) -> Comparison:
     """Against another side if there is one, and else against eager."""
-    results = [r for r in summary.results if r.case == options.case] or [
-        r for r in summary.results if any(matches(options.case, n) for n in (r.case, r.scenario))
+    results = [r for r in summary.results if r.case == case] or [
+        r for r in summary.results if any(matches(case, n) for n in (r.case, r.scenario))
     ]
     if not results:
         names = (result.case for result in summary.results)
-        raise UsageError(f"this run has no case {options.case!r}; {suggest(options.case, names)}")
-    for flag, key in (("-b", "backend"), ("-t", "toolchain")):
-        known, wanted = {getattr(result, key) for result in results}, getattr(options, key)
+        raise UsageError(f"this run has no case {case!r}; {suggest(case, names)}")
+    for flag, key, wanted in (("-b", "backend", backend), ("-t", "toolchain", toolchain)):
+        known = {getattr(result, key) for result in results}
         if wanted and wanted not in known:
             raise UsageError(f"{flag}: this run has no {key} {wanted!r}; {suggest(wanted, known)}")
         results = [result for result in results if wanted in (None, getattr(result, key))]
@@ -93,7 +96,7 @@ def _choose(summary: Summary, options: Namespace) -> Comparison:
     )
 
 
-def _request(then: Request, chosen: Comparison, folder: Path) -> Request:
+def _request(then: Request, chosen: Comparison) -> Request:
     names = dict.fromkeys(arm_id.toolchain for arm_id in (chosen.reference, chosen.candidate))
     return dataclasses.replace(
         then,
@@ -105,7 +108,6 @@ def _request(then: Request, chosen: Comparison, folder: Path) -> Request:
         quick=False,
         cold=False,
         shard=None,
-        out=folder / "run",
     )
 
 
@@ -113,7 +115,8 @@ def _plan(host: Project, run: Path, stored: RunResults, request: Request, scratc
     if all(side.source in stored.archives for side in stored.sides):
         return plan_again(host, run, stored, request, scratch.folder)
     plan = make_plan(load_project(Path.cwd()), request)
-    plan.notes.append("the run did not keep its sources, so today's were profiled")
+    text = "the run did not keep its sources, so today's were profiled"
+    plan = plan.with_notes([Note("todays-sources", "info", text)])
     return with_reference(plan, scratch.folder, by_default=False)
 
 
@@ -130,18 +133,19 @@ def _profile(
     if any(planned.on(arm_id.side).scenario.command for planned in cases for arm_id in pair):
         raise UsageError(f"{chosen.case} is a command, which cannot be profiled; try bisect")
     profiler, out = profiles.Profiler(pair, scratch.folder), folder / "run"
-    plan = dataclasses.replace(plan, cases=cases, in_place_of_turns=profiler.take_turns)
+    plan = dataclasses.replace(plan, cases=cases)
+    store = RunStore(out)
     remove(out)
     with (
         progress_on(terminal, quiet=True) as progress,
-        folders.claimed(plan, ResumeState(FORMAT, [], "."), resumed=False) as claim,
+        store.creating(plan.project, plan.request, plan.settings.table_file),
     ):
-        results = execute(plan, claim, progress, scratch).results
+        results = Execution(plan, store, progress, scratch, profiler.take_turns).run()
     _require_profiles(results, out, profiler)
     remove(out)  # its times were taken beside a profiler
     for name in stored_explanations.TRACES:
         write_atomically(folder / name, scrub((scratch.folder / name).read_bytes(), False))
-    notes = [note for note in results.notes if "as it was" in note or "profiled" in note]
+    notes = [note.text for note in results.notes if note.code in _NOTES_TO_KEEP]
     if differences := machine.differences(stored.started.machine, results.started.machine):
         notes.append(f"the run was on another kind of machine: {'; '.join(differences)}")
     operators, functions = map(profiler.changes, ("operators", "functions"))

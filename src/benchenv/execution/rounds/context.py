@@ -1,0 +1,38 @@
+"""What the cases of a run, and of one round, have in common."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from benchenv.devices import Monitor
+from benchenv.execution.recorder import Recorder
+from benchenv.execution.rounds.output_check import OutputCheck
+from benchenv.execution.rounds.turns import Turns
+from benchenv.execution.workers import Launcher
+from benchenv.planning.cases import PlannedCase
+from benchenv.planning.plan import Plan
+
+
+@dataclasses.dataclass
+class RunContext:
+    plan: Plan
+    launcher: Launcher
+    recorder: Recorder
+    outputs: OutputCheck
+    before_case: Callable[[PlannedCase, int], None]  # takes a case and the round's number
+    profile: Turns | None = None  # takes the place of the timed turns
+    clock: Callable[[], float] = time.monotonic
+
+    def __post_init__(self) -> None:
+        self._started = self.clock() - self.recorder.results.done.elapsed
+
+    def elapsed(self) -> float:
+        """The seconds that all rounds have taken, with those before an interruption."""
+        return self.clock() - self._started
+
+
+class Round(NamedTuple):
+    number: int
+    monitor: Monitor | None
+    is_recorded: bool  # False if it only confirms that outputs changed

@@ -1,0 +1,65 @@
+"""The quantities that benchenv measures. Each `Metric` in a module of this folder is one of them.
+
+The worker uses a metric to sample it. The host uses the same object to judge it and to show it,
+so these modules import only the standard library when they are loaded.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import os
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+from ..devices import Device
+
+
+@dataclasses.dataclass(frozen=True)
+class Measured:
+    """One arm in one round, just after its timed calls."""
+
+    call: Callable[[], object]  # calls the workload once more, after its reset
+    device: Device
+    peak_memory: int
+    compile_seconds: float | None = None
+    uses_torch_allocator: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    name: str  # its key in results.json, and its name in a suite's table
+    title: str  # the heading of its column
+    unit: str  # second and byte are shown with a fitting prefix; any other as it is
+    better: Literal["lower", "higher"] = "lower"
+    # Called in the worker, once in each round. None means that this arm has no value.
+    sample: Callable[[Measured], float | None] | None = None
+    # In place of `sample`: computes it from `time` and other metrics, or raises KeyError.
+    derive: Callable[[Mapping[str, float]], float] | None = None
+    # How two sides are compared: by the blocks of each turn, by one value from each round, or by
+    # their outputs under the scenario's tolerances. None: it is shown, and gets no verdict.
+    judged_by: Literal["blocks", "rounds", "outputs"] | None = "rounds"
+    threshold: float = 0.05  # the smallest relative change that counts, if judged by rounds
+    words: tuple[str, str] = ("more", "less")  # as in "5.0% more"
+    depends_on_cache: bool = False  # then rounds with a cold and a warm compile cache never mix
+    column: int | None = None  # its place in the terminal's first table; None: in the second
+    gate_name: str | None = None  # its key in a comparison, if that is not `name`
+
+
+@functools.cache
+def known() -> dict[str, Metric]:
+    """All metrics by name, in the order in which reports show them."""
+    found: list[Metric] = []
+    for file in sorted(os.listdir(os.path.dirname(__file__))):
+        if file.endswith(".py") and file[0] not in "_.":
+            module = importlib.import_module(f".{file[:-3]}", __name__)
+            found += [value for value in vars(module).values() if isinstance(value, Metric)]
+    found.sort(key=lambda metric: metric.column or len(found))
+    return {metric.name: metric for metric in found}
+
+
+def sample_all(arm: Measured) -> dict[str, tuple[float, str]]:
+    """Returns the value and the unit of each metric that this arm has."""
+    samples = ((metric, metric.sample(arm)) for metric in known().values() if metric.sample)
+    return {metric.name: (value, metric.unit) for metric, value in samples if value is not None}

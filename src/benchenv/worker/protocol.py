@@ -1,0 +1,212 @@
+"""The messages between the host and the worker's programs, in the order in which they are sent.
+
+Each program has a socket of its own to the host, so nothing that a scenario prints can reach it.
+A message is one line of JSON. Below, `>` goes from the host to the program, and `<` comes back.
+Any answer may be `Failed`, which ends the conversation.
+
+1. A *supervisor* runs one command and ends all its descendants. A parent is such a command.
+       > RunCommand   < TraceStarted (if traced)   < CommandEnded
+2. A *parent* imports torch once for one side and one round. Then it starts children.
+       > Import       < Imported   < Serving
+       > StartChild   < ChildStarted     Two descriptors go with it: the child's socket and log.
+       > EndChildren  < ChildrenEnded
+                      < ChildExited      At any time.
+3. A *collector* is a child that loads an imported suite. Then it acts as the parent of its arms.
+       > ImportSpec   < TraceStarted (if traced)   < Collected   < Serving   (and on as in 2)
+4. An *arm* is a child that runs one backend of one case.
+       > Spec         < TraceStarted (if traced)
+                      < Built   < Compiled   > WarmUp      These three only if `Spec.staged`.
+                      < Ready
+       > TimeBlock    < Block            Once in each turn. The host stops the arm between turns.
+       > Profile      < Profiled         In place of TimeBlock, for `benchenv explain`.
+       > Finish       < Finished
+
+`Spec` and `ImportSpec` are in spec.py. Host and worker are always of one release, so any message
+may change.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from .outcomes import Stop
+
+_KINDS: dict[str, type[Message]] = {}
+_LONGEST_REASON = 100_000
+
+
+class Message:
+    def __init_subclass__(cls) -> None:
+        _KINDS[cls.__name__] = cls
+
+    def encode(self) -> bytes:
+        return json.dumps([type(self).__name__, vars(self)]).encode() + b"\n"
+
+
+def decode(line: bytes) -> Message:
+    """Reads one line. Raises ValueError if it is not a message."""
+    try:
+        kind, fields = json.loads(line)
+        return _KINDS[kind](**fields)
+    except (KeyError, TypeError) as error:
+        raise ValueError("not a message") from error
+
+
+@dataclass
+class Failed(Message):
+    status: str
+    reason: str
+    codes: list[str] = field(default_factory=list)
+    modules: list[str] = field(default_factory=list)  # as in Finished
+
+    @classmethod
+    def of(cls, stop: Stop) -> Failed:
+        return cls(stop.status, stop.reason[:_LONGEST_REASON], stop.codes, stop.modules)
+
+    def as_stop(self) -> Stop:
+        return Stop(**vars(self))
+
+
+@dataclass
+class RunCommand(Message):
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    descriptors: list[int]  # which the command inherits
+    asks_kernel: bool  # whether the kernel is to report the files that it opens
+
+
+class TraceStarted(Message):
+    """The descriptor for the kernel's reports comes with it, if there is one."""
+
+
+@dataclass
+class CommandEnded(Message):
+    code: int | None  # None: the supervisor killed it
+
+
+@dataclass
+class Import(Message):
+    modules: list[str]
+    preloads: list[str]  # imported only to save time, so a failure is ignored
+
+
+@dataclass
+class Imported(Message):
+    pid: int
+
+
+class Serving(Message):
+    """It can start children now."""
+
+
+@dataclass
+class StartChild(Message):
+    program: str  # a module in process/
+    env: dict[str, str] | None  # None: fork. Otherwise, start a new interpreter with these added
+
+
+@dataclass
+class ChildStarted(Message):
+    pid: int
+
+
+@dataclass
+class EndChildren(Message):
+    pids: list[int]
+
+
+class ChildrenEnded(Message):
+    """Their descendants are gone too."""
+
+
+@dataclass
+class ChildExited(Message):
+    pid: int
+    code: int  # negative for a signal
+
+
+@dataclass
+class Collected(Message):
+    """The list of benchmarks is in the file `ImportSpec.listing`."""
+
+    pid: int
+    fork_problem: str | None  # why its arms cannot be forks of it
+    notes: list[str]
+
+
+@dataclass(kw_only=True)
+class Answer(Message):
+    """What every answer of an arm has, so that the host can enforce its limits."""
+
+    peak: int = 0  # resident memory, in bytes
+    has_children: bool = False
+
+
+class Built(Answer):
+    """The scenario's `build` has returned."""
+
+
+class Compiled(Answer):
+    """The backend has compiled, and the first calls are checked."""
+
+
+class WarmUp(Message):
+    """The machine is quiet now."""
+
+
+@dataclass
+class Ready(Answer):
+    estimate: float  # the seconds of one call
+    step: float | None  # the same, with its reset. None: a block is always one call
+    threads: int | None = None
+    inputs: list[str] = field(default_factory=list)  # their types and shapes
+    precision: dict[str, Any] = field(default_factory=dict)  # torch's settings
+    compile_cache: str | None = None  # cold or warm
+    device: str | None = None  # the one that it uses, if that is not the case's
+    card: str | None = None  # identifies the card that it uses
+
+
+@dataclass
+class TimeBlock(Message):
+    calls: int
+    lead: int  # untimed calls before them, which refill the CPU's caches
+
+
+@dataclass
+class Block(Answer):
+    seconds: float  # for one call
+    spent: float  # for the whole block
+    pinned: bool = False
+
+
+@dataclass
+class Profile(Message):
+    calls: int
+    trace: str | None  # a file to write a trace to
+
+
+@dataclass
+class Profiled(Answer):
+    costs: dict[str, dict[str, list[float]]]  # seconds and calls, by kind and then by name
+    graph_breaks: dict[str, int]  # by reason
+
+
+class Finish(Message):
+    """The turns are over."""
+
+
+@dataclass
+class Finished(Answer):
+    metrics: dict[str, tuple[float, str]]  # a value and a unit, by name
+    notes: list[str] = field(default_factory=list)
+    modules: list[str] = field(
+        default_factory=list
+    )  # the files imported from outside the toolchain
+    output_sample: dict[str, Any] | None = None
+    has_outputs: bool = False
+    doubt: str | None = None  # why its time may not show a change
+    group: str | None = None  # this and the next are pytest-benchmark's
+    extra_info: dict[str, Any] = field(default_factory=dict)
