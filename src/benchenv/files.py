@@ -27,7 +27,7 @@ def file_digest(path: Path) -> str:
 
 
 def slug(name: str) -> str:
-    """One path component for a name. Different names never share one, whatever their case."""
+    """Turns a name into a file name. Two names never get the same one, even ignoring case."""
     if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
         return name
     readable = re.sub(r"[^a-z0-9_=-]+", "-", name.lower()).strip("-")[:48]
@@ -36,7 +36,7 @@ def slug(name: str) -> str:
 
 @contextlib.contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """A failed write does not say which file it was, and so which disk is full."""
+    """Adds the file's name to an OSError, so that the user can tell which disk is full."""
     try:
         yield
     except OSError as error:
@@ -45,7 +45,7 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def try_lock(file: IO[Any], mode: int = fcntl.LOCK_EX) -> bool:
-    """An advisory lock, which the system lifts however its holder ends. False if it is taken."""
+    """Takes an advisory lock, which ends with its process. Returns False if another has it."""
     with contextlib.suppress(BlockingIOError):
         fcntl.flock(file, mode | fcntl.LOCK_NB)
         return True
@@ -53,7 +53,7 @@ def try_lock(file: IO[Any], mode: int = fcntl.LOCK_EX) -> bool:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """Readers see the old file or the new one, never a part."""
+    """Writes a file so that readers see the old content or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
@@ -67,26 +67,26 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def remove(path: Path) -> None:
-    """Delete a file or a tree if it is there. A link is removed, never followed."""
+    """Deletes a file or a tree if it is there. A link is removed, never followed."""
     if path.is_dir() and not path.is_symlink():
         try:
             shutil.rmtree(path)
         except PermissionError:
-            _unlock(path)  # some build tools leave their folders read-only
+            _make_writable(path)  # some build tools leave their folders read-only
             shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
 
 
-def _unlock(folder: Path) -> None:
+def _make_writable(folder: Path) -> None:
     folder.chmod(0o700)
     for path in folder.iterdir():
         if path.is_dir() and not path.is_symlink():
-            _unlock(path)
+            _make_writable(path)
 
 
 def ignored_folder(path: Path) -> Path:
-    """Make a folder that keeps itself out of git."""
+    """Makes a folder that keeps itself out of git."""
     path.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError), (path / ".gitignore").open("x") as file:
         file.write("*\n")
@@ -94,7 +94,7 @@ def ignored_folder(path: Path) -> Path:
 
 
 def absolute(location: str, base: Path = Path()) -> str:
-    """A URL as it is. Links stay unresolved: an environment's python is a link out of it."""
+    """Makes a path absolute, but not a URL. Links stay, since a venv's python is a link."""
     return location if "://" in location else os.path.abspath(base / os.path.expanduser(location))
 
 
@@ -103,5 +103,5 @@ def see_log(folder: Path, log: str | None) -> str:
 
 
 def shown(path: Path) -> str:
-    """A path as the user would type it from here."""
+    """Returns a path as the user would type it in the current folder."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

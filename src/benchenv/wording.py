@@ -10,13 +10,13 @@ _WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=\[)")
 
 
 def printable(text: str) -> str:
-    """One line that can steer neither a terminal nor a CI runner that reads the output."""
+    """Escapes text to one line that can control neither a terminal nor a CI runner."""
     spelled = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
     return _WORKFLOW_COMMAND.sub(lambda match: f"{match[0]} ", spelled)
 
 
 def printable_lines(text: str) -> str:
-    """The same for a log, whose lines and tabs are kept."""
+    """Escapes text as `printable` does, but keeps its line breaks and tabs."""
     return "".join(
         part if part in "\t\n" else printable(part) for part in re.split("([\t\n])", text)
     )
@@ -32,7 +32,7 @@ def brief(items: Sequence[str], most: int = 5) -> str:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The nearest valid name, or else the list of them."""
+    """Returns a hint with the nearest valid name, or else with the list of valid names."""
     names = {name.lower(): name for name in known}
     if close := difflib.get_close_matches(word.lower(), names, n=1):
         return f"did you mean {names[close[0]]!r}?"
@@ -40,7 +40,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def differing(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
-    """What differs between two recipes, settings or sets of versions."""
+    """Returns one phrase for each difference between two tables, such as "torch 1 -> 2"."""
     found = []
     for name in sorted(before.keys() | after.keys()):
         old, new = before.get(name), after.get(name)

@@ -1,1 +1,1 @@
-"""TOML in, frozen values out. Nothing here imports torch or a scenario."""
+"""Reads the TOML configuration into frozen values. Nothing here imports torch or a scenario."""

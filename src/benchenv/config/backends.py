@@ -16,6 +16,7 @@ def name(value: Any) -> str:
 
 
 def unknown(names: Iterable[str], known: Mapping[str, Backend]) -> list[str]:
+    """Returns an error message for each name that is not a known backend."""
     return [f"unknown backend {n!r}; {suggest(n, known)}" for n in names if n not in known]
 
 
@@ -40,17 +41,18 @@ class _Keys:
 
 
 def read_backends(tables: Any, place: Place) -> dict[str, Backend]:
-    """The built-in ones, then the project's own."""
+    """Returns the built-in backends, followed by the project's own."""
     backends = dict(BACKENDS)
-    for spelled, table in (place.parse(values.table, tables) or {}).items():
-        at, section = place / spelled, table if isinstance(table, dict) else {"entry": table}
+    for spelled, table in place.table(tables).items():
+        at = place / spelled
+        section = table if isinstance(table, dict) else {"entry": table}
         found = read_keys(_Keys, section, at)
         if at.parse(values.name, spelled) and name(spelled) in backends:
             at.complain("there is a backend of that name already; choose another")
         elif "entry" not in map(str.lower, section):
             at.complain('give entry = "module:function"')
         found["packages"] = found.pop("needs", ())
-        # Unless it says otherwise, it may be timing things as it compiles.
+        # Unless it is marked as parallel, assume that it times things while it compiles.
         backends[name(spelled)] = Backend(
             **{"entry": "", **found}, takes_options=True, tunes=not found.get("parallel")
         )

@@ -22,7 +22,7 @@ def _artifact(name: str, path: Any) -> tuple[str, str]:
 
 
 def _artifacts(value: Any) -> Mapping[str, str]:
-    return dict(values.each(_artifact, values.table(value).items()))
+    return values.each_entry(_artifact, value)
 
 
 def _git_word(value: Any) -> str:

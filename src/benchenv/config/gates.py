@@ -10,7 +10,7 @@ from benchenv.config.tables import key, table_of
 
 @dataclasses.dataclass(frozen=True)
 class Gate:
-    """None leaves the choice to the next level: scenario, suite, project, default."""
+    """What fails a run. None defers to the next level: scenario, suite, project, default."""
 
     outputs: bool | None = key(values.boolean)
 
@@ -26,10 +26,8 @@ class Waiver:
 
     @property
     def has_expired(self) -> bool:
-        return (
-            self.until is not None
-            and self.until < datetime.datetime.now(datetime.timezone.utc).date()
-        )
+        today = datetime.datetime.now(datetime.timezone.utc).date()
+        return self.until is not None and self.until < today
 
 
 def _waiver(table: Any) -> Waiver:
@@ -40,5 +38,4 @@ def _waiver(table: Any) -> Waiver:
 
 
 def waivers(value: Any) -> tuple[Waiver, ...]:
-    tables = value if isinstance(value, list) else [value]
-    return tuple(values.each(_waiver, ((table,) for table in tables)))
+    return tuple(values.each(_waiver, values.as_list(value)))

@@ -23,7 +23,7 @@ class Origin:
     kind: str
     paths: tuple[str, ...]
     arguments: tuple[str, ...] = ()
-    prefix: str = ""  # of its cases' names
+    prefix: str = ""  # starts the name of each of its cases
 
     @property
     def name(self) -> str:
@@ -38,16 +38,19 @@ class Imports:
 
     @property
     def origins(self) -> dict[str, Origin]:
+        found = [Origin("pytest", self.pytest, self.pytest_args)] if self.pytest else []
         # Each asv folder is a package, and two may have one name, so each gets its own process.
-        found = [Origin("pytest", self.pytest, self.pytest_args)] * bool(self.pytest)
-        found += [Origin("asv", (p,), prefix=f"{p}/" * bool(n)) for n, p in enumerate(self.asv)]
+        for number, path in enumerate(self.asv):
+            found.append(Origin("asv", (path,), prefix=f"{path}/" if number else ""))
         return {origin.name: origin for origin in found}
 
     def requirements(self, root: Path) -> list[str]:
         code = (root / folder for folder in self.asv if (root / folder).is_dir())
         files = (file for folder in code for file in folder.rglob("*.py") if file.is_file())
-        has_marks = any(b"asv_runner" in file.read_bytes() for file in files)
-        return ["pytest"] * bool(self.pytest) + ["asv-runner"] * has_marks
+        needed = ["pytest"] if self.pytest else []
+        if any(b"asv_runner" in file.read_bytes() for file in files):
+            needed.append("asv-runner")
+        return needed
 
     def check(self, root: Path, place: Place) -> None:
         for path in self.pytest:

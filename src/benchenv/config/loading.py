@@ -21,22 +21,22 @@ from benchenv.errors import UsageError
 from benchenv.files import shown
 from benchenv.wording import suggest
 
-_MISSPELT = "(?i:bench[-_]?env)"  # every key has a default, so it would pass without a word
+_MISSPELT = "(?i:bench[-_]?env)"  # a misspelt file or table would be ignored silently
 
 
 def find_configuration(start: Path) -> tuple[Place, Mapping[str, Any]]:
-    """The nearest configuration at or above a folder, not yet validated."""
+    """Returns the nearest configuration at or above a folder, unchecked. Raises UsageError."""
+    folders = []
     for folder in (start, *start.parents):
         if found := configuration_in(folder):
             return found
+        folders.append(folder)
         if (folder / ".git").exists():
             break
     # Every key has a default, so a scenarios folder alone makes a project.
-    for folder in (start, *start.parents):
+    for folder in folders:
         if (folder / "scenarios").is_dir():
             return Place(folder / "benchenv.toml", []), {}
-        if (folder / ".git").exists():
-            break
     raise UsageError(
         f"no benchenv project at or above {start}; "
         "run `benchenv init`, or add a benchenv.toml or [tool.benchenv] to pyproject.toml"
@@ -69,10 +69,12 @@ def _configurations_in(
     place = Place(folder / "pyproject.toml", mistakes)
     if place.file.exists():
         tools = (load(place) or {}).get("tool")
-        if isinstance(tools, dict) and "benchenv" in tools:
+        if not isinstance(tools, dict):
+            return
+        if "benchenv" in tools:
             place = place / "tool" / "benchenv"
-            yield place, place.parse(values.table, tools["benchenv"]) or {}
-        for name in tools if isinstance(tools, dict) else ():
+            yield place, place.table(tools["benchenv"])
+        for name in tools:
             if name != "benchenv" and re.fullmatch(_MISSPELT, name):
                 Place(place.file, mistakes, ("tool", name)).complain("write [tool.benchenv]")
 
@@ -83,7 +85,7 @@ def _near_misses(folder: Path) -> list[Path]:
 
 
 def load_project(start: Path) -> Project:
-    """Reads the configuration and every scenario, and reports all their mistakes together."""
+    """Reads the configuration and every scenario. Raises one UsageError with all mistakes."""
     place, table = find_configuration(start)
     project = read_settings(place, table, place.file.parent)
     for name, dep in project.deps.items():
@@ -97,28 +99,25 @@ def load_project(start: Path) -> Project:
 
 
 def read_settings(place: Place, table: Mapping[str, Any], root: Path) -> Project:
-    """A project without its scenarios. Any mistakes are left in the place's list."""
-    sections = ["toolchains", "suites", "deps", "hardware", "backends", "import", "slurm"]
-    found = read_keys(Project, table, place, nested=sections)
-    toolchains = {
-        name: read_toolchain(name, section, at, root)
-        for name, section, at in _sections(found.pop("toolchains", {}), place / "toolchains")
-    }
-    deps = {
-        name: read_dep(name, section, at, root)
-        for name, section, at in _sections(found.pop("deps", {}), place / "deps")
-    }
+    """Returns a project without its scenarios. Mistakes are added to `place.mistakes`."""
+    nested = ["toolchains", "suites", "deps", "hardware", "backends", "import", "slurm"]
+    found = read_keys(Project, table, place, nested)
+
+    def sections(key: str) -> Iterator[tuple[str, Mapping[str, Any], Place]]:
+        for name, section in (place / key).table(found.pop(key, {})).items():
+            at = place / key / name
+            if at.parse(values.name, name):
+                yield name, at.table(section), at
+
+    toolchains = {name: read_toolchain(name, t, at, root) for name, t, at in sections("toolchains")}
+    deps = {name: read_dep(name, t, at, root) for name, t, at in sections("deps")}
     hardware = {
-        name: Hardware(name, **read_keys(Hardware, section, at))
-        for name, section, at in _sections(found.pop("hardware", {}), place / "hardware")
+        name: Hardware(name, **read_keys(Hardware, t, at)) for name, t, at in sections("hardware")
     }
     artifacts = [name for dep in deps.values() for name in dep.artifacts]
-    suites = {
-        name: read_suite(name, section, at, artifacts)
-        for name, section, at in _sections(found.pop("suites", {}), place / "suites")
-    }
-    imports = (place / "import").parse(values.table, found.pop("import", {})) or {}
-    slurm = (place / "slurm").parse(values.table, found.pop("slurm", {})) or {}
+    suites = {name: read_suite(name, t, at, artifacts) for name, t, at in sections("suites")}
+    imports = (place / "import").table(found.pop("import", {}))
+    slurm = (place / "slurm").table(found.pop("slurm", {}))
     project = Project(
         slurm=Slurm(**read_keys(Slurm, slurm, place / "slurm")),
         imports=Imports(**read_keys(Imports, imports, place / "import")),
@@ -134,12 +133,6 @@ def read_settings(place: Place, table: Mapping[str, Any], root: Path) -> Project
     )
     _check_references(project)
     return project
-
-
-def _sections(tables: Any, place: Place) -> Iterator[tuple[str, Mapping[str, Any], Place]]:
-    for name, section in (place.parse(values.table, tables) or {}).items():
-        if (place / name).parse(values.name, name):
-            yield name, (place / name).parse(values.table, section) or {}, place / name
 
 
 def _check_rounds(own: Limits, project: Project, place: Place) -> None:
@@ -170,15 +163,12 @@ def _check_references(project: Project) -> None:
     check(place / "baseline-suite", "suite", [project.baseline_suite], project.suites)
     _check_rounds(project, project, place)
     for name, suite in project.suites.items():
-        _check_rounds(suite, project, place / "suites" / name)
-        check(place / "suites" / name / "backends", "backend", suite.backends, project.backends)
-        _check_options(suite, project, place / "suites" / name / "backend-options")
-        check(
-            place / "suites" / name / "toolchains",
-            "toolchain",
-            suite.toolchains,
-            {**project.implied, **project.toolchains},
-        )
+        at = place / "suites" / name
+        _check_rounds(suite, project, at)
+        check(at / "backends", "backend", suite.backends, project.backends)
+        _check_options(suite, project, at / "backend-options")
+        toolchains = {**project.implied, **project.toolchains}
+        check(at / "toolchains", "toolchain", suite.toolchains, toolchains)
     for name, toolchain in project.toolchains.items():
         check(place / "toolchains" / name / "deps", "dep", toolchain.deps or (), project.deps)
     for name, hardware in project.hardware.items():
@@ -191,10 +181,8 @@ def _check_references(project: Project) -> None:
 
 
 def _check_artifacts(dep: Dep, project: Project) -> None:
-    place, others = (
-        project.place / "deps" / dep.name,
-        [d for d in project.deps.values() if d != dep],
-    )
+    place = project.place / "deps" / dep.name
+    others = [other for other in project.deps.values() if other != dep]
     for other in others:
         for name in sorted(dep.artifacts.keys() & other.artifacts.keys()):
             (place / "artifacts").complain(f"{other.name} has an artifact {name!r} too; rename one")

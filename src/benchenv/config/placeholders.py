@@ -1,4 +1,4 @@
-"""`{name}` in the words of a command."""
+"""Checks and fills the `{name}` placeholders in the words of a command."""
 
 import json
 import re
@@ -20,7 +20,7 @@ def is_name(word: str) -> bool:
 
 
 def spell(value: object) -> str:
-    """A parameter's value as it stands in a case's name or a command."""
+    """Returns a parameter's value as it is written in a case's name or in a command."""
     if isinstance(value, str):
         return value
     return json.dumps(value, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
@@ -37,7 +37,7 @@ def check(commands: Iterable[Command], known: Collection[str], place: Place) -> 
 
 
 def fill(command: Command, settings: Mapping[str, object]) -> list[str]:
-    """Raises KeyError for an artifact of a dep that the toolchain leaves out."""
+    """Fills in the placeholders. Raises KeyError for an artifact that the toolchain lacks."""
     return [
         _PLACEHOLDER.sub(lambda match: match[1] or spell(settings[match[2]]), word)
         for word in command

@@ -28,10 +28,10 @@ DEPS_LOCK = "deps.json"  # holds the commits of git deps
 
 @dataclasses.dataclass(frozen=True)
 class Hosting:
-    """Makes a project a replica: a passing copy of other sources, with no data of its own."""
+    """Marks a project as a replica: a temporary copy of other sources, with no data folder."""
 
-    host: "Project"
-    slot: str  # sets its environments apart from the host's
+    host: "Project"  # the original, which the user works in
+    slot: str  # keeps its environments separate from those of the original
     scratch: Path  # holds the copy
 
 
@@ -48,7 +48,7 @@ class Project(Limits):
     imports: Imports = dataclasses.field(default_factory=Imports)
     slurm: Slurm = dataclasses.field(default_factory=Slurm)
     hosting: Hosting | None = None
-    passing_home: Path | None = None  # for environments that are not to outlast a command
+    passing_home: Path | None = None  # for environments that last for only one command
     platforms: tuple[str, ...] = key(values.many(values.platform), ())
     scenarios_dir: str = key(values.text, "scenarios")
     constraints_dir: str = key(values.text, "constraints")
@@ -76,12 +76,12 @@ class Project(Limits):
 
     @property
     def data(self) -> Path:
-        """Holds runs and baselines, which are the user's."""
+        """The folder for runs and baselines, which belong to the user."""
         return self.host.root / ".benchenv"
 
     @property
     def home(self) -> Path:
-        """Holds environments and caches, which can always be rebuilt."""
+        """The folder for environments and caches, which can always be rebuilt."""
         if self.host.passing_home:
             return self.host.passing_home
         if not (shared := os.environ.get("BENCHENV_HOME")):
@@ -102,18 +102,17 @@ class Project(Limits):
         raise UsageError(self._unknown("toolchain", name, self.toolchains))
 
     def varying(self, base: Toolchain, package: str, version: Version) -> Toolchain:
-        """A bisection's toolchain. Its name says what it is, so its runs can be reproduced."""
+        """Returns a bisection's toolchain, named so that `toolchain` can make it again."""
         varied = base.at(package, version)
         if package in FAMILY and base.torch and version.is_devrelease != base.is_nightly:
             varied = dataclasses.replace(varied, torch_index=self._other_channel(base))
             if package != "torch":
-                varied = dataclasses.replace(
-                    varied, torch="nightly" if version.is_devrelease else "latest"
-                )
+                torch = "nightly" if version.is_devrelease else "latest"
+                varied = dataclasses.replace(varied, torch=torch)
         return varied
 
     def _other_channel(self, base: Toolchain) -> str | None:
-        """The index of releases if the toolchain's is that of nightlies, and the reverse."""
+        """Returns the index of releases for a nightly toolchain, and the reverse."""
         for other in self.toolchains.values():
             is_alike = other.torch and (other.variant or "cpu") == (base.variant or "cpu")
             if is_alike and other.is_nightly != base.is_nightly:
@@ -125,7 +124,7 @@ class Project(Limits):
         return next(iter(self.toolchains.values())).moving_twins()
 
     def moves(self, toolchain: Toolchain) -> bool:
-        """A replica stays as it was, and a bisection decides for itself what moves."""
+        """Whether its lock follows the newest torch. It never does in a replica or bisection."""
         return toolchain.moves and not (self.hosting or toolchain.varied)
 
     def slot_of(self, toolchain: Toolchain) -> str:
@@ -137,7 +136,7 @@ class Project(Limits):
         return [dep for name, dep in self.deps.items() if chosen is None or name in chosen]
 
     def recipe_for(self, toolchain: Toolchain) -> Toolchain:
-        """What to lock and install. A dep named torch takes the place of the wheel."""
+        """Returns what to lock and install. A dep named torch replaces the torch wheel."""
         replaced = any(dep.name.lower() == "torch" for dep in self.deps_of(toolchain))
         toolchain = toolchain.requiring(self.imports.requirements(self.root))
         return dataclasses.replace(toolchain, torch=None) if replaced else toolchain
@@ -153,7 +152,7 @@ class Project(Limits):
             if spelling in self.suites:
                 return self.suites[spelling]
         is_scenario = (self.scenarios_folder / name).is_dir()
-        remedy = f"; for the scenario, give --only {name}" * is_scenario
+        remedy = f"; for the scenario, give --only {name}" if is_scenario else ""
         raise UsageError(self._unknown("suite", name, self.suites) + remedy)
 
     def _unknown(self, what: str, name: str, known: Mapping[str, object]) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+import functools
 import itertools
 import math
 import re
@@ -46,16 +47,11 @@ def _parameter(name: str, value: Any) -> Any:
 def _axis(name: str, options: Any) -> tuple[str, list[Any]]:
     if options == []:
         raise ValueError(f"{name} has no values, which would leave no cases; give it one")
-    listed = options if isinstance(options, list) else [options]
-    return name, values.each(_parameter, ((name, option) for option in listed))
-
-
-def _grid(value: Any) -> Mapping[str, list[Any]]:
-    return dict(values.each(_axis, values.table(value).items()))
+    return name, values.each(functools.partial(_parameter, name), values.as_list(options))
 
 
 def _case(table: Any) -> Params:
-    return dict(zip(values.table(table), values.each(_parameter, table.items()), strict=True))
+    return values.each_entry(lambda name, value: (name, _parameter(name, value)), table)
 
 
 def _cases(value: Any) -> tuple[Params, ...]:
@@ -63,7 +59,7 @@ def _cases(value: Any) -> tuple[Params, ...]:
         raise ValueError("a case is written with two brackets, as [[cases]]")
     if not isinstance(value, list) or not value:
         raise ValueError("expected one or more [[cases]] tables")
-    return tuple(values.each(_case, zip(value, strict=True)))
+    return tuple(values.each(_case, value))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +87,7 @@ class Scenario:
     rtol: float | None = key(values.tolerance)
     atol: float | None = key(values.tolerance)
     gate: Gate = key(table_of(Gate), Gate())
-    params: Mapping[str, list[Any]] = key(_grid, {})
+    params: Mapping[str, list[Any]] = key(lambda value: values.each_entry(_axis, value), {})
     cases: tuple[Params, ...] = key(_cases, ({},))
     command: values.Command | None = key(values.command)
     prepare: tuple[values.Command, ...] = key(values.commands, ())
@@ -103,7 +99,7 @@ class Scenario:
         return sum(math.prod(map(len, self._grid_for(listed).values())) for listed in self.cases)
 
     def expand(self) -> Iterator[tuple[str, Params]]:
-        """Each case's name and parameters: every listed case, times the grid."""
+        """Yields each case's name and parameters: every listed case, times the grid."""
         for listed in self.cases:
             fixed = {name: value for name, value in listed.items() if name != "name"}
             grid = self._grid_for(fixed)
@@ -119,7 +115,7 @@ class Scenario:
 
 
 def matches(pattern: str, name: str) -> bool:
-    """A glob in which only * and ? are special, since case names hold brackets."""
+    """Matches a glob in which only * and ? are special, because case names hold brackets."""
     pattern, name = (unicodedata.normalize("NFC", word) for word in (pattern, name))
     return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))
 
@@ -127,20 +123,24 @@ def matches(pattern: str, name: str) -> bool:
 def find_scenarios(
     directory: Path, artifacts: list[str], mistakes: list[str], backends: Mapping[str, Backend]
 ) -> dict[str, list[Scenario]]:
-    """The sound scenarios in a folder, as each device sees them."""
+    """Returns the valid scenarios in a folder, by device. Problems are added to `mistakes`."""
     by_device: dict[str, list[Scenario]] = {device: [] for device in DEVICES}
+    if not directory.is_dir():
+        return by_device
     seen: dict[str, str] = {}
-    for folder in sorted(directory.iterdir()) if directory.is_dir() else ():
+    for folder in sorted(directory.iterdir()):
         if folder.name.startswith(("_", ".")) or not _is_scenario(Place(folder, mistakes)):
             continue
         if (other := seen.setdefault(values.folded(folder.name), folder.name)) != folder.name:
             Place(folder, mistakes).complain(f"differs from {other!r} only in case; rename one")
-        known_mistakes, found = len(mistakes), _read(folder, artifacts, mistakes)
+        known_mistakes = len(mistakes)
+        found = _read(folder, artifacts, mistakes)
         for cause in unknown((n for s in found.values() for n in s.backends or ()), backends):
             (Place(folder / "scenario.toml", mistakes) / "backends").complain(cause)
-        for device, scenario in found.items() if len(mistakes) == known_mistakes else ():
-            by_device[device].append(scenario)
-    # Counted before any is multiplied out.
+        if len(mistakes) == known_mistakes:
+            for device, scenario in found.items():
+                by_device[device].append(scenario)
+    # Count the cases before expanding any grid, since it may be huge.
     total = max(sum(scenario.count_cases() for scenario in each) for each in by_device.values())
     if total > MAX_CASES:
         Place(directory, mistakes).complain(
@@ -164,11 +164,11 @@ def _with_repeats(scenarios: list[Scenario], mistakes: list[str]) -> set[str]:
 
 
 def _is_scenario(place: Place) -> bool:
-    """Complains of whatever would otherwise drop a scenario, or its settings, without a word."""
+    """Whether a folder is a scenario. Reports anything that would be ignored silently."""
     folder = place.file
     if not folder.is_dir():
         if not folder.exists() and not folder.suffix:
-            place.complain(f"this link to {folder.readlink()} leads nowhere; mend or remove it")
+            place.complain(f"this link to {folder.readlink()} leads nowhere; fix or remove it")
         return False
     names = {path.name for path in folder.iterdir()}
     for name in sorted(names - set(_FILES)):
@@ -193,16 +193,16 @@ def _read(folder: Path, artifacts: list[str], mistakes: list[str]) -> dict[str, 
     known_mistakes = len(mistakes)
     table = (load(place) if place.file.exists() else None) or {}
     common = read_keys(Scenario, table, place, nested=DEVICES)
-    overrides = {
-        device: read_keys(Scenario, section, place / device)
-        for device in DEVICES
-        if device in common
-        and (section := (place / device).parse(values.table, common.pop(device)))
-    }
-    # With one of these unread, the checks on the whole would only report echoes of that mistake.
-    echoing = re.compile(r"unknown key|scenario\.toml: (\w+\.)?(command|params|cases|devices):")
+    overrides = {}
+    for device in DEVICES:
+        if section := (place / device).table(common.pop(device, {})):
+            overrides[device] = read_keys(Scenario, section, place / device)
+    # After one of these mistakes, `_check` would only report what follows from it.
+    basic_mistake = re.compile(
+        r"unknown key|scenario\.toml: (\w+\.)?(command|params|cases|devices):"
+    )
     readable = (table or len(mistakes) == known_mistakes) and not any(
-        map(echoing.search, mistakes[known_mistakes:])
+        map(basic_mistake.search, mistakes[known_mistakes:])
     )
     scenarios = {}
     for device in DEVICES:
@@ -233,16 +233,11 @@ def _check(scenario: Scenario, artifacts: list[str], place: Place) -> None:
         )
         return
     for listed in scenario.cases:
-        known = {
-            *placeholders.FOR_SCENARIOS,
-            *artifacts,
-            *scenario.params,
-            *(listed.keys() - {"name"}),
-        }
+        known = {*placeholders.FOR_SCENARIOS, *artifacts, *scenario.params}
+        known |= listed.keys() - {"name"}
+        words = list(itertools.chain(scenario.command or (), *scenario.prepare))
         for name in sorted({"python", "workdir"} & {*scenario.params, *listed}):
-            if any(
-                f"{{{name}}}" in w for c in (scenario.command or (), *scenario.prepare) for w in c
-            ):
+            if any(f"{{{name}}}" in word for word in words):
                 place.complain(
                     f"{{{name}}} is both a placeholder and a parameter; rename the latter"
                 )

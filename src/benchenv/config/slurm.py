@@ -8,11 +8,11 @@ from typing import Any
 from benchenv.config import values
 from benchenv.config.tables import key
 
-_OURS = ("array", "job-name", "output", "error", "chdir", "wrap", "wait")
+_SET_BY_BENCHENV = ("array", "job-name", "output", "error", "chdir", "wrap", "wait")
 
 
 def _word(value: Any) -> str:
-    """It becomes part of a line in a batch script."""
+    """Parses a value that becomes part of one line in a batch script."""
     word = str(value) if type(value) is int else values.text(value)
     if not word.isprintable():
         raise ValueError(f"expected one line of text, not {value!r}")
@@ -29,13 +29,9 @@ def _option(spelled: str, value: Any) -> tuple[str, str | bool]:
     name = spelled.removeprefix("--").replace("_", "-")
     if not re.fullmatch(r"[a-z][a-z-]+", name):
         raise ValueError(f"{spelled!r} is not the long name of one of sbatch's flags")
-    if name in _OURS:
+    if name in _SET_BY_BENCHENV:
         raise ValueError(f"benchenv sets {name} itself; remove it")
     return name, value if isinstance(value, bool) else _word(value)
-
-
-def _options(value: Any) -> Mapping[str, str | bool]:
-    return dict(values.each(_option, values.table(value).items()))
 
 
 def _time(value: Any) -> float:
@@ -55,4 +51,4 @@ class Slurm:
     memory: int | None = key(values.size)
     time: float = key(_time, 3600.0)
     exclusive: bool = key(values.boolean, True)
-    options: Mapping[str, str | bool] = key(_options, {})
+    options: Mapping[str, str | bool] = key(lambda value: values.each_entry(_option, value), {})

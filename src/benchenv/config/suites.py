@@ -25,7 +25,7 @@ def against(value: Any) -> str:
         return f"baseline:{values.name(name or 'default')}"
     if (kind == "none" and not colon) or (kind == "git" and name):
         return kind + colon + name
-    hint = f"; did you mean git:{value}?" * (not colon)
+    hint = f"; did you mean git:{value}?" if not colon else ""
     raise ValueError(f"expected baseline, baseline:NAME, git:REF or none, not {value!r}{hint}")
 
 
@@ -57,7 +57,7 @@ def _options_of(spelled: str, table: Any) -> tuple[str, Mapping[str, Any]]:
 
 
 def _backend_options(value: Any) -> Mapping[str, Mapping[str, Any]]:
-    return dict(values.each(_options_of, values.table(value).items()))
+    return values.each_entry(_options_of, value)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Table:
 
 @dataclasses.dataclass(frozen=True)
 class Limits:
-    """How long to measure, and what fails. A suite overrides the project; None is not given."""
+    """How long to measure, and what fails. A suite overrides the project. None means unset."""
 
     timeout: float | None = key(values.duration)
     threshold: float | None = key(values.percentage)
@@ -106,8 +106,7 @@ class Suite(Limits):
 
 def read_suite(name: str, table: Mapping[str, Any], place: Place, artifacts: list[str]) -> Suite:
     found = read_keys(Suite, table, place, nested=["table"])
-    layout = (place / "table").parse(values.table, found.pop("table", {})) or {}
-    placeholders.check(
-        found.get("prepare", ()), [*placeholders.FOR_SUITES, *artifacts], place / "prepare"
-    )
+    layout = (place / "table").table(found.pop("table", {}))
+    known = [*placeholders.FOR_SUITES, *artifacts]
+    placeholders.check(found.get("prepare", ()), known, place / "prepare")
     return Suite(name=name, table=Table(**read_keys(Table, layout, place / "table")), **found)

@@ -20,7 +20,7 @@ _DEEPEST = 50
 
 @dataclasses.dataclass(frozen=True)
 class Place:
-    """A key in a file, and the list that all mistakes go to."""
+    """The location of a key in a file, with the list that collects all mistakes."""
 
     file: Path
     mistakes: list[str]
@@ -41,6 +41,10 @@ class Place:
         except ValueError as error:
             self.complain(str(error))
             return None
+
+    def table(self, value: Any) -> Mapping[str, Any]:
+        """Returns the value if it is a table. Otherwise complains, and returns an empty one."""
+        return self.parse(values.table, value) or {}
 
 
 def raise_mistakes(mistakes: list[str]) -> None:
@@ -84,7 +88,7 @@ def load(place: Place) -> dict[str, Any] | None:
 
 
 def table_of(kind: type[T]) -> Parser[T]:
-    """The parser of a key whose value is a table with the keys of a dataclass."""
+    """Returns a parser that reads a table into the given dataclass."""
 
     def parse(value: Any) -> T:
         place = Place(Path(), [])
@@ -99,7 +103,7 @@ def table_of(kind: type[T]) -> Parser[T]:
 def read_keys(
     kind: type[Any], table: Mapping[str, Any], place: Place, nested: Iterable[str] = ()
 ) -> dict[str, Any]:
-    """The valid keys of a table, by field name. Those in `nested` are passed on as they are."""
+    """Returns a table's valid values, by field name. Keys in `nested` are left unparsed."""
     parsers: dict[str, Parser[Any]] = {name: lambda value: value for name in nested}
     for field in dataclasses.fields(kind):
         if "parser" in field.metadata:

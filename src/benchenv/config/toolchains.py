@@ -17,8 +17,8 @@ from benchenv.config import values
 from benchenv.config.tables import Place, key, read_keys
 from benchenv.files import absolute
 
-# Built against one torch, so they come from where it does. Nothing else may: PyTorch's indexes
-# also hold stale copies of ordinary packages.
+# These are built against one torch, so they come from torch's index. Nothing else may, because
+# PyTorch's indexes also hold stale copies of ordinary packages.
 WITH_VARIANTS = ("torch", "torchvision", "torchaudio")
 FAMILY = (*WITH_VARIANTS, "triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm")
 _MOVING = ("latest", "nightly")
@@ -58,11 +58,11 @@ def torch_version(value: Any) -> str:
 
 
 def exact_build(value: str) -> Version:
-    """A version that may name its variant, as in 2.13.0+cu130."""
+    """Parses a version that may name its variant, as in 2.13.0+cu130. Raises ValueError."""
     public, plus, variant = value.partition("+")
     if not re.match(r"(==)?\d", public):
         raise ValueError(f"expected a version, as in 2.13.0 or 2.13.0+cu130, not {value!r}")
-    return Version(torch_version(public) + (plus and f"+{variant_name(variant)}"))
+    return Version(torch_version(public) + (f"+{variant_name(variant)}" if plus else ""))
 
 
 def variant_name(value: Any) -> str:
@@ -113,12 +113,12 @@ class Toolchain:
     interpreter: str | None = key(values.text)
     deps: tuple[str, ...] | None = key(values.many(values.text))
     project_lock: bool = key(values.boolean, True)
-    build_env: Mapping[str, str] = dataclasses.field(default_factory=dict)  # a hardware category's
+    build_env: Mapping[str, str] = dataclasses.field(default_factory=dict)  # from [hardware.NAME]
     varied: str | None = None  # the package that a bisection has put at another version
 
     @property
     def variant(self) -> str | None:
-        """None for PyPI's own build, unless the recipe says what it expects that to be."""
+        """The accelerator, such as `cu130`. None for PyPI's build, unless one is configured."""
         return self.accelerator or (None if self.torch_index == "pypi" else "cpu")
 
     def describe_torch(self) -> str:
@@ -131,26 +131,28 @@ class Toolchain:
         return dataclasses.replace(self, requires=(*self.requires, *added))
 
     def moving_twins(self) -> dict[str, "Toolchain"]:
-        """`latest` and `nightly`: the same with the next torch, which need no table."""
+        """Returns the implied toolchains `latest` and `nightly`: this one with a newer torch."""
         latest = dataclasses.replace(self, name="latest", torch="latest")
         nightly = dataclasses.replace(self, name="nightly", torch="nightly", torch_index=None)
         return {twin.name: twin for twin in (latest, nightly)} if self.torch else {}
 
     def at(self, package: str, version: Version) -> "Toolchain":
-        """With one package at this version. Other exact pins are left to the lock to keep."""
+        """Returns a copy with one package at this version. The lock keeps the other pins."""
         lines, own = [], Requirement(package)
         for requirement in map(Requirement, self.requires):
             if canonicalize_name(requirement.name) == package:
                 own.extras |= requirement.extras
             else:
                 lines.append(str(without_pin(requirement)))
+        if package != "torch":
+            lines.append(f"{own}=={version}")
         return dataclasses.replace(
             self,
             name=f"{self.name}+{package}={version}",
             varied=package,
             project_lock=False,
             torch=str(version) if package == "torch" else self.torch,
-            requires=(*lines, *[f"{own}=={version}"] * (package != "torch")),
+            requires=tuple(lines),
         )
 
     @property
@@ -163,7 +165,7 @@ class Toolchain:
 
 
 def without_pin(requirement: Requirement) -> Requirement:
-    """An exact version says where a package is; a range says where it may be."""
+    """Returns a requirement without its exact versions. Its ranges are kept."""
     ranges = (str(each) for each in requirement.specifier if not each.operator.startswith("=="))
     loose = Requirement(str(requirement))
     loose.specifier = SpecifierSet(",".join(ranges))

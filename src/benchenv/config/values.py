@@ -31,7 +31,7 @@ _DTYPE_ALIASES = {"fp32": "float32", "fp64": "float64", "fp16": "float16", "bf16
 
 
 class Written(float):
-    """A float that knows how it was spelled, since as a word 3.10 is not 3.1."""
+    """A float that remembers its spelling, because 3.10 and 3.1 are different words."""
 
     def __init__(self, spelling: str) -> None:
         self.spelling = spelling
@@ -41,17 +41,26 @@ def _word(value: object) -> str:
     return value.spelling if isinstance(value, Written) else str(value)
 
 
-def each(parse: Callable[..., T], items: Iterable[tuple[Any, ...]]) -> list[T]:
-    """Parses all, so that one mistake does not hide the next."""
+def each(parse: Parser[T], items: Iterable[Any]) -> list[T]:
+    """Parses every item, and raises one ValueError with all the mistakes."""
     parsed, mistakes = [], []
     for item in items:
         try:
-            parsed.append(parse(*item))
+            parsed.append(parse(item))
         except ValueError as error:
             mistakes.append(str(error))
     if mistakes:
         raise ValueError("\n".join(mistakes))
     return parsed
+
+
+def each_entry(parse: Callable[[str, Any], tuple[str, T]], value: Any) -> dict[str, T]:
+    """Parses every key of a table with its value, as `each` does."""
+    return dict(each(lambda entry: parse(*entry), table(value).items()))
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def is_number(value: object) -> bool:
@@ -109,7 +118,7 @@ def tolerance(value: Any) -> float:
 
 
 def duration(value: Any) -> float:
-    """Seconds, from 90, "90s", "1.5m" or "1h30m"."""
+    """Returns the seconds in 90, "90s", "1.5m" or "1h30m"."""
     seconds = math.nan
     spelled = str(value).strip().lower()
     part = rf"({_NUMBER})\s*({'|'.join(sorted(_SECONDS, key=len, reverse=True))})\s*"
@@ -127,7 +136,7 @@ def duration(value: Any) -> float:
 
 
 def percentage(value: Any) -> float:
-    """A fraction, from "5%"."""
+    """Returns the fraction in a value such as "5%"."""
     spelled = str(value).strip().lower()
     if re.fullmatch(_NUMBER, spelled):
         raise ValueError(
@@ -141,7 +150,7 @@ def percentage(value: Any) -> float:
 
 
 def size(value: Any) -> int:
-    """Bytes, from "512MB" or "2 GiB"."""
+    """Returns the bytes in "512MB" or "2 GiB"."""
     match = re.fullmatch(rf"({_NUMBER})\s*([a-z]+)", str(value).strip().lower())
     amount = float(match[1]) * _BYTES.get(match[2], 0) if match else 0
     if not 1 <= amount < math.inf:
@@ -171,13 +180,8 @@ def dtype(value: Any) -> str:
 
 
 def many(parse: Parser[T]) -> Parser[tuple[T, ...]]:
-    """A list, without repeats. A lone value stands for a list of one."""
-
-    def parse_all(value: Any) -> tuple[T, ...]:
-        items = value if isinstance(value, list) else [value]
-        return tuple(dict.fromkeys(each(parse, zip(items, strict=True))))
-
-    return parse_all
+    """Returns a parser for a list, which drops repeats. A single value counts as a list of one."""
+    return lambda value: tuple(dict.fromkeys(each(parse, as_list(value))))
 
 
 def command(value: Any) -> Command:
@@ -196,7 +200,7 @@ def command(value: Any) -> Command:
 
 def commands(value: Any) -> tuple[Command, ...]:
     if isinstance(value, list) and all(isinstance(item, list) for item in value):
-        return tuple(each(command, zip(value, strict=True)))
+        return tuple(each(command, value))
     return (command(value),)
 
 
@@ -207,7 +211,7 @@ def table(value: Any) -> Mapping[str, Any]:
 
 
 def plain(value: Any) -> Any:
-    """A value that survives the trip to a worker as JSON."""
+    """Returns a value that can be sent to a worker as JSON."""
     if isinstance(value, list):
         return list(map(plain, value))
     if isinstance(value, dict):
@@ -228,11 +232,11 @@ def _variable(name: str, setting: Any) -> tuple[str, str]:
 
 
 def variables(value: Any) -> Mapping[str, str]:
-    return dict(each(_variable, table(value).items()))
+    return each_entry(_variable, value)
 
 
 def folded(word: str) -> str:
-    """For comparing names: macOS stores an accent apart from its letter, and ignores case."""
+    """Normalises a name for comparison, because macOS ignores case and splits accents."""
     return unicodedata.normalize("NFC", word).casefold()
 
 
