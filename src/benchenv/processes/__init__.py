@@ -1,1 +1,1 @@
-"""Child processes under deadlines, with capped logs and no descendants left behind."""
+"""Runs child processes with deadlines and capped logs, and leaves no descendants behind."""

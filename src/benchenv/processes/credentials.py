@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchenv.processes import secrets
 
-# Not kept even where git tracks them.
-_ALWAYS = re.compile(
+# A run never keeps these files, even if git tracks them.
+_NEVER_KEPT = re.compile(
     r"\.env(\..*|rc)?|[._]netrc|\.(pypirc|npmrc|git-credentials)|id_(rsa|dsa|ecdsa|ed25519)"
 )
 _NAMES = re.compile(
@@ -27,7 +27,7 @@ _LARGEST = 1_000_000
 
 
 def is_never_kept(path: Path) -> bool:
-    return _ALWAYS.fullmatch(path.name) is not None
+    return _NEVER_KEPT.fullmatch(path.name) is not None
 
 
 def has_such_a_name(path: Path) -> bool:
@@ -49,7 +49,7 @@ def _settings_in(text: str, only_quoted: bool = False) -> Iterator[tuple[str, st
 
 
 def holds_some(path: Path) -> bool:
-    """By its name, that of the file that it links to, or its content."""
+    """Whether a file holds credentials, judging by its name, link target and content."""
     if has_such_a_name(path) or has_such_a_name(path.resolve()):
         return True
     text = _text_of(path)
@@ -58,7 +58,7 @@ def holds_some(path: Path) -> bool:
 
 
 def learn_from(paths: Iterable[Path]) -> None:
-    """Has the secrets in those with such a name blanked, whichever way a scenario loads them."""
+    """Learns the secrets in the credential files among these, so that they get redacted."""
     for text in map(_text_of, filter(has_such_a_name, paths)):
         settings = list(_settings_in(text))
         named = [*settings, *(("password", word) for word in re.findall(r"password +(\S+)", text))]

@@ -1,4 +1,4 @@
-"""Looks at the processes below one of ours. psutil is imported late, since few runs need it."""
+"""Inspects the descendants of a process. psutil is imported late, since few runs need it."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ MEMORY_PERIOD = 0.1
 
 
 def family(pid: int) -> list["psutil.Process"]:
-    """A process and its descendants."""
+    """Returns a process and its descendants, or nothing if it has ended."""
     import psutil
 
     with contextlib.suppress(psutil.Error):
@@ -33,7 +33,7 @@ def outside_group(pid: int) -> list["psutil.Process"]:
 
 
 def send(process: "psutil.Process", number: int) -> None:
-    """Does nothing if the process has ended, even if another has its id by now."""
+    """Sends a signal, unless the process has ended. Another that has its id now is safe."""
     import psutil
 
     with contextlib.suppress(psutil.Error):
@@ -51,6 +51,7 @@ def memory(processes: list["psutil.Process"]) -> int:
 
 
 def hold_to_limit(used: int, limit: int | None, subject: str = "") -> None:
+    """Raises Stop if the bytes in use are over the limit."""
     if limit and used > limit:
         reason = f"{subject} passed its memory limit of {limit / 1e6:,.0f} MB"
         raise Stop("crashed", f"{reason.lstrip()} ({used / 1e6:,.0f} MB)")

@@ -1,5 +1,6 @@
-"""The runner's one place to wait. It has no threads, which would compete with what is timed."""
+"""The only place where the host waits. Threads would compete with the code that is timed."""
 
+import contextlib
 import math
 import os
 import selectors
@@ -13,9 +14,9 @@ from benchenv.worker.process.channel import Channel
 from benchenv.worker.protocol import Message, TraceStarted
 
 _SLICE = 0.1
-# A longer gap means that the runner was suspended, which is not the fault of what it waited for.
-_LONGEST_CHARGE = 2.0
-_SEND_PATIENCE = 10
+# A longer gap means that the host was suspended, so it does not count towards a timeout.
+_LONGEST_GAP = 2.0
+_SEND_TIMEOUT = 10
 
 
 class EventLoop:
@@ -35,7 +36,7 @@ class EventLoop:
     def wait(
         self, done: Callable[[], object], timeout: float = math.inf, quiet: bool = False
     ) -> bool:
-        """Serves all descriptors until done. A quiet wait does not even redraw the display."""
+        """Serves descriptors until `done()`. False on timeout. `quiet` skips `on_idle`."""
         deadline = self.clock + timeout
         before = time.monotonic()
         while not done():
@@ -47,13 +48,13 @@ class EventLoop:
             for key, _ in self._selector.select(min(_SLICE, deadline - self.clock)):
                 key.data()
             now = time.monotonic()
-            self.clock += min(now - before, _LONGEST_CHARGE)
+            self.clock += min(now - before, _LONGEST_GAP)
             before = now
         return True
 
 
 class Mailbox:
-    """The runner's end of a channel, filled while the loop waits."""
+    """The host's end of a channel. Messages arrive in `inbox` while the loop waits."""
 
     def __init__(self, loop: EventLoop, channel: Channel) -> None:
         self.on_trace: Callable[[int], None] = os.close  # takes the descriptor of a trace
@@ -61,10 +62,10 @@ class Mailbox:
         self._channel = channel
         self.inbox = channel.inbox
         self.open = True
-        self.arrived = loop.clock  # when the last of its messages did
-        # A peer that has stopped reading must not hold the runner, whose deadlines would end it.
-        patience = struct.pack("ll", _SEND_PATIENCE, 0)
-        channel.connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, patience)
+        self.arrived = loop.clock  # when the latest message arrived
+        # A peer that has stopped reading must not block the host, which enforces the deadlines.
+        timeout = struct.pack("ll", _SEND_TIMEOUT, 0)
+        channel.connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeout)
         loop.watch(channel.connection.fileno(), self._read)
 
     def _read(self) -> None:
@@ -81,11 +82,8 @@ class Mailbox:
         self.close()
 
     def send(self, message: Message, *descriptors: int) -> None:
-        """A peer that has gone is noticed by whoever waits for its answer."""
-        try:
+        with contextlib.suppress(OSError):  # a dead peer is noticed when its answer is awaited
             self._channel.send(message, descriptors)
-        except OSError:
-            return
 
     def close(self) -> None:
         if self.open:

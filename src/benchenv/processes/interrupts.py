@@ -10,7 +10,7 @@ from types import FrameType
 from benchenv.worker.outcomes import SIGNALLED, Stop
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_SPREAD = 0.5
+_SIGNAL_DELAY = 0.5
 _received: list[int] = []
 
 
@@ -28,7 +28,7 @@ def _handled_by(handler: Callable[[int, FrameType | None], None]) -> Iterator[No
 
 @contextlib.contextmanager
 def interruptible() -> Iterator[None]:
-    """Later signals are ignored, so that cleaning up and saving are not cut short."""
+    """Raises on the first signal, and ignores later ones so that cleanup can finish."""
 
     def interrupt(number: int, _frame: FrameType | None) -> None:
         _received.append(number)
@@ -43,7 +43,7 @@ def interruptible() -> Iterator[None]:
 
 
 def raise_if_lost() -> None:
-    """Python discards an exception that is raised in a finaliser, as a signal's can be."""
+    """Raises the interrupt again if Python discarded it, as it does inside a finaliser."""
     if _received and sys.exc_info()[1] is None:
         raise KeyboardInterrupt
 
@@ -59,6 +59,6 @@ def deferred() -> Iterator[None]:
 
 
 def await_own_signal(stop: Stop) -> None:
-    """A scheduler signals a job's processes one by one. The first to die is not at fault."""
+    """Waits briefly for our own signal, since Slurm signals a job's processes one by one."""
     if SIGNALLED in stop.codes:
-        time.sleep(_SPREAD)
+        time.sleep(_SIGNAL_DELAY)

@@ -9,7 +9,7 @@ from benchenv.files import naming
 from benchenv.processes.event_loop import EventLoop
 from benchenv.processes.secrets import redact
 
-KEPT = 256 * 1024  # at each end, for each process
+KEPT = 256 * 1024  # bytes at the start and at the end of each process's output
 _CHUNK = 64 * 1024
 _MARGIN = 8 * 1024  # dropped beside a cut, which may have left half a secret there
 
@@ -67,7 +67,7 @@ class Log:
         return bool(data)
 
     def _cut(self) -> None:
-        """Completes the head, and forgets all between it and the tail."""
+        """Writes the rest of the head, and drops everything between it and the tail."""
         if self._room:
             self._write(_text(self._unwritten[: self._room + _MARGIN])[:-_MARGIN])
         self._left_out += len(self._unwritten) - self._room - KEPT - _MARGIN
@@ -75,7 +75,7 @@ class Log:
         del self._unwritten[: -KEPT - _MARGIN]
 
     def recent(self) -> str:
-        """The last output so far."""
+        """Reads what is waiting, and returns the end of the output so far."""
         for _ in range(32):  # bounded, as the writer may never stop
             if self._file.closed or not self._read():
                 break

@@ -20,7 +20,7 @@ _LOGIN = r"[^/\s\"'<>]{1,2000}(?=@)"
 _IN_QUERY = r"[?&][\w-]{0,30}(?i:token|key|sig|signature|credential|password|secret)="
 _QUERY_VALUE = r"[^\s&\"'#]+"
 _SHORTEST = 6  # a shorter value would blank out ordinary words
-_SHORTEST_IN_SOURCES = 12  # where a mistaken blank would change what a baseline runs
+_SHORTEST_IN_SOURCES = 12  # blanking by mistake would change the code that a baseline runs
 _ORDINARY = re.compile(r"[\d.,]{1,11}|(?i:enabled|disabled|default)")
 _WORDLIKE = re.compile(r"[a-z_<>|\[\] -]+")  # such as a tokenizer's EOS_TOKEN
 
@@ -47,19 +47,19 @@ def learn(variables: Mapping[str, str], urls: Iterable[str | None] = ()) -> None
 
 
 def learn_loosely(settings: Iterable[tuple[str, str]], words: Iterable[str]) -> None:
-    """Adds those of a file of credentials, in which any word that looks random may be one."""
+    """Adds the secrets of a credentials file, where any random-looking word may be one."""
     _configured.update(settings)
     _suspected.update(("KEY", word) for word in map(str.strip, words) if _is_random(word))
     _pattern.cache_clear()
 
 
 def _is_random(word: str) -> bool:
-    """Unlike a model's name or a path, it has a long run without a separator."""
+    """Whether a word looks random. Model names and paths have more separators."""
     return bool(_RANDOM.fullmatch(word) and re.search(r"[A-Za-z0-9]{12}", word))
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Whether a setting in a file is clearly one."""
+    """Whether a setting in a file is clearly a secret."""
     name = re.sub("(?<=[a-z])(?=[A-Z])", "_", name)  # as in accessKey
     if len(value) < _SHORTEST or _ORDINARY.fullmatch(value) or not _is_secret_name(name):
         return False
@@ -77,7 +77,7 @@ def _is_secret_name(name: str) -> bool:
 
 
 def _values(in_sources: bool) -> Iterator[tuple[str, bool]]:
-    """Each secret, and whether it is certain to be one."""
+    """Yields each possible secret, and whether it is certainly one."""
     for name, value in (*os.environ.items(), *_configured, *(() if in_sources else _suspected)):
         if _is_secret_name(name) and not (os.path.isabs(value) and os.path.exists(value)):
             # Logs are written line by line, and a private key has many.
@@ -113,12 +113,12 @@ def redact(text: str) -> str:
 
 
 def storable(text: str) -> str:
-    """Without secrets, and without the lone surrogates that JSON cannot hold."""
+    """Returns text without secrets, and without the lone surrogates that JSON cannot hold."""
     return redact(text).encode(errors="replace").decode()
 
 
 def cleansed(value: Any) -> Any:
-    """A copy of a JSON value in which all text is fit to be stored."""
+    """Returns a copy of a JSON value, with `storable` applied to all its text."""
     if isinstance(value, dict):
         return {storable(name): cleansed(part) for name, part in value.items()}
     if isinstance(value, list):
@@ -127,7 +127,7 @@ def cleansed(value: Any) -> Any:
 
 
 def without_logins(text: str) -> str:
-    """Its URLs still work where credentials come from elsewhere."""
+    """Removes logins from URLs. They still work if the credentials come from elsewhere."""
     return re.sub(f"(https?://){_LOGIN}@", r"\1", text)
 
 
@@ -139,12 +139,12 @@ def _blank_setting(match: re.Match[str]) -> str:
 
 
 def storable_argument(word: str) -> str:
-    """It will be run again, so it loses no more than a source would."""
+    """Removes secrets from an argument, as carefully as from a source, since it runs again."""
     return scrub(word.encode(errors="replace"), is_settings=True).decode(errors="replace")
 
 
 def scrub(content: bytes, is_settings: bool) -> bytes:
-    """A source file without known secrets; a file of settings without any URL's, too."""
+    """Blanks the known secrets in a file. A settings file also loses those in its URLs."""
     text = content.decode("latin-1")
     if is_settings:
         text = re.sub(f"({_IN_QUERY}){_QUERY_VALUE}", rf"\1{BLANK}", without_logins(text))

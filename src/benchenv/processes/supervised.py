@@ -1,5 +1,6 @@
 """Runs a command under a supervisor, which ends its whole tree."""
 
+import contextlib
 import dataclasses
 import logging
 import shlex
@@ -19,7 +20,7 @@ from benchenv.worker.outcomes import Stop, judge_exit
 from benchenv.worker.process.channel import Channel
 
 logger = logging.getLogger(__name__)
-_SUPERVISOR_PATIENCE = 30
+_SUPERVISOR_TIMEOUT = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,25 +47,29 @@ class Supervised:
                 stdout=log.inlet,
                 stderr=log.inlet,
                 pass_fds=[theirs.fileno(), *descriptors],
-                start_new_session=True,  # Ctrl-C is for the runner alone
+                start_new_session=True,  # Ctrl-C is for the host alone
             )
-        self._line = Mailbox(loop, Channel(ours))
+        self._mailbox = Mailbox(loop, Channel(ours))
         if command.trace:
-            self._line.on_trace = command.trace.listen
+            self._mailbox.on_trace = command.trace.listen
         asks_kernel = bool(command.trace and command.trace.asks_kernel)
-        self._line.send(
+        self._mailbox.send(
             protocol.RunCommand(
                 [*command.argv], str(command.cwd), {**command.env}, [*descriptors], asks_kernel
             )
         )
 
     def has_ended(self) -> bool:
-        return not self._line.open
+        return not self._mailbox.open
 
     def await_end(self, timeout: float, subject: str) -> Stop | None:
-        """Returns why the command did not succeed within its limits; None if it did."""
+        """Waits for the command.
+
+        Returns None if it succeeded within its limits, or else why not.
+        """
         loop, limit = self._loop, self._memory
-        deadline, period = loop.clock + timeout, descendants.MEMORY_PERIOD if limit else timeout
+        deadline = loop.clock + timeout
+        period = descendants.MEMORY_PERIOD if limit else timeout
         while not loop.wait(self.has_ended, min(period, deadline - loop.clock)):
             if loop.clock >= deadline:
                 return Stop("timeout", f"{subject} passed its limit of {timeout:g} s")
@@ -76,29 +81,27 @@ class Supervised:
         return self.failure(subject)
 
     def failure(self, subject: str) -> Stop | None:
-        """Why a command that has ended did not succeed; None if it did."""
-        if not self._line.inbox:
+        """For a command that has ended, returns why it failed, or None if it succeeded."""
+        if not self._mailbox.inbox:
             return judge_exit(self._supervisor.wait(), f"the supervisor of {subject}")
-        report = self._line.inbox[0]
+        report = self._mailbox.inbox[0]
         if isinstance(report, protocol.Failed):
             return report.as_stop()
         assert isinstance(report, protocol.CommandEnded)
         return judge_exit(report.code, subject) if report.code else None
 
     def end(self) -> None:
-        self._line.close()
+        self._mailbox.close()
         self._supervisor.send_signal(signal.SIGCONT)  # its command may have stopped it
-        try:
-            self._supervisor.wait(_SUPERVISOR_PATIENCE)
-        except subprocess.TimeoutExpired:
-            # Something is stuck in the kernel, and no signal would help. The supervisor waits on.
-            return
+        # After a timeout, something is stuck in the kernel, and no signal would help.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._supervisor.wait(_SUPERVISOR_TIMEOUT)
 
 
 @dataclasses.dataclass(frozen=True)
 class Completed:
     failure: Stop | None
-    output: str  # the end of it
+    output: str  # only its last part
 
 
 def run(
@@ -110,13 +113,10 @@ def run(
     on_output: Callable[[str], None] | None = None,
 ) -> Completed:
     """Runs a command to its end, or to the timeout."""
-    log = Log(loop, log_path, shlex.join(command.argv), on_output)
-    try:
+    with contextlib.closing(Log(loop, log_path, shlex.join(command.argv), on_output)) as log:
         process = Supervised(loop, command, log)
         try:
             failure = process.await_end(timeout, subject)
         finally:
             process.end()
         return Completed(failure, log.recent())
-    finally:
-        log.close()

@@ -1,4 +1,4 @@
-"""The runner's end of a trace: which files a tree of processes opened or executed."""
+"""The host's end of a trace: which files a tree of processes opened or executed."""
 
 import contextlib
 import dataclasses
@@ -27,7 +27,7 @@ _BYTECODE = re.compile(r"(?:/__pycache__)?(/[^/.]+)\.[\w-]+(?:\.opt-\d)?\.pyc$")
 
 @dataclasses.dataclass
 class Uses:
-    """Absolute paths, with their links unresolved. A file that was written first is not `read`."""
+    """The files used, as absolute paths with links unresolved. `read` omits those it wrote."""
 
     # Ordered, since the last file that was missing is the likeliest cause of a failure.
     read: dict[str, None] = dataclasses.field(default_factory=dict)
@@ -50,9 +50,9 @@ class Trace:
         self._written: set[str] = set()
         self._read_up_to = 0
         self.asks_kernel = os.environ.get("BENCHENV_TRACE") != "python"
-        self.before_write: Callable[[str], None] = lambda _: None  # if the kernel reports it
+        self.before_write: Callable[[str], None] = lambda _: None  # needs the kernel's reports
         self.sees_programs = False  # whether the kernel has reported
-        self.met_setuid = False  # such a program, as sudo is, cannot work under the filter
+        self.met_setuid = False  # a setuid program, such as sudo, fails under the filter
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(b"")
 
@@ -124,12 +124,12 @@ class Trace:
             credentials.learn_from([Path(path)])
 
     def take(self) -> Uses:
-        """What was used since this was last asked."""
+        """Returns the files that were used since the last call."""
         with self._file.open("rb") as file:
             file.seek(self._read_up_to)
             for line in file:
                 self._read_up_to += len(line)
-                with contextlib.suppress(ValueError):  # a kill may have torn it
+                with contextlib.suppress(ValueError):  # a kill may have cut the line short
                     self.note(*json.loads(line))
         found, self._uses = self._uses, Uses()
         return found

@@ -1,9 +1,8 @@
-"""Repositories of our own, for copies of sources. The user's lend objects and are only read."""
+"""Makes git repositories for copies of sources. The user's repository is only read."""
 
 import contextlib
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 from benchenv.errors import ProvisionError
@@ -24,24 +23,18 @@ _OWN = {
 
 
 def _git(folder: Path, *arguments: str, borrowed: list[str] | None = None) -> str | None:
-    """Returns the complaint of a command that fails."""
+    """Runs git with our settings. Returns its error message, or None if it succeeded."""
     variables = git.variables()
-    # As variables, since they may hold tokens, which must reach neither a file nor a command line.
+    # Settings go in variables, since their tokens must reach neither a file nor a command line.
     settings = [*(entry.partition("\n")[::2] for entry in borrowed or ()), *_OWN.items()]
     for number, (name, value) in enumerate(settings, int(variables.get("GIT_CONFIG_COUNT") or 0)):
         variables[f"GIT_CONFIG_KEY_{number}"] = name
         variables[f"GIT_CONFIG_VALUE_{number}"] = value
         variables["GIT_CONFIG_COUNT"] = str(number + 1)
-    done = subprocess.run(
-        ["git", *arguments],
-        cwd=folder,
-        env=variables,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-    )
-    return (
-        os.fsdecode(done.stderr).strip().partition("\n")[0] or "failed" if done.returncode else None
-    )
+    done = git.run(folder, arguments, variables)
+    if not done.returncode:
+        return None
+    return os.fsdecode(done.stderr).strip().partition("\n")[0] or "failed"
 
 
 def _inside_git(repository: Path, name: str) -> Path:
@@ -49,9 +42,9 @@ def _inside_git(repository: Path, name: str) -> Path:
 
 
 def check_out(repository: Path, commit: str, destination: Path) -> None:
-    """A commit's files and submodules, with the history and tags that builds take versions from."""
+    """Checks out a commit with its submodules, history and tags. Raises ProvisionError."""
     destination.mkdir(parents=True, exist_ok=True)
-    hashes = ["--object-format=sha256"] * (len(commit) == 64)
+    hashes = ["--object-format=sha256"] if len(commit) == 64 else []
     _git(destination, "init", "--quiet", "--template=", *hashes)
     own = destination / ".git"
     (own / "objects/info/alternates").write_bytes(bytes(_inside_git(repository, "objects")))
@@ -61,12 +54,12 @@ def check_out(repository: Path, commit: str, destination: Path) -> None:
         (own / "packed-refs").write_bytes(os.fsencode(tags + "\n"))
     listed = git.ask(repository, "config", "--local", "-z", "--get-regexp", _BORROWED) or ""
     borrowed = list(filter(None, listed.split("\0")))
-    trouble = _git(destination, "checkout", "--quiet", "--detach", commit, borrowed=borrowed)
+    problem = _git(destination, "checkout", "--quiet", "--detach", commit, borrowed=borrowed)
     # Some versions of git exit with 0 after failing to write a file.
-    if trouble or git.ask(destination, "ls-files", "--deleted"):
+    if problem or git.ask(destination, "ls-files", "--deleted"):
         raise ProvisionError(
             f"cannot check out {commit[:10]} of {shown(repository)}: "
-            f"{trouble or 'files are missing'}; fetch all of that commit"
+            f"{problem or 'files are missing'}; fetch all of that commit"
         )
     for entry in (git.ask(destination, "ls-files", "-z", "--stage") or "").split("\0"):
         path = entry.partition("\t")[2]
@@ -74,7 +67,7 @@ def check_out(repository: Path, commit: str, destination: Path) -> None:
             _check_out_submodule(repository, path, entry.split()[1], destination / path)
         elif entry.startswith("120000 ") and (link := destination / path).is_symlink():
             _keep_inside(link, repository, destination)
-    # Or a side would differ from the other by all that a sparse checkout omits.
+    # Omit what the user's sparse checkout omits, or the two sides would differ by those files.
     for name in git.left_out(repository):
         _omit(destination, Path(name))
 
@@ -89,9 +82,9 @@ def _omit(destination: Path, name: Path) -> None:
 
 
 def _keep_inside(link: Path, repository: Path, destination: Path) -> None:
-    """An absolute link into the working tree would give this commit today's code."""
-    if (aim := link.readlink()).is_absolute() and aim.is_relative_to(repository):
-        own = destination / aim.relative_to(repository)
+    """Redirects an absolute link into the working tree, which would lead to today's code."""
+    if (target := link.readlink()).is_absolute() and target.is_relative_to(repository):
+        own = destination / target.relative_to(repository)
         if own.exists():
             link.unlink()
             link.symlink_to(os.path.relpath(own, link.parent))

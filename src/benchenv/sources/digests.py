@@ -1,4 +1,4 @@
-"""What a run starts from, file by file, so that a change can be named."""
+"""Digests of each file that a run starts from, so that a changed file can be named."""
 
 import contextlib
 import fnmatch
@@ -29,7 +29,7 @@ def state_of(path: Path) -> str:
 
 
 def _is_output(path: Path) -> bool:
-    """Such as nohup.out, which grows as the run goes."""
+    """Whether a file is a log, such as nohup.out, which grows during the run."""
     with contextlib.suppress(OSError):
         if any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2)):
             return True
@@ -61,7 +61,7 @@ def scripts(project: Project) -> list[Path]:
 
 
 def files_of(project: Project, scenarios: list[Scenario], sources: Snapshot) -> dict[str, str]:
-    """Its sources, and code that git ignores, of which a digest gives nothing away."""
+    """Returns the digests of a project's sources, and of its code that git ignores."""
     programs = [s.folder / s.command[0] for s in scenarios if s.command and not s.prepare]
     paths = {*sources.without_locks(), *scripts(project), *filter(os.path.isfile, programs)}
     return states((path for path in paths if not _is_output(path)), project)
@@ -72,7 +72,7 @@ def _is_code(path: Path) -> bool:
 
 
 def scenario_code(files: Mapping[str, str], project: Project) -> dict[str, str]:
-    """What each round reads anew. Deps are built from copies, and settings are read once."""
+    """Picks the files that each round reads again. Deps and settings are read only once."""
     scenarios = project.scenarios_folder.resolve()
     return {
         name: state
@@ -87,7 +87,7 @@ def altered(files: Mapping[str, str], project: Project) -> Iterator[str]:
     for name, state in files.items():
         if state_of(path := path_of(name, project)) == state:
             continue
-        # Having git ignore a file is how one says that a scenario writes it.
+        # If git ignores a data file, we assume that a scenario writes it.
         if _is_code(path) or not (_is_output(path) or git.ignores(path)):
             yield os.path.relpath(path, project.root.resolve())
 
@@ -95,7 +95,7 @@ def altered(files: Mapping[str, str], project: Project) -> Iterator[str]:
 def added(
     files: Mapping[str, str], project: Project, scenarios: list[Scenario], sources: Snapshot
 ) -> list[str]:
-    """Only code, and none that a scenario may have prepared: the run writes files too."""
+    """Returns the code files that are new, except those that a prepare command may write."""
     prepared = {scenario.folder.resolve() for scenario in scenarios if scenario.prepare}
     code = filter(trees.is_code, sources.without_locks())
     names = (name_of(path, project) for path in code if prepared.isdisjoint(path.parents))

@@ -4,13 +4,14 @@ import logging
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 log = logging.getLogger(__name__)
 # Set inside git's hooks, where they would point every command at one repository.
 _LOCATORS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
+_IGNORED = ("--others", "--ignored", "--exclude-standard", "--directory")
 
 
 def variables() -> dict[str, str]:
@@ -18,17 +19,18 @@ def variables() -> dict[str, str]:
     return inherited | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
 
 
+def run(
+    folder: Path, arguments: Sequence[str], env: dict[str, str]
+) -> subprocess.CompletedProcess[bytes]:
+    argv = ["git", *arguments]
+    return subprocess.run(argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+
+
 def ask(folder: Path, *arguments: str) -> str | None:
-    """A command's output; None if it fails or there is no git."""
+    """Returns a git command's output, or None if it fails or git is not installed."""
     log.debug("in %s: git %s", folder, " ".join(arguments))
     try:
-        done = subprocess.run(
-            ["git", *arguments],
-            cwd=folder,
-            env=variables(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
+        done = run(folder, arguments, variables())
     except OSError:
         return None
     return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
@@ -37,17 +39,18 @@ def ask(folder: Path, *arguments: str) -> str | None:
 def commit_of(folder: Path, name: str) -> str | None:
     # In two steps, since a suffix would become part of a search such as ":/text".
     verify = ["rev-parse", "--verify", "--quiet", "--end-of-options"]
-    return (found := ask(folder, *verify, name)) and ask(folder, *verify, f"{found}^{{commit}}")
+    found = ask(folder, *verify, name)
+    return found and ask(folder, *verify, f"{found}^{{commit}}")
 
 
 def is_versioned(folder: Path) -> bool:
-    """False too for a folder that an enclosing repository ignores as a whole."""
+    """Whether a folder is inside a repository that does not ignore it as a whole."""
     prefix = ask(folder, "rev-parse", "--show-prefix")
     return prefix == "" or (prefix is not None and ask(folder, "check-ignore", "-q", ".") is None)
 
 
 def top_of(folder: Path) -> Path:
-    """The working tree that tracks a folder's files, or else the folder."""
+    """Returns the top of the working tree that tracks a folder's files, or else the folder."""
     top = ask(folder, "rev-parse", "--show-toplevel")
     return Path(top) if top and (Path(top) == folder or ask(folder, "ls-files")) else folder
 
@@ -63,7 +66,7 @@ def state(folder: Path) -> dict[str, Any] | None:
 
 
 def edits_in(clone: Path) -> str | None:
-    """Says what a clone has that its remote lacks. None if it has nothing."""
+    """Describes what a clone has that its remote lacks. Returns None if there is nothing."""
     if ask(clone, "status", "--porcelain", "--ignore-submodules=none"):
         return "uncommitted edits"
     own = ask(clone, "rev-list", "-1", "HEAD", "--not", "--remotes", "--tags")
@@ -71,7 +74,7 @@ def edits_in(clone: Path) -> str | None:
 
 
 def files(folder: Path) -> Iterator[Path]:
-    """Tracked and untracked files that are not ignored, those of submodules too."""
+    """Yields the tracked and untracked files that are not ignored, also in submodules."""
     for name in sorted(set(_listed(folder, "--cached", "--others", "--exclude-standard"))):
         path = folder / name
         if path.is_symlink() or path.is_file():
@@ -85,25 +88,21 @@ def _listed(folder: Path, *flags: str) -> list[str]:
 
 
 def tracked(folder: Path) -> Iterator[Path]:
-    """Those of submodules too."""
+    """Yields the tracked files, also in submodules."""
     if is_versioned(folder):
         yield from (folder / name for name in _listed(folder, "--cached", "--recurse-submodules"))
 
 
 def untracked_and_ignored(folder: Path) -> list[Path]:
-    """A folder that is ignored as a whole stands for its files."""
-    return [
-        *(folder / n for n in _listed(folder, "--others", "--exclude-standard")),
-        *ignored(folder),
-    ]
+    untracked = [folder / name for name in _listed(folder, "--others", "--exclude-standard")]
+    return untracked + ignored(folder)
 
 
 def ignored(folder: Path) -> list[Path]:
-    """A folder that is ignored as a whole stands for its files."""
+    """Returns the ignored paths. A wholly ignored folder is listed without its files."""
     if not is_versioned(folder):
         return ignored_without_repository(folder) if (folder / ".gitignore").exists() else []
-    flags = ("--others", "--ignored", "--exclude-standard", "--directory")
-    return [folder / name for name in _listed(folder, *flags)]
+    return [folder / name for name in _listed(folder, *_IGNORED)]
 
 
 def _unwatched(folder: Path) -> list[str]:
@@ -130,9 +129,10 @@ def ignores(path: Path) -> bool:
 
 
 def ignored_without_repository(folder: Path) -> list[Path]:
-    """What .gitignore files exclude from an export, or from a repository that git will not open."""
+    """Applies the .gitignore files in an export, or in a repository that git will not open."""
     with tempfile.TemporaryDirectory(prefix="benchenv-") as empty:
         ask(Path(empty), "init", "--quiet", "--bare", "--template=")
-        listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
-        found = ask(folder, f"--git-dir={empty}", "--work-tree=.", *listing) or ""
+        found = (
+            ask(folder, f"--git-dir={empty}", "--work-tree=.", "ls-files", "-z", *_IGNORED) or ""
+        )
     return [folder / name for name in found.split("\0") if name]

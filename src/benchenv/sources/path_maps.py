@@ -28,7 +28,7 @@ class PathMap:
         self._deps = [(own, theirs) for own, theirs in folders if own != theirs]
 
     def of(self, path: Path) -> Path | None:
-        """None for a file outside the project and its deps. The twin need not exist."""
+        """Returns the matching path, which need not exist. None if it is outside the sources."""
         for own, theirs in self._deps:
             if path.is_relative_to(own):
                 return theirs / path.relative_to(own)

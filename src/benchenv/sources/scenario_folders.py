@@ -27,7 +27,7 @@ class ScenarioFolder:
         self._parts: dict[str | None, str] = {}
 
     def _used(self, scenario: str) -> Iterator[str]:
-        """The scenario, and the helpers that its code names, directly or through one another."""
+        """Yields the scenario, and the helpers that its code names directly or indirectly."""
         pending, found = [scenario], {scenario}
         while pending:
             yield (name := pending.pop())
@@ -43,16 +43,16 @@ class ScenarioFolder:
             found |= named
 
     def _part(self, name: str | None) -> str:
-        """One scenario's fingerprint, or that of all helpers."""
+        """Returns the fingerprint of one scenario, or of all helpers if `name` is None."""
         if name not in self._parts:
             names = [name] if name else self.helpers
-            # Settings reach a compiler through the case, and a timeout must not cost a compile.
+            # scenario.toml is left out, so that editing a timeout does not cause a recompile.
             files = [p for n in names for p in self.entries.get(n, ()) if p.name != "scenario.toml"]
             self._parts[name] = trees.fingerprint(filter(trees.is_code, files), self.folder)
         return self._parts[name]
 
     def cache_key(self, scenario: str) -> str:
-        """Covers every helper, named or not: a needless compile costs less than a stale one."""
+        """Digests a scenario and all helpers. A needless compile costs less than a stale one."""
         return digest(self._part(scenario), self._part(None), length=32)
 
     def code_of(self, scenario: str) -> str:
@@ -65,11 +65,11 @@ class ScenarioFolder:
         return digest(files)
 
     def own_files(self, scenario: str) -> dict[Path, Path]:
-        """By their paths from its folder."""
+        """Returns a scenario's files, keyed by their paths relative to its folder."""
         return {p.relative_to(self.folder / scenario): p for p in self.entries.get(scenario, ())}
 
     def all_files(self, scenario: str) -> dict[Path, Path]:
-        """With those of the helpers that it names."""
+        """Returns `own_files`, with the files of the helpers that the scenario uses."""
         shared = (name for name in self._used(scenario) if name != scenario)
         files = (path for name in shared for path in self.entries[name])
         return self.own_files(scenario) | {".." / p.relative_to(self.folder): p for p in files}

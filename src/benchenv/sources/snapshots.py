@@ -43,7 +43,7 @@ class Snapshot:
             # An untouched clone is described in full by its locked commit.
             if dep.git and not project.hosting and clone.is_dir() and git.edits_in(clone):
                 deps[name] = clone.resolve()
-        # Each is listed by itself, since nothing could be run without it even if git ignores it.
+        # Each folder is listed separately, because a run needs it even if git ignores it.
         folders = {root, scenarios, *deps.values()}
         files = set(filter(Path.exists, [root / project.place.file.name]))
         for folder in filter(Path.is_dir, folders):
@@ -74,7 +74,7 @@ class Snapshot:
 
     @functools.cached_property
     def tracked(self) -> set[Path]:
-        """Those of its files whose content is meant for git."""
+        """The files that git tracks, except those with edits that git was told to overlook."""
         known = {path for folder in self.folders for path in git.tracked(folder)}
         known -= self._hidden_edits
         return {p for p in self.files if p in known or p.parent.resolve() / p.name in known}
@@ -97,13 +97,13 @@ class Snapshot:
         return found
 
     def used_among(self, read: Collection[str]) -> list[Path]:
-        """The optional files and the links that lead to these real paths, without credentials."""
+        """Returns the optional files and links that lead to `read`, except credentials."""
         reached = {*read, *(str(folder) for path in read for folder in Path(path).parents)}
         found = (path for real in reached for path in self._by_real_path.get(real, ()))
         return sorted(path for path in found if not credentials.holds_some(path))
 
     def fingerprint(self) -> str:
-        """Without the locks, which a run may yet write and its environment accounts for."""
+        """Digests the sources without the locks, which belong to the environment's identity."""
         return trees.fingerprint(self.without_locks(), self.base)
 
     def without_locks(self) -> list[Path]:
@@ -115,7 +115,7 @@ class Snapshot:
 
 
 class Copy:
-    """A folder that holds the files of a snapshot which may be shared."""
+    """A folder with those files of a snapshot that are safe to share."""
 
     def __init__(self, snapshot: Snapshot, folder: Path) -> None:
         self.snapshot = snapshot
@@ -126,7 +126,7 @@ class Copy:
         folder.mkdir(parents=True, exist_ok=True)
 
     def add(self, files: Iterable[Path], are_used: bool = False) -> None:
-        """A link out of the sources is followed only if it is used."""
+        """Copies files in. A link that leaves the sources is followed only if `are_used`."""
         snapshot = self.snapshot
         known = self.followed if are_used else self.files
         new = [
@@ -138,20 +138,21 @@ class Copy:
         for path in new:
             self._copy_of(path).unlink(missing_ok=True)
 
-        def is_private(aim: Path) -> bool:
-            is_inside = aim.is_relative_to(snapshot.base / snapshot.layout.root)
-            return not are_used or is_inside or git.ignores(aim)
+        def is_private(target: Path) -> bool:
+            is_inside = target.is_relative_to(snapshot.base / snapshot.layout.root)
+            return not are_used or is_inside or git.ignores(target)
 
         for path in trees.copy(new, snapshot.base, self.folder, is_private, snapshot.files):
             self._scrub(path)
         self.files.update(new)
-        self.followed.update(new if are_used else ())
+        if are_used:
+            self.followed.update(new)
 
     def _copy_of(self, path: Path) -> Path:
         return self.folder / path.relative_to(self.snapshot.base)
 
     def _is_behind_a_link(self, path: Path) -> bool:
-        """Writing it would write through that link, over the original."""
+        """Whether writing this file would go through a link, and overwrite the original."""
         folder = self._copy_of(path).parent
         return bool(self.files) and folder.resolve() != folder
 
@@ -167,14 +168,14 @@ class Copy:
                 self.blanked.append(str(path.relative_to(self.folder)))
 
     def untracked(self) -> list[Path]:
-        """What it holds beyond git's files."""
+        """Returns the files in the copy that git does not have."""
         followed = {path for path in self.followed if not self._copy_of(path).is_symlink()}
         links = set(filter(Path.is_symlink, followed))
         return sorted((self.files - self.snapshot.tracked) | links)
 
 
 def pack(folder: Path, file: Path) -> None:
-    """The file is replaced whole, so that a kill leaves the earlier one."""
+    """Archives a folder. The file is replaced atomically, so a kill leaves the earlier one."""
     file.parent.mkdir(exist_ok=True)
     draft = file.with_name(f".{file.name}.draft")
     with naming(file), tarfile.open(draft, "w:gz", compresslevel=1) as archive:
@@ -217,6 +218,7 @@ def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def unpack(file: Path, destination: Path) -> None:
+    """Extracts an archive of sources. Raises UsageError if it is missing or damaged."""
     try:
         with tarfile.open(file) as archive:
             # Filters came with Python 3.10.12 and 3.11.4.

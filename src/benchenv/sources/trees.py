@@ -35,7 +35,7 @@ def have_same_content(first: Path, second: Path) -> bool:
 
 
 def walk(folder: Path, top: bool = True) -> Iterator[Path]:
-    """Without git to say what is a source: all but secrets, build products and environments."""
+    """Lists sources without git: everything but secrets, build products and environments."""
     for path in sorted(folder.iterdir()):
         if path.is_symlink() or path.is_file():
             if not path.name.startswith((".env", ".netrc")):
@@ -50,7 +50,7 @@ def walk(folder: Path, top: bool = True) -> Iterator[Path]:
 
 
 def source_files(folder: Path, without: Collection[Path] = ()) -> list[Path]:
-    """What git does not ignore, less runs and the folders given."""
+    """Returns the files that git does not ignore, except runs and the folders in `without`."""
     return list(_sources(folder, without, [folder.resolve()])) if folder.is_dir() else []
 
 
@@ -61,18 +61,21 @@ def _sources(folder: Path, without: Collection[Path], entered: list[Path]) -> It
     for path in found:
         if str(path).startswith(barred) or "__pycache__" in path.parts:
             continue
-        if path.is_symlink() and _is_further_code(aim := Path(os.path.realpath(path)), entered):
-            linked = _sources(aim, without, [*entered, aim])
-            yield from (path / file.relative_to(aim) for file in linked)
+        linked_path = Path(os.path.realpath(path)) if path.is_symlink() else None
+        if linked_path and _is_further_code(linked_path, entered):
+            linked = _sources(linked_path, without, [*entered, linked_path])
+            yield from (path / file.relative_to(linked_path) for file in linked)
         else:
             yield path
 
 
-def _is_further_code(aim: Path, entered: list[Path]) -> bool:
-    """A link to code elsewhere stands for its files. One to a data set stays a link."""
-    if not aim.is_dir() or any(aim.is_relative_to(f) or f.is_relative_to(aim) for f in entered):
+def _is_further_code(linked_path: Path, entered: list[Path]) -> bool:
+    """Whether a link leads to code elsewhere, which is listed. A data set stays a link."""
+    if not linked_path.is_dir() or any(
+        linked_path.is_relative_to(f) or f.is_relative_to(linked_path) for f in entered
+    ):
         return False
-    return any(aim.glob("*.py")) or bool(git.ask(aim, "ls-files"))
+    return any(linked_path.glob("*.py")) or bool(git.ask(linked_path, "ls-files"))
 
 
 def _is_journal(path: Path) -> bool:
@@ -83,7 +86,7 @@ def _is_journal(path: Path) -> bool:
 
 
 def fingerprint(files: Iterable[Path], base: Path) -> str:
-    """Changes with any file's name, content or permission to run."""
+    """Returns a digest of the files' names, contents and permissions to run."""
     return digest([(path.relative_to(base), content_of(path)) for path in files], length=32)
 
 
@@ -93,16 +96,10 @@ def content_of(path: Path) -> str:
     return f"{file_digest(path)} {bool(path.stat().st_mode & 0o100)}"
 
 
-def glance(files: Iterable[Path]) -> str:
-    """Changes whenever a file is touched. Far cheaper than a fingerprint, which it can spare."""
-    states = ((path, path.stat() if path.exists() else path.lstat()) for path in files)
-    return digest(
-        [(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in states], length=32
-    )
-
-
-def _is_small_file(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size < _LARGE
+def stat_digest(files: Iterable[Path]) -> str:
+    """Digests the files' sizes and times. While it is the same, no fingerprint is needed."""
+    stats = ((path, path.stat() if path.exists() else path.lstat()) for path in files)
+    return digest([(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats], length=32)
 
 
 def copy(
@@ -112,7 +109,11 @@ def copy(
     is_private: Callable[[Path], bool] = lambda _: False,
     later: Collection[Path] = (),
 ) -> list[Path]:
-    """A link to a private file stays a link to the original. `later` may be copied later."""
+    """Copies files, and returns the copies.
+
+    A link to a private file stays a link to the original, and `later` lists the files that a later
+    call may copy.
+    """
     files = sorted(files)
     copies: list[Path] = []
     links: set[Path] = set()
@@ -122,17 +123,18 @@ def copy(
     for path in files:
         if not links.isdisjoint(path.parents):
             continue  # it would be written through the link, over the original
-        copies.append(target := destination / path.relative_to(base))
+        target = destination / path.relative_to(base)
+        copies.append(target)
         target.parent.mkdir(parents=True, exist_ok=True)
         if not path.is_symlink():
             shutil.copy2(path, target)
             continue
         links.add(path)
-        aim = Path(os.path.normpath(path.parent / os.readlink(path)))
-        # What a link lacks now may be made by a build.
-        if aim.is_relative_to(base) and (aim in copied() or not path.exists()):
-            target.symlink_to(os.path.relpath(aim, path.parent))
-        elif _is_small_file(path) and not is_private(path.resolve()):
+        linked_path = Path(os.path.normpath(path.parent / os.readlink(path)))
+        # A build may yet create the file that a broken link points to.
+        if linked_path.is_relative_to(base) and (linked_path in copied() or not path.exists()):
+            target.symlink_to(os.path.relpath(linked_path, path.parent))
+        elif path.is_file() and path.stat().st_size < _LARGE and not is_private(path.resolve()):
             shutil.copy2(path, target)
         else:
             target.symlink_to(os.path.realpath(path))
