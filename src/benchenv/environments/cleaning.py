@@ -18,7 +18,7 @@ def rebuildable(project: Project) -> list[Path]:
 
 
 def clean(project: Project) -> Iterator[str]:
-    """Says what it does as it goes."""
+    """Removes the rebuildable folders, and yields a line for each. Raises UsageError."""
     if (home := project.home).is_symlink():
         raise UsageError(
             f"{shown(home)} is a link to {home.readlink()}, and clean follows no link; delete "
@@ -35,7 +35,7 @@ def clean(project: Project) -> Iterator[str]:
 
 
 def drop_shortcuts(project: Project) -> None:
-    """Those to its folders that are gone."""
+    """Removes the links in /tmp that point to deleted folders of this project."""
     for link in shortcuts().glob("*"):
         with contextlib.suppress(OSError):
             if link.readlink().is_relative_to(project.home) and not link.exists():

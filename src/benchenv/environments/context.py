@@ -24,7 +24,7 @@ _MOST_IN_A_FOLDER = 2000
 
 
 def _loose_files(project: Project) -> Iterator[Path]:
-    """Where a project keeps its .env files and the like."""
+    """Yields the files among which a project may keep its .env files and the like."""
     top = git.top_of(project.root)
     listed = [*git.tracked(top), *git.untracked_and_ignored(top)]
     yield from listed
@@ -36,7 +36,7 @@ def _loose_files(project: Project) -> Iterator[Path]:
 
 
 def learn_secrets(project: Project) -> None:
-    """Those in its files, which must be known before anything is logged or copied."""
+    """Learns the secrets in a project's files. Call it before anything is logged or copied."""
     if not project.hosting:
         credentials.learn_from(_loose_files(project))
     for toolchain in project.toolchains.values():
@@ -45,7 +45,7 @@ def learn_secrets(project: Project) -> None:
         learn(dep.env, [dep.git])
     for hardware in project.hardware.values():
         learn(hardware.env)
-    with contextlib.suppress(ProvisionError):  # which whoever needs these settings reports
+    with contextlib.suppress(ProvisionError):  # reported later, when the settings are needed
         found = read_sources(project.host.root)
         learn({}, [found.index, *found.extra_indexes, *found.find_links])
 
@@ -54,9 +54,9 @@ def learn_secrets(project: Project) -> None:
 class ProvisionContext:
     project: Project
     loop: EventLoop
-    say: Callable[[str], None]  # news of progress
+    say: Callable[[str], None]  # prints a line of progress
     note: Callable[[str, str], None]  # takes the code and the text of a note for the results
-    doing: Callable[[str], None]  # the passing state
+    doing: Callable[[str], None]  # sets the status line
     locked: bool = False
     offline: bool = False
     holds_still: bool = False  # keeps a nightly's lock though the day has changed
@@ -67,7 +67,7 @@ class ProvisionContext:
         return dataclasses.replace(found, offline=found.offline or self.offline)
 
     def uv_argv(self, arguments: Sequence[str | Path]) -> list[str]:
-        offline = ["--offline"] * self.sources.offline
+        offline = ["--offline"] if self.sources.offline else []
         return [find_uv_bin(), "--no-config", "--color=never", *offline, *map(str, arguments)]
 
     def uv(
@@ -82,8 +82,7 @@ class ProvisionContext:
         self.run(command, log, _UV_TIMEOUT, task)
 
     def run(self, command: supervised.Command, log: Path, timeout: float, task: str) -> None:
-        """Shows a tool's last line as it works. All else goes to the log, unless it fails."""
-
+        """Runs a tool, logs its output and shows its latest line. Raises ProvisionError."""
         unfinished = ""
 
         def show(output: str) -> None:
@@ -107,7 +106,7 @@ class ProvisionContext:
 
 
 def _cause(output: str, from_uv: bool) -> str:
-    """The line of a failed tool's output that most likely says why."""
+    """Returns the line of a failed tool's output that most likely says why it failed."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     start = re.search(r"^\s*(error:|\u00d7)", output, re.MULTILINE)
     if from_uv and start and not re.search(r"\[std(out|err)\]", output):
@@ -116,7 +115,6 @@ def _cause(output: str, from_uv: bool) -> str:
         line = " ".join(text.split()).replace(" :", ":")
         return line if len(line) <= 500 else f"{line[:300]} ... {line[-200:]}"
     compiler = [line for line in lines if re.search(r":\d+: (fatal )?error\b", line)]
-    others = [
-        line for line in lines if re.match(r"(\w+\.)*\w*(Error|Exception|error|fatal):", line)
-    ]
+    error_line = re.compile(r"(\w+\.)*\w*(Error|Exception|error|fatal):")
+    others = list(filter(error_line.match, lines))
     return [*compiler[:1], *others[-1:], *lines[-1:], ""][0][:300]

@@ -28,7 +28,7 @@ from benchenv.worker.devices.cpu import missing_cpp_compiler
 class Diagnosis:
     state: str
     remarks: list[str]
-    backends: dict[str, str | None]  # what each lacks
+    backends: dict[str, str | None]  # what each backend lacks, or None if it can run
 
 
 def examine(
@@ -44,14 +44,15 @@ def examine(
         python = Path(shutil.which(toolchain.interpreter) or toolchain.interpreter)
         variables = clean_variables(context, toolchain, python)
         found = inspect(context, python, variables, log, "-B", torch=True)
-        return Diagnosis(_ready(found), remarks, _backends(toolchain, found.packages, found))
+        return _ready(toolchain, found, remarks)
     except ProvisionError as error:
         return Diagnosis("cannot run", [*remarks, error.cause], {})
 
 
-def _ready(found: Inventory) -> str:
+def _ready(toolchain: Toolchain, found: Inventory, remarks: list[str]) -> Diagnosis:
     torch = f", torch {found.torch.version}" if found.torch else ""
-    return f"ready, with Python {found.python}{torch}"
+    backends = _backends(toolchain, found.packages, found)
+    return Diagnosis(f"ready, with Python {found.python}{torch}", remarks, backends)
 
 
 def _about_hardware(toolchain: Toolchain, devices: Sequence[Device]) -> Iterator[str]:
@@ -73,35 +74,22 @@ def _examine_recipe(
     folder = context.project.home / "envs" / slug(toolchain.name)
     stamp = stamps.check(folder, target, lock) if lock else "it has no lock for this recipe yet"
     if not isinstance(stamp, str):
-        found = stamp.inventory
-        return Diagnosis(_ready(found), remarks, _backends(toolchain, found.packages, found))
+        return _ready(toolchain, stamp.inventory, remarks)
     remarks.append(f"{stamp}; build it with `benchenv provision {toolchain.name}`")
     try:
-        context.uv(
-            ["python", "find", "--no-project", installer.find_python(target.python)], log, ""
-        )
+        python = installer.find_python(target.python)
+        context.uv(["python", "find", "--no-project", python], log, "")
     except ProvisionError:
         remarks.append(f"Python {target.python} is missing; uv will download it, or put it on PATH")
-    at_hand = wheels.scan(nightlies.links_for(context, toolchain), target)
-    if toolchain.torch and (
-        toolchain.moves
-        or not any(
-            w.name == "torch" and torch_builds.fits(w.name, w.version, toolchain, target)
-            for w in at_hand
-        )
-    ):
-        remarks.append(
-            f"torch will be downloaded from {torch_builds.index_for(toolchain, context.sources)}"
-        )
+    local = wheels.scan(nightlies.links_for(context, toolchain), target)
+    fitting = (w.name for w in local if torch_builds.fits(w.name, w.version, toolchain, target))
+    if toolchain.torch and (toolchain.moves or "torch" not in fitting):
+        index = torch_builds.index_for(toolchain, context.sources)
+        remarks.append(f"torch will be downloaded from {index}")
     planned = {*(lock.pins if lock else map(name_of, toolchain.requires))}
-    has_torch = toolchain.torch or "torch" in (
-        dep.name for dep in context.project.deps_of(toolchain)
-    )
-    return Diagnosis(
-        "not built",
-        remarks,
-        _backends(toolchain, planned | ({"torch"} if has_torch else set()), None),
-    )
+    if toolchain.torch or any(dep.name == "torch" for dep in context.project.deps_of(toolchain)):
+        planned.add("torch")
+    return Diagnosis("not built", remarks, _backends(toolchain, planned, None))
 
 
 def _backends(
@@ -116,11 +104,9 @@ def _backends(
             return f"add {', '.join(absent)} to the toolchain's requires"
         if backend.needs_torchscript and found and found.torch and not found.torch.has_torchscript:
             return "this torch has no torch.jit.trace; use an older one"
-        return (
-            missing_cpp_compiler({**os.environ, **toolchain.env})
-            if backend.needs_compiler
-            else None
-        )
+        if backend.needs_compiler:
+            return missing_cpp_compiler({**os.environ, **toolchain.env})
+        return None
 
     variant = found.torch.variant if found and found.torch else toolchain.variant
     devices = {device.name for device in load_all() if device.is_target_of(variant)}

@@ -14,15 +14,15 @@ from benchenv.environments.inventory import Inventory
 
 class BuiltDep(msgspec.Struct, frozen=True):
     inputs: dict[str, str]
-    glance: str
-    sources: str
+    stat_digest: str = msgspec.field(name="glance")  # stored in state.json under this name
+    sources: str  # their fingerprint
     artifacts: dict[str, str]
     commit: str | None = None
     package: str | None = None
     modules: list[str] = []
     requires: tuple[str, ...] = ()
-    used: list[str] | None = None  # the sources that its build read, from its folder, URL-quoted
-    folder: str = ""  # of those sources
+    used: list[str] | None = None  # the sources that its build read: relative and URL-quoted
+    folder: str = ""  # holds the sources
 
     def sources_read(self) -> list[Path]:
         return [Path(self.folder, os.fsdecode(unquote_to_bytes(name))) for name in self.used or ()]
@@ -37,7 +37,7 @@ class Environment:
     locks: Mapping[str, str]  # the text of each, by file name; the toolchain's own comes first
     cache: Path
     variables: Mapping[str, str]
-    wheels: tuple[Path, ...] = ()  # those that their index will not keep
+    wheels: tuple[Path, ...] = ()  # nightly wheels, which their index will delete
     deps: Mapping[str, BuiltDep] = dataclasses.field(default_factory=dict)
     deps_site: Path | None = None
 

@@ -1,4 +1,4 @@
-"""Lets runs share an environment, and keeps any from changing one that another uses."""
+"""File locks that let runs share an environment, but not change one that is in use."""
 
 import contextlib
 import fcntl
@@ -29,7 +29,7 @@ def _held(context: ProvisionContext, name: str, purpose: str, mode: int) -> Iter
 
 @contextlib.contextmanager
 def running(project: Project, if_alone: Callable[[], None]) -> Iterator[None]:
-    """Held by every run. `if_alone` is called while no other can start."""
+    """Marks the project as in use. Calls `if_alone` first if no other run is using it."""
     with _open(project, "this project.run") as file:
         if try_lock(file):
             if_alone()
@@ -49,6 +49,7 @@ def shared(context: ProvisionContext, name: str) -> AbstractContextManager[None]
 
 @contextlib.contextmanager
 def everything(project: Project) -> Iterator[None]:
+    """Takes all of a project's file locks. Raises UsageError if a run holds one."""
     with contextlib.ExitStack() as held:
         for path in sorted(project.home.glob("in-use/*")):
             if not try_lock(held.enter_context(path.open("a+"))):

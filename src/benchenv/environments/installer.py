@@ -35,17 +35,16 @@ def create(context: ProvisionContext, target: Target, folder: Path, log: Path) -
 
 
 def find_python(version: str) -> str:
-    """An interpreter's path, or else the version, for uv to find or download."""
+    """Returns an interpreter's path, or else the version, for uv to find or download."""
     if f"{platform.python_version()}.".startswith(f"{version}."):
         return sys.executable
     # pyenv's shims fail for all but the selected version, which hides the others from uv.
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions")
-    found = [
-        python
-        for python in pyenv.glob("3.*/bin/python")
-        if (name := python.parents[1].name).replace(".", "").isdecimal()
-        and f"{name}.".startswith(f"{version}.")
-    ]
+    found = []
+    for python in pyenv.glob("3.*/bin/python"):
+        name = python.parents[1].name
+        if name.replace(".", "").isdecimal() and f"{name}.".startswith(f"{version}."):
+            found.append(python)
     return str(max(found, key=lambda path: (len(str(path)), path), default=version))
 
 
@@ -57,21 +56,20 @@ def install(
     python: Path,
     log: Path,
 ) -> None:
-    """Takes each package from one place: a wheel folder, else torch's index or the usual ones."""
+    """Installs each package from a wheel folder, or else from torch's or the usual index."""
     links = nightlies.links_for(context, toolchain)
     local = [
         wheel
         for wheel in wheels.scan(links, target)
         if wheel.name in lock.pins and wheel.version == lock.pins[wheel.name].version
     ]
-    at_hand = {wheel.name for wheel in local}
-    lacking = [pin for pin in lock.pins.values() if pin.name not in at_hand]
+    local_names = {wheel.name for wheel in local}
+    lacking = [pin for pin in lock.pins.values() if pin.name not in local_names]
     from_torch_index = toolchain.torch and not context.sources.no_index
     family = [pin for pin in lacking if from_torch_index and pin.name in FAMILY]
     torch_index = torch_builds.index_for(toolchain, context.sources)
-    usual = context.sources.index_arguments() + [
-        f"--find-links={url}" for url in wheels.remote(links)
-    ]
+    usual = context.sources.index_arguments()
+    usual += [f"--find-links={url}" for url in wheels.remote(links)]
     # A source archive is built with whatever the folders and indexes offer.
     folders = [f"--find-links={folder}" for folder in filter(None, map(wheels.as_folder, links))]
     with tempfile.TemporaryDirectory(prefix="benchenv-") as scratch:
@@ -81,9 +79,8 @@ def install(
                 listed = Path(scratch, "pins.txt")
                 listed.write_text("".join(map(str, pins)), encoding="utf-8")
                 options = ["--python", str(python), "--no-deps", "--require-hashes", *arguments]
-                context.uv(
-                    ["pip", "install", "-r", listed, *options], log, f"install from {origin}"
-                )
+                task = f"install from {origin}"
+                context.uv(["pip", "install", "-r", listed, *options], log, task)
 
         built = {wheel.name for wheel in local if wheel.filename.endswith(".whl")}
         take([lock.pins[name] for name in sorted(built)], "wheel folders", ["--no-index", *folders])
@@ -93,7 +90,7 @@ def install(
 
 
 def check_complete(context: ProvisionContext, python: Path, deps: Sequence[str], log: Path) -> None:
-    """Catches a lock from which a pin was removed by hand. Deps are yet to come."""
+    """Raises ProvisionError if a pin was removed from the lock. Deps may still be missing."""
     argv = context.uv_argv(["pip", "check", "--python", python])
     command = supervised.Command(argv, python.parent, context.sources.variables)
     output = supervised.run(context.loop, command, log, _CHECK_TIMEOUT, "uv").output

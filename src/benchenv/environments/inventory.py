@@ -16,7 +16,7 @@ _INSPECT_TIMEOUT = 600
 
 
 class Torch(msgspec.Struct, frozen=True):
-    """What an imported torch says of itself."""
+    """What torch reports about itself when it is imported."""
 
     version: str | None
     variant: str | None
@@ -47,28 +47,22 @@ def inspect(
     *flags: str,
     **question: object,
 ) -> Inventory:
+    """Asks `question` of an interpreter (see worker/process/inventory.py)."""
     with tempfile.TemporaryDirectory(prefix="benchenv-") as scratch:
         report = Path(scratch, "inventory.json")
-        argv = [
-            str(python),
-            *flags,
-            boot.SCRIPT,
-            "inventory",
-            str(report),
-            json.dumps(question),
-        ]
+        argv = [str(python), *flags, boot.SCRIPT, "inventory", str(report), json.dumps(question)]
         command = supervised.Command(argv, Path(scratch), variables)
         timeout = context.project.host.import_timeout or _INSPECT_TIMEOUT
         done = supervised.run(context.loop, command, log, timeout, "it")
         if report.exists():
             inventory = msgspec.json.decode(report.read_bytes(), type=Inventory)
-            trouble = inventory.error
+            problem = inventory.error
         else:
-            trouble = done.failure.reason if done.failure else "it is not Python"
-    if trouble:
+            problem = done.failure.reason if done.failure else "it is not Python"
+    if problem:
         device = question.get("kernel")
         task = f"run a {str(device).upper()} kernel" if device else "import torch"
-        raise ProvisionError(f"{python} cannot {task if question else 'be used'}: {trouble}", log)
+        raise ProvisionError(f"{python} cannot {task if question else 'be used'}: {problem}", log)
     if tuple(map(int, inventory.python.split(".")[:2])) < (3, 10):
         raise ProvisionError(
             f"{python} is Python {inventory.python}; toolchains need 3.10 or newer"

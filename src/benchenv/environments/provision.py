@@ -30,7 +30,7 @@ from benchenv.files import digest, ignored_folder, remove, slug, write_atomicall
 
 
 def default_log(project: Project, name: str) -> Path:
-    """A fresh log for work outside any run."""
+    """Returns the path of a fresh log, for work outside any run."""
     log = ignored_folder(project.home) / "logs" / f"{slug(name)}.log"
     log.unlink(missing_ok=True)
     return log
@@ -46,7 +46,7 @@ def provisioned(
     with contextlib.ExitStack() as in_use:
         job = _Provisioning(context, toolchain, log, slot, builds_as or slot)
         with guards.exclusive(context, slot, "setup"):
-            if hosting:  # it uses the host's environment and deps where they are the same
+            if hosting:  # a replica uses the original's environment and deps if they match
                 in_use.enter_context(guards.shared(context, toolchain.name))
                 in_use.enter_context(guards.shared(context, _deps_guard(toolchain.name)))
             environment = job.make()
@@ -60,7 +60,7 @@ def _deps_guard(name: str) -> str:
 
 
 def _with_own_extensions(environment: Environment, slot: str) -> Environment:
-    """Torch files these under their names alone, so two sources would overwrite each other's."""
+    """Gives a replica its own extensions folder, since torch stores them by name alone."""
     folder = Path(environment.variables["TORCH_EXTENSIONS_DIR"], slug(slot))
     variables = {**environment.variables, "TORCH_EXTENSIONS_DIR": str(folder)}
     return dataclasses.replace(environment, variables=variables)
@@ -81,7 +81,7 @@ class _Provisioning:
             return self._verified(self._with_deps(self._existing(toolchain.interpreter), sources))
         sources = remember_requirements(context.project, toolchain, Target.of(toolchain), sources)
         environment = self._with_deps(self._managed(sources), sources)
-        # Only a build reveals what a setup.py requires. If that is news, the lock must follow.
+        # Only a build reveals what a setup.py requires. If that has changed, lock again.
         revealed = [
             dataclasses.replace(source, to_run=environment.deps[source.dep.name].requires)
             if source.computes_requirements
@@ -108,13 +108,12 @@ class _Provisioning:
                 f"correct toolchains.{toolchain.name}.interpreter"
             )
         python = Path(found).absolute()
-        inventory = inspect(
-            context, python, clean_variables(context, toolchain, python), self.log, "-B"
-        )
+        variables = clean_variables(context, toolchain, python)
+        inventory = inspect(context, python, variables, self.log, "-B")
         verification.check_family(inventory)
         environment = self._describe(toolchain.name, python, inventory, {})
         if origin := inventory.origins.get("torch"):
-            # Importing torch takes seconds, so what it said is kept while its files stay the same.
+            # Importing torch takes seconds, so the answer is cached until its files change.
             known = environment.cache / f"torch-{digest(origin, os.stat(origin).st_ctime_ns)}.json"
             if not known.exists():
                 asked = inspect(context, python, environment.variables, self.log, torch=True)
@@ -154,7 +153,7 @@ class _Provisioning:
         installer.install(context, toolchain, target, lock, python, self.log)
         installer.check_complete(context, python, [dep.package for dep in deps], self.log)
         context.doing(f"verifying {toolchain.name}")
-        # A toolchain's own variables are recorded elsewhere, and must not colour this inventory.
+        # A toolchain's own variables are recorded elsewhere, and must not affect this inventory.
         variables = clean_variables(context, toolchain, python)
         variables.pop("PYTHONPATH", None)
         inventory = inspect(context, python, variables, self.log, torch=True)
@@ -167,18 +166,17 @@ class _Provisioning:
         context, toolchain = self.context, self.toolchain
         pins = [line for text in locks.values() for line in text.splitlines() if line[:1] != "#"]
         identity = digest(inventory.python, inventory.packages, pins, toolchain.env, length=8)
-        cache = (
-            context.project.home / "cache" / slug(name) / digest(identity, *cache_key(), length=8)
-        )
+        cache = context.project.home / "cache" / slug(name)
+        cache /= digest(identity, *cache_key(), length=8)
         variables = cache_variables(cache) | clean_variables(context, toolchain, python)
         if toolchain.interpreter:
-            variables["PYTHONPYCACHEPREFIX"] = str(cache / "bytecode")  # it must stay unchanged
+            variables["PYTHONPYCACHEPREFIX"] = str(cache / "bytecode")  # never write into the venv
         return Environment(identity, toolchain, python, inventory, locks, cache, variables)
 
     def _overlay(self, base: Environment, sources: list[DepSource]) -> Overlay:
         context = self.context
-        lent = [self.toolchain.name] if context.project.hosting else []
-        for name in (*lent, self.builds_as):
+        of_original = [self.toolchain.name] if context.project.hosting else []
+        for name in (*of_original, self.builds_as):
             overlay = Overlay(context, name, base, in_order(sources), self.log)
             if overlay.is_current():
                 return overlay
@@ -205,13 +203,12 @@ class _Provisioning:
         caches = cache_variables(cache)
         if all(source.package != "torch" for source in sources):
             del caches["TMPDIR"]  # its precompiled headers depend on torch alone
+        sites = [*state.inventory.sites, *base.inventory.sites]
         return dataclasses.replace(
             base,
             identity=digest(base.identity, [dep.inputs for dep in built.values()], length=8),
             python=overlay.python,
-            inventory=msgspec.structs.replace(
-                state.inventory, sites=[*state.inventory.sites, *base.inventory.sites]
-            ),
+            inventory=msgspec.structs.replace(state.inventory, sites=sites),
             locks=locks,
             deps=built,
             deps_site=overlay.site,

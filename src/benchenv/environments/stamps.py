@@ -1,4 +1,4 @@
-"""What an environment was made from, recorded after success, so that a rebuild can say why."""
+"""A stamp records what an environment was built from, so that a rebuild can give its reason."""
 
 import os
 from pathlib import Path
@@ -56,7 +56,7 @@ def write(folder: Path, target: Target, lock: Lock, inventory: Inventory) -> Sta
 
 
 def check(folder: Path, target: Target, lock: Lock) -> Stamp | str:
-    """The stamp of an environment that is in line with the lock, or else the reason to build."""
+    """Returns the stamp if the environment matches the lock, or else the reason to build it."""
     if not folder.exists():
         return "it does not exist yet"
     try:

@@ -12,8 +12,8 @@ from benchenv.environments.context import ProvisionContext
 from benchenv.files import digest
 
 _LONGEST_TMPDIR = 60
-# What finds hardware, compilers, schedulers and the network. Anything else could change a result
-# without being recorded.
+# These locate hardware, compilers, schedulers and the network. Any other variable could change a
+# result without being recorded.
 _PASSED = """
     PATH HOME USER LOGNAME SHELL LANG LC_* TZ CI
     CUDA_* CUDAHOSTCXX NVIDIA_* NCCL_* ROCM_* HIP_* ROCR_* TORCH_CUDA_ARCH_LIST TRITON_*_PATH
@@ -42,7 +42,7 @@ def clean_variables(
 
 
 def cache_variables(cache: Path) -> dict[str, str]:
-    """Compiled code suits one environment and one processor, and must not leak between them."""
+    """Points the compile caches into a folder that is for one environment and processor."""
     folders = {
         "TORCHINDUCTOR_CACHE_DIR": "inductor",
         "TRITON_CACHE_DIR": "triton",
@@ -59,7 +59,7 @@ def cache_variables(cache: Path) -> dict[str, str]:
 
 
 def plainly(folder: Path) -> Path:
-    """A way to it with no space or quote, at which inductor would split its compiler's command."""
+    """Returns a path to a folder without spaces or quotes, which break inductor's commands."""
     return _shortcut(folder) if re.search(r"""[\s'"\\]""", str(folder)) else folder
 
 

@@ -22,7 +22,7 @@ def _normal(versions: Mapping[str, str]) -> dict[str, str]:
 
 
 def check_lock(toolchain: Toolchain, target: Target, lock: Lock) -> None:
-    """Before anything is downloaded."""
+    """Raises ProvisionError if the locked torch packages do not match the toolchain."""
     if not toolchain.torch:
         return
     remedy = (
@@ -63,7 +63,7 @@ def check_installed(toolchain: Toolchain, target: Target, lock: Lock, found: Inv
 
 
 def check_family(found: Inventory) -> None:
-    """For an environment that we did not make, where only the tags can tell."""
+    """Checks that torch's packages have matching variants, in an environment we did not make."""
     tagged = {n: v for n, v in found.packages.items() if n in WITH_VARIANTS}
     tags = {version.partition("+")[2] for version in tagged.values()}
     if len({tag for tag in tags if tag == "cpu" or tag[:2] == "cu"}) > 1:
@@ -76,7 +76,7 @@ def check_family(found: Inventory) -> None:
 def check_overlay(
     base: Inventory, found: Inventory, built: Mapping[str, BuiltDep], site: Path, own_torch: bool
 ) -> None:
-    """A build may add its own package, and must leave the toolchain's as they were."""
+    """Checks that the builds added only their own packages, and changed no others."""
     if base.torch and not own_torch:
         now = found.torch.version if found.torch else None
         if now != base.torch.version or found.origins.get("torch") != base.origins["torch"]:
@@ -87,8 +87,8 @@ def check_overlay(
     if own_torch and not Path(found.origins.get("torch", "")).is_relative_to(site):
         raise ProvisionError("the dep named torch installed no torch to take the wheel's place")
     own = {dep.package for dep in built.values()} | ({"torch"} if own_torch else set())
-    theirs = {name: version for name, version in base.packages.items() if name not in own}
-    if changed := differing(theirs, {name: found.packages.get(name) for name in theirs}):
+    others = {name: version for name, version in base.packages.items() if name not in own}
+    if changed := differing(others, {name: found.packages.get(name) for name in others}):
         raise ProvisionError(f"building deps changed the toolchain's packages: {brief(changed)}")
     for name, dep in built.items():
         for module in dep.modules:
@@ -99,7 +99,7 @@ def check_overlay(
 def check_requirements(
     found: Inventory, built: Mapping[str, BuiltDep], toolchain: Toolchain
 ) -> list[str]:
-    """Returns the bounds that are broken, and may be."""
+    """Returns the deps' unmet requirements that are tolerated. Raises for any other."""
     broken = []
     for name, dep in built.items():
         for requirement in map(Requirement, dep.requires):

@@ -40,7 +40,7 @@ def _read_lock(project: Project) -> dict[str, dict[str, str]]:
 
 
 def _origin(dep: Dep) -> dict[str, str]:
-    """What a commit was locked for. The URL is hashed, less any login, so that it is not shared."""
+    """Returns what a commit is locked for. The URL is hashed, so the lock does not reveal it."""
     return {"rev": dep.rev, "url": digest(re.sub(r"://[^/]*@", "://", str(dep.git)))}
 
 
@@ -72,14 +72,12 @@ class Clone:
         is_local = os.path.isabs(self.url) or self.url.startswith("file:")
         if self.context.sources.offline and arguments[0] in _NETWORK and not is_local:
             raise ProvisionError(f"{self.dep.name} must be fetched, which --offline forbids")
-        # git refuses local submodules, lest a remote repository name one. This one is local itself.
-        options = ["-c", "protocol.file.allow=always"] * is_local
-        command = supervised.Command(
-            ["git", *options, *arguments], cwd or self.folder, git.variables()
-        )
-        self.context.run(
-            command, self.log, self.dep.timeout, f"get {self.dep.name}: git {arguments[0]}"
-        )
+        # git refuses local submodules, to guard against remote repositories. This one is local.
+        options = ["-c", "protocol.file.allow=always"] if is_local else []
+        argv = ["git", *options, *arguments]
+        command = supervised.Command(argv, cwd or self.folder, git.variables())
+        task = f"get {self.dep.name}: git {arguments[0]}"
+        self.context.run(command, self.log, self.dep.timeout, task)
 
     def _commit_of(self, name: str) -> str | None:
         return git.commit_of(self.folder, name)
@@ -100,7 +98,7 @@ class Clone:
             self._fetch()
             if commit := self._commit_of(self.dep.rev):
                 return commit
-        # Stored as a remote's, so that it is never taken for a commit of the user's.
+        # Store it as a remote ref, so that it is never mistaken for one of the user's commits.
         self._fetch(f"+{self.dep.rev}:refs/remotes/benchenv/newest")
         return str(self._commit_of("refs/remotes/benchenv/newest"))
 
@@ -110,7 +108,7 @@ class Clone:
             self._fetch()
         if not self._commit_of(commit):
             self._fetch(commit)
-        # A move that was cut short leaves submodules behind, which would pass for edits.
+        # A move that was cut short leaves submodules behind, which would look like edits.
         if not moving.exists() and (edits := git.edits_in(self.folder)):
             if git.ask(self.folder, "merge-base", "--is-ancestor", commit, "HEAD") is None:
                 raise ProvisionError(
@@ -146,9 +144,14 @@ class Clone:
                 f"--locked forbids locking a commit of {self.dep.name}; run `benchenv clone-deps` "
                 f"and commit {shown(lock_path(project))}"
             )
-        lender = project.clone_folder(self.dep)
-        if project.hosting and old and (lender / ".git").exists() and git.commit_of(lender, old):
-            checkouts.check_out(lender, old, self.folder)
+        original = project.clone_folder(self.dep)
+        if (
+            project.hosting
+            and old
+            and (original / ".git").exists()
+            and git.commit_of(original, old)
+        ):
+            checkouts.check_out(original, old, self.folder)
             return old
         if not self.folder.exists():
             self._clone()
@@ -158,7 +161,6 @@ class Clone:
             entries = _read_lock(project) | {self.dep.name: {**_origin(self.dep), "commit": commit}}
             text = json.dumps({"format": FORMAT, "deps": entries}, indent=2, sort_keys=True)
             write_atomically(lock_path(project), text + "\n")
-            self.context.say(
-                f"{self.dep.name}: locked {f'{old[:12]} -> ' if old else ''}{commit[:12]}"
-            )
+            before = f"{old[:12]} -> " if old else ""
+            self.context.say(f"{self.dep.name}: locked {before}{commit[:12]}")
         return commit

@@ -29,7 +29,7 @@ class DepSource:
     package: str  # the name that other packages require it by
     to_build: tuple[str, ...] = ()
     to_run: tuple[str, ...] = ()
-    computes_requirements: bool = False  # so that only a build can show them
+    computes_requirements: bool = False  # whether only a build can reveal them
 
     @property
     def is_package(self) -> bool:
@@ -45,6 +45,7 @@ def name_of(requirement: str) -> str:
 
 
 def locate(context: ProvisionContext, toolchain: Toolchain, log: Path) -> list[DepSource]:
+    """Finds a toolchain's deps, and clones them if needed. Raises ProvisionError."""
     found = []
     for dep in context.project.deps_of(toolchain):
         if dep.path:
@@ -70,12 +71,14 @@ def _as_package(source: DepSource) -> DepSource:
         project = tables.get("project", {})
         package = canonicalize_name(project.get("name", name))
         to_build = tables.get("build-system", {}).get("requires", _LEGACY_BUILD)
-        computed = {"dependencies", *["optional-dependencies"] * bool(source.dep.extras)}
+        computed = {"dependencies"}
+        if source.dep.extras:
+            computed.add("optional-dependencies")
         is_static = project and computed.isdisjoint(project.get("dynamic", ()))
         return dataclasses.replace(
             source,
             package=package,
-            # It is built against the toolchain's torch, whichever it would have liked.
+            # It is built against the toolchain's torch, whatever version it asks for.
             to_build=_tidy(line for line in to_build if name_of(line) != "torch"),
             to_run=_tidy(_declared(project, package, source.dep)) if is_static else (),
             computes_requirements=not is_static,
@@ -101,7 +104,7 @@ def _declared(project: Mapping[str, Any], package: str, dep: Dep) -> Iterable[st
 
 
 def _tidy(lines: Iterable[str]) -> tuple[str, ...]:
-    """In a fixed order and without URLs, since they go into the lock."""
+    """Sorts requirements and removes their URLs, since they go into the lock."""
     found = set()
     for requirement in map(Requirement, lines):
         requirement.url = None  # a dep of that name, a wheel folder or the index must supply it
@@ -110,7 +113,7 @@ def _tidy(lines: Iterable[str]) -> tuple[str, ...]:
 
 
 def applicable(lines: Iterable[str], extras: Sequence[str], python: str) -> tuple[str, ...]:
-    """A built package's requirements that apply here, without their markers."""
+    """Returns a built package's requirements that apply here, without their markers."""
     version = {"python_full_version": python, "python_version": ".".join(python.split(".")[:2])}
     found = []
     for requirement in map(Requirement, lines):
@@ -132,12 +135,12 @@ def prerequisites(source: DepSource, sources: Sequence[DepSource]) -> list[DepSo
 
 
 def _comes_before(source: DepSource, torch: DepSource) -> bool:
-    """What torch itself needs cannot wait for torch."""
+    """Whether the torch dep needs this dep, which must then be built first."""
     return source.package in map(name_of, torch.requirements) or source.dep.name in torch.dep.after
 
 
 def in_order(sources: Sequence[DepSource]) -> list[DepSource]:
-    """Each after those that it requires, and otherwise as configured."""
+    """Sorts deps so that each follows those that it requires, and otherwise as configured."""
     graph = {s.dep.name: [other.dep.name for other in prerequisites(s, sources)] for s in sources}
     try:
         graphlib.TopologicalSorter(graph).prepare()

@@ -18,7 +18,7 @@ from packaging.utils import canonicalize_name
 from benchenv.config import placeholders
 from benchenv.environments import caches, stamps, verification
 from benchenv.environments.context import ProvisionContext
-from benchenv.environments.deps import dep_sources, reads
+from benchenv.environments.deps import dep_sources
 from benchenv.environments.deps.dep_sources import DepSource
 from benchenv.environments.environment import BuiltDep, Environment
 from benchenv.environments.inventory import Inventory, inspect
@@ -32,7 +32,7 @@ _BUILD_VARIABLES = ("CC", "CXX", "CUDA_HOME", "CUDAHOSTCXX", "TORCH_CUDA_ARCH_LI
 
 
 class _State(msgspec.Struct):
-    foundation: str
+    foundation: str  # a digest of the environment below it, and of the deps' names
     contents: list[str] = []
     built: dict[str, BuiltDep] = {}
     inventory: Inventory | None = None  # set once all is built and verified
@@ -41,7 +41,7 @@ class _State(msgspec.Struct):
 @dataclasses.dataclass(frozen=True)
 class _Files:
     paths: list[Path]
-    glance: str
+    stat_digest: str
     fingerprint: str
 
 
@@ -68,15 +68,16 @@ class Overlay:
 
     def _list(self, source: DepSource) -> _Files:
         project = self.context.project
-        apart = [project.data, project.home, project.locks_folder]
-        apart.append(project.root / project.data.name)  # where a snapshot has edited clones
+        excluded = [project.data, project.home, project.locks_folder]
+        excluded.append(project.root / project.data.name)  # where a snapshot has edited clones
         if source.dep.build is None:
-            apart.append(project.scenarios_folder)  # no part of a package
-        paths = trees.source_files(source.folder, apart)
-        glance, before = trees.glance(paths), self.state.built.get(source.dep.name)
-        if before and before.glance == glance:
-            return _Files(paths, glance, before.sources)
-        return _Files(paths, glance, trees.fingerprint(paths, source.folder))
+            excluded.append(project.scenarios_folder)  # scenarios are not part of a package
+        paths = trees.source_files(source.folder, excluded)
+        stat_digest = trees.stat_digest(paths)
+        before = self.state.built.get(source.dep.name)
+        if before and before.stat_digest == stat_digest:
+            return _Files(paths, stat_digest, before.sources)
+        return _Files(paths, stat_digest, trees.fingerprint(paths, source.folder))
 
     def _reason_to_start_over(self) -> str | None:
         if not self.state.foundation:
@@ -111,9 +112,8 @@ class Overlay:
         for what, now in self._inputs(source).items():
             if before.inputs.get(what) != now:
                 return f"{what} changed"
-        return (
-            None if all(map(os.path.exists, before.artifacts.values())) else "an artifact is gone"
-        )
+        has_artifacts = all(map(os.path.exists, before.artifacts.values()))
+        return None if has_artifacts else "an artifact is gone"
 
     def is_current(self) -> bool:
         stale = self._reason_to_start_over() or any(map(self._reason_to_build, self.sources))
@@ -151,7 +151,7 @@ class Overlay:
             )
             verification.check_overlay(self.base.inventory, found, built, self.site, own_torch)
         except ProvisionError as error:
-            remove(self.folder / "state.json")  # whatever did this is still installed
+            remove(self.folder / "state.json")  # start over next time, since the cause is installed
             raise ProvisionError(error.cause, self.log) from None
         self.state.inventory = found
 
@@ -177,16 +177,15 @@ class Overlay:
         dep, files = source.dep, self._files[source.dep.name]
         copy = self.folder / "src" / slug(dep.name)
         remove(copy)
-        _lend_history(source.folder, copy)
-        reads.forget(copies := trees.copy(files.paths, source.folder, copy))
+        _share_history(source.folder, copy)
+        copies = trees.copy(files.paths, source.folder, copy)
+        _clear_access_times(copies)
         artifacts = {name: copy / path for name, path in dep.artifacts.items()}
-        for path in artifacts.values() if dep.build else ():
-            remove(path)  # one that came with the sources would hide a build that made none
-        variables = {
-            **self.variables,
-            "VIRTUAL_ENV": str(self.folder / "env"),
-            **self._settings(source),
-        }
+        if dep.build:
+            for path in artifacts.values():
+                remove(path)  # one that came with the sources would hide a build that made none
+        venv = str(self.folder / "env")
+        variables = {**self.variables, "VIRTUAL_ENV": venv, **self._settings(source)}
         known = {n: p for built in self.state.built.values() for n, p in built.artifacts.items()}
         try:
             words = {**known, "python": str(self.python)}
@@ -196,13 +195,8 @@ class Overlay:
                 f"{dep.name} needs the artifact {error}; add its dep to the toolchain"
             ) from None
         if dep.build is None:
-            options = [
-                "--no-deps",
-                "--no-index",
-                "--no-build-isolation",
-                "--reinstall",
-                "--no-cache",
-            ]
+            options = ["--no-deps", "--no-index", "--no-build-isolation"]
+            options += ["--reinstall", "--no-cache"]
             commands = [self.context.uv_argv(["pip", "install", "-p", self.python, *options, copy])]
         for argv in commands:
             command = supervised.Command(argv, copy, variables, dep.memory)
@@ -216,12 +210,11 @@ class Overlay:
                 )
         built = BuiltDep(
             inputs=self._inputs(source),
-            glance=files.glance,
+            stat_digest=files.stat_digest,
             sources=files.fingerprint,
             artifacts={name: str(path) for name, path in artifacts.items()},
             used=[
-                quote(bytes(path.relative_to(copy)))
-                for path in reads.since_forgotten(copies, self.folder)
+                quote(bytes(path.relative_to(copy))) for path in _read_among(copies, self.folder)
             ],
         )
         return built if dep.build is not None else self._with_package(built, source, copy)
@@ -242,12 +235,32 @@ class Overlay:
         raise ProvisionError(f"building {source.dep.name} installed nothing", self.log)
 
 
-def _lend_history(folder: Path, copy: Path) -> None:
-    """Many builds ask git for their version. The copy gets a repository of its own to ask."""
+def _share_history(folder: Path, copy: Path) -> None:
+    """Gives the copy a git repository of its own, because many builds ask git for their version."""
     if (folder / ".git").exists():
         copy.parent.mkdir(parents=True, exist_ok=True)
-        if (
-            git.ask(folder, "clone", "--quiet", "--shared", "--no-checkout", ".", str(copy))
-            is not None
-        ):
+        cloned = git.ask(folder, "clone", "--quiet", "--shared", "--no-checkout", ".", str(copy))
+        if cloned is not None:
             git.ask(copy, "reset", "--quiet")
+
+
+def _clear_access_times(files: Sequence[Path]) -> None:
+    for file in files:
+        if not file.is_symlink():
+            os.utime(file, ns=(0, file.stat().st_mtime_ns))
+
+
+def _read_among(files: Sequence[Path], scratch: Path) -> list[Path]:
+    """Returns the files that a build read, or all if the file system keeps no access times."""
+    probe = scratch / "access-time"
+    probe.write_text("read")
+    _clear_access_times([probe])
+    probe.read_text()
+    return list(filter(_may_be_read, files)) if _may_be_read(probe) else list(files)
+
+
+def _may_be_read(file: Path) -> bool:
+    if file.is_symlink() or not file.exists():
+        return True
+    status = file.stat()
+    return status.st_atime_ns != 0 or not status.st_size

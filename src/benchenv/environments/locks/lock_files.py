@@ -71,6 +71,7 @@ def _in_header(name: str, text: str) -> Any:
 
 
 def read_lock(path: Path) -> Lock | None:
+    """Returns None if there is no such file. Raises ProvisionError if it is damaged."""
     try:
         text = path.read_text(encoding="utf-8-sig")
         found = re.search(r"^# benchenv lock, format (\d+)", text, re.MULTILINE)

@@ -23,14 +23,14 @@ from benchenv.wording import brief, differing
 
 
 def lock_path(project: Project, toolchain: Toolchain, target: Target) -> Path:
-    """A lock that moves every day stays out of git."""
+    """Returns the path of a lock file. One that changes every day is kept out of git."""
     moves = project.moves(toolchain)
     folder = project.data / "locks" if moves else project.locks_folder
     return folder / f"{toolchain.name}.{target.suffix}.txt"
 
 
 def locks_in(folder: Path, toolchain: str) -> list[Path]:
-    """A toolchain's locks, for any platform and Python."""
+    """Returns a toolchain's locks for all platforms and Pythons."""
     return sorted(path for path in folder.glob(LOCKS) if toolchain_of(path) == toolchain)
 
 
@@ -39,7 +39,7 @@ def toolchain_of(lock: Path) -> str:
 
 
 def own_locks(project: Project, toolchains: Sequence[str]) -> list[Path]:
-    """The committed ones, with that of the git deps."""
+    """Returns the committed locks of these toolchains, and the lock of the git deps."""
     found = [path for name in toolchains for path in locks_in(project.locks_folder, name)]
     return [*found, *filter(Path.exists, [clones.lock_path(project)])]
 
@@ -51,7 +51,7 @@ def _recipe_key(source: DepSource) -> str:
 def remember_requirements(
     project: Project, toolchain: Toolchain, target: Target, sources: Sequence[DepSource]
 ) -> list[DepSource]:
-    """Takes from the lock what only a build can reveal, so that no build is needed to check it."""
+    """Fills in from the lock the requirements that only a build can reveal."""
     lock = lock_files.read_lock(lock_path(project, project.recipe_for(toolchain), target))
     known = lock.recipe if lock else {}
     return [
@@ -65,7 +65,7 @@ def remember_requirements(
 def recipe_of(
     toolchain: Toolchain, target: Target, sources: Sequence[DepSource]
 ) -> dict[str, object]:
-    """All that decides what gets resolved. Where files come from is left to the hashes."""
+    """Returns all that decides which versions are resolved. URLs are left to the hashes."""
     recipe: dict[str, object] = {"python": target.python, "requires": sorted(toolchain.requires)}
     if toolchain.torch:
         recipe["torch"] = toolchain.torch
@@ -90,6 +90,7 @@ def ensure_lock(
     sources: Sequence[DepSource],
     upgrade: bool = False,
 ) -> Lock:
+    """Returns a toolchain's lock, and makes it anew if it is stale. Raises ProvisionError."""
     path = lock_path(context.project, toolchain, target)
     recipe, old = recipe_of(toolchain, target, sources), lock_files.read_lock(path)
     own = project_locks.for_toolchain(context.project, toolchain, target)
@@ -115,16 +116,12 @@ def ensure_lock(
             f"--locked forbids changing {shown(path)}, but {reason}; "
             f"run `benchenv lock {toolchain.name}`"
         )
-    if hosting := context.project.hosting:
-        context.note(
-            "locked-now",
-            f"{context.project.slot_of(toolchain)} was locked for this run, because {reason}",
-        )
+    if context.project.hosting:
+        slot = context.project.slot_of(toolchain)
+        context.note("locked-now", f"{slot} was locked for this run, because {reason}")
     else:
         context.say(f"{toolchain.name}: locking, because {reason}")
-    supplied = {
-        source.package for source in sources if source.is_package or source.package == "torch"
-    }
+    supplied = {s.package for s in sources if s.is_package or s.package == "torch"}
     wanted = [
         loosened(line, toolchain)
         for source in sources
@@ -133,17 +130,23 @@ def ensure_lock(
     ]
     preferred = {} if upgrade else _preferred(context, toolchain, target, old)
     resolver = Resolver(context, toolchain, target, log, supplied)
-    new = _noting_declined(
-        context, toolchain, Lock(recipe, _resolve(resolver, wanted, preferred, own)), own
-    )
+    new = Lock(recipe, _resolve(resolver, wanted, preferred, own))
+    new = _noting_declined(context, toolchain, new, own)
     verification.check_lock(toolchain, target, new)
     ignored_folder(context.project.data)
     write_atomically(path, str(new))
-    for change in (differing(old.versions, new.versions) or ["no version changed"]) if old else ():
-        context.say(f"  {change}")
-    if not hosting:
-        context.say(f"{toolchain.name}: wrote {shown(path)}")
+    _report(context, toolchain, path, old, new)
     return new
+
+
+def _report(
+    context: ProvisionContext, toolchain: Toolchain, path: Path, old: Lock | None, new: Lock
+) -> None:
+    if old:
+        for change in differing(old.versions, new.versions) or ["no version changed"]:
+            context.say(f"  {change}")
+    if not context.project.hosting:
+        context.say(f"{toolchain.name}: wrote {shown(path)}")
 
 
 def _moved_in(own: ProjectLock, lock: Lock) -> list[str]:
@@ -159,17 +162,15 @@ def _noting_declined(
 ) -> Lock:
     declined = own.disagreements(lock.versions)
     if names := [f"{name} {version}" for name, version in declined.items()]:
-        context.note(
-            "project-lock",
-            f"{toolchain.name} cannot follow the project's own lock to {brief(names)}",
-        )
+        text = f"{toolchain.name} cannot follow the project's own lock to {brief(names)}"
+        context.note("project-lock", text)
     return dataclasses.replace(lock, declined=declined)
 
 
 def _resolve(
     resolver: Resolver, wanted: list[str], preferred: dict[str, Pin], own: ProjectLock
 ) -> dict[str, Pin]:
-    """Holds packages to the project's own lock; failing that, as many as the recipe allows."""
+    """Resolves to the versions in the project's own lock, or to as many as the recipe allows."""
     kept = {name for name, pin in preferred.items() if pin.version in own.versions.get(name, ())}
     preferred = preferred | {
         name: Pin(name, max(held), ()) for name, held in own.versions.items() if name not in kept
@@ -179,37 +180,39 @@ def _resolve(
             return resolver.resolve(wanted, preferred, exact)
         except ProvisionError:
             if resolver.context.sources.offline:
-                raise  # the version may well exist, and must not be given up for good
+                raise  # the version may well exist, so do not record it as declined
     return resolver.resolve(wanted, preferred)
 
 
 def _preferred(
     context: ProvisionContext, toolchain: Toolchain, target: Target, old: Lock | None
 ) -> dict[str, Pin]:
-    """The versions to keep where the recipe allows."""
+    """Returns the versions to keep if the recipe allows them."""
     if not context.project.moves(toolchain):
         return dict(old.pins) if old else _held_to_sibling(context, toolchain, target)
     # Only torch moves. The rest starts as in the first toolchain, so that torch is the difference.
     first = next(iter(context.project.toolchains.values()))
-    start = old or lock_files.read_lock(
-        lock_path(context.project, first, Target.of(first, target.platform))
-    )
-    return {
-        name: pin if old else dataclasses.replace(pin, hashes=())
-        for name, pin in (start.pins.items() if start else ())
-        if name not in FAMILY
-    }
+    first_path = lock_path(context.project, first, Target.of(first, target.platform))
+    start = old or lock_files.read_lock(first_path)
+    if not start:
+        return {}
+    pins = start.pins if old else _without_hashes(start)
+    return {name: pin for name, pin in pins.items() if name not in FAMILY}
+
+
+def _without_hashes(lock: Lock) -> dict[str, Pin]:
+    """Returns the pins of another toolchain's or platform's lock, whose files may differ."""
+    return {name: dataclasses.replace(pin, hashes=()) for name, pin in lock.pins.items()}
 
 
 def _held_to_sibling(
     context: ProvisionContext, toolchain: Toolchain, target: Target
 ) -> dict[str, Pin]:
-    """The versions that are locked for another platform or Python. Its files are not ours."""
+    """Returns the versions that are locked for another platform or Python."""
     path = lock_path(context.project, toolchain, target)
     for sibling in locks_in(path.parent, toolchain.name):
         if lock := lock_files.read_lock(sibling):
-            context.note(
-                "new-lock", f"{path.name} is new, and held to the versions of {sibling.name}"
-            )
-            return {name: dataclasses.replace(pin, hashes=()) for name, pin in lock.pins.items()}
+            text = f"{path.name} is new, and held to the versions of {sibling.name}"
+            context.note("new-lock", text)
+            return _without_hashes(lock)
     return {}

@@ -35,7 +35,7 @@ class ProjectLock:
     files: Mapping[str, str]  # the name of the file that holds each
 
     def disagreements(self, locked: Mapping[str, str]) -> dict[str, str]:
-        """The project's version, for each package that is locked at another."""
+        """Returns the project's version of each package that `locked` has at another version."""
         return {
             name: str(max(held))
             for name, held in self.versions.items()
@@ -45,29 +45,29 @@ class ProjectLock:
 
 
 def for_toolchain(project: Project, toolchain: Toolchain, target: Target) -> ProjectLock:
-    """Without torch's family, and without what the toolchain itself decides otherwise."""
+    """Returns the project's lock, without torch's family and what the toolchain overrides."""
     if not toolchain.project_lock:
         return ProjectLock({}, {})
     found = read(project, target)
     versions = {name: held for name, held in found.versions.items() if name not in FAMILY}
     for own in map(Requirement, toolchain.requires):
-        held = versions.pop(name := canonicalize_name(own.name), frozenset())
+        name = canonicalize_name(own.name)
+        held = versions.pop(name, frozenset())
         if fitting := frozenset(own.specifier.filter(held, prereleases=True)):
             versions[name] = fitting
     return ProjectLock(versions, found.files)
 
 
 def read(project: Project, target: Target, patterns: Sequence[str] = NAMES) -> ProjectLock:
-    """From the project's folder, or else the nearest one above it in the repository."""
+    """Reads the locks in the project's folder, or in the nearest one above it that has any."""
     root = project.root.resolve()
     upwards = [root, *root.parents]
     top = next((folder for folder in upwards if (folder / ".git").exists()), root)
     versions: dict[str, frozenset[Version]] = {}
     files = {}
     for folder in upwards[: upwards.index(top) + 1]:
-        for file in filter(
-            Path.is_file, (f for pattern in patterns for f in sorted(folder.glob(pattern)))
-        ):
+        found = (file for pattern in patterns for file in sorted(folder.glob(pattern)))
+        for file in filter(Path.is_file, found):
             for name, held in _versions_in(file, target).items():
                 if name not in versions:
                     versions[name], files[name] = frozenset(held), file.name
@@ -77,13 +77,12 @@ def read(project: Project, target: Target, patterns: Sequence[str] = NAMES) -> P
 
 
 def _applies(marker: object, target: Target) -> bool:
-    """One that needs more than the platform and the Python to decide is taken to apply."""
+    """Whether a marker applies. One that depends on extras or groups always does."""
     is_mac = target.platform.startswith("macos")
+    full_version = f"{target.python}.99" if target.python.count(".") == 1 else target.python
     environment = {
         "python_version": ".".join(target.python.split(".")[:2]),
-        "python_full_version": f"{target.python}.99"
-        if target.python.count(".") == 1
-        else target.python,
+        "python_full_version": full_version,
         "sys_platform": "darwin" if is_mac else "linux",
         "platform_system": "Darwin" if is_mac else "Linux",
         "platform_machine": target.platform.partition("-")[2],
@@ -102,7 +101,7 @@ def _versions_in(file: Path, target: Target) -> dict[str, set[Version]]:
                 found[str(canonicalize_name(name))].add(Version(version))
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise ProvisionError(
-            f"{shown(file)} cannot be read ({error}); mend it and save it as UTF-8, or set "
+            f"{shown(file)} cannot be read ({error}); fix it and save it as UTF-8, or set "
             "project-lock = false in the toolchain"
         ) from None
     return found

@@ -37,11 +37,11 @@ class Resolver:
         self.toolchain = toolchain
         self.target = target
         self.log = log
-        self.supplied = supplied  # by deps
-        self.from_source: list[str] = []  # in a bisection, which builds nothing else
+        self.supplied = supplied  # the packages that deps provide
+        self.from_source: list[str] = []  # the only packages that a bisection may build
         self._constraints: Sequence[str] = ()
         self.links = nightlies.links_for(context, toolchain)
-        # Whatever lies in a folder cannot tell us what is newest.
+        # Only the index knows which torch is the newest.
         wants_newest = toolchain.moves and not toolchain.varied
         ask_index = wants_newest and not (context.sources.no_index or context.sources.offline)
         self.local = [
@@ -56,14 +56,12 @@ class Resolver:
         if self.toolchain.moves:
             return "torch"
         if self.local_torch:
-            return torch_builds.exact("torch", max(self.local_torch))
-        by_day = str(self.toolchain.torch).startswith("nightly:")
-        return torch_builds.exact(
-            "torch",
-            nightlies.version_on_day(self.context, self.toolchain, self.target)
-            if by_day
-            else torch_builds.pinned_version(self.toolchain, self.target),
-        )
+            version = max(self.local_torch)
+        elif str(self.toolchain.torch).startswith("nightly:"):
+            version = nightlies.version_on_day(self.context, self.toolchain, self.target)
+        else:
+            version = torch_builds.pinned_version(self.toolchain, self.target)
+        return torch_builds.exact("torch", version)
 
     def resolve(
         self, for_deps: list[str], preferred: Mapping[str, Pin], constraints: Sequence[str] = ()
@@ -80,8 +78,8 @@ class Resolver:
             return {}
         released = (wheel for wheel in self.local if not wheel.version.is_prerelease)
         oldest_first = sorted(released, key=lambda wheel: wheel.version)
-        at_hand = {wheel.name: Pin(wheel.name, wheel.version, ()) for wheel in oldest_first}
-        preferred = {**at_hand, **preferred}
+        in_folders = {wheel.name: Pin(wheel.name, wheel.version, ()) for wheel in oldest_first}
+        preferred = {**in_folders, **preferred}
         if self.context.sources.no_index:
             return self._with_family(requirements, preferred, indexes=False)
         if {wheel.name for wheel in self.local}.issuperset(map(name_of, requirements)):
@@ -92,24 +90,26 @@ class Resolver:
     def _with_family(
         self, requirements: list[str], preferred: Mapping[str, Pin], indexes: bool
     ) -> dict[str, Pin]:
-        """uv ties only direct requirements to an index, so members are added as they turn up."""
+        """Resolves, naming torch's packages as they appear: uv ties only those to an index."""
         while True:
             named = set(map(name_of, requirements))
             unnamed = [name for name in FAMILY if self.toolchain.torch and name not in named]
             try:
                 pins = self._compile(requirements, preferred, indexes)
             except ProvisionError as error:
-                if self._exempt(error, preferred):
+                if self._allow_source_build(error, preferred):
                     continue
-                if not (indexes and (needed := [n for n in unnamed if _mentions(error.cause, n)])):
+                needed = [name for name in unnamed if _mentions(error.cause, name)]
+                if not (indexes and needed):
                     raise self._explained(error, indexes) from None
             else:
-                if not (needed := [name for name in unnamed if name in pins]):
+                needed = [name for name in unnamed if name in pins]
+                if not needed:
                     return pins
             requirements = [*requirements, *needed]
 
-    def _exempt(self, error: ProvisionError, preferred: Mapping[str, Pin]) -> bool:
-        """Whether it failed on a source archive that the toolchain has always been built with."""
+    def _allow_source_build(self, error: ProvisionError, preferred: Mapping[str, Pin]) -> bool:
+        """Allows a locked package with no wheel to be built. Returns whether to try again."""
         found = re.search(r"([\w.-]+)\S* ha(?:s|ve) no usable wheels", error.cause)
         name = found[1] if found else ""
         if name not in preferred or name in (self.toolchain.varied, *self.from_source):
@@ -125,8 +125,8 @@ class Resolver:
         index = torch_builds.index_for(self.toolchain, self.context.sources)
         try:
             offered = [w.version for w in listing(self.context, index, "torch", self.target)]
-        except ProvisionError as trouble:
-            return ProvisionError(trouble.cause, error.log)
+        except ProvisionError as index_error:
+            return ProvisionError(index_error.cause, error.log)
         if any(torch_builds.fits("torch", found, self.toolchain, self.target) for found in offered):
             return error
         newest = brief([str(version) for version in sorted(set(offered), reverse=True)], 3)
@@ -158,7 +158,7 @@ class Resolver:
                 *("--python", sys.executable, "--python-version", self.target.python),
                 *("--python-platform", self.target.uv_platform),
                 *(f"--prerelease-package={n}=allow" for n in FAMILY if self.toolchain.is_nightly),
-                *["--only-binary=:all:"] * bool(self.toolchain.varied),
+                *(["--only-binary=:all:"] if self.toolchain.varied else []),
                 *(f"--no-binary={name}" for name in self.from_source),
                 *(f"--find-links={link}" for link in (folder, *pages)),
                 *(self.context.sources.index_arguments() if indexes else ["--no-index"]),
@@ -180,15 +180,13 @@ class Resolver:
         ]
         if self.toolchain.torch and indexes:
             index = torch_builds.index_for(self.toolchain, self.context.sources)
-            for name, url, layout in (
-                ("folders", folder.as_uri(), "flat"),
-                ("torch", index, "simple"),
-            ):
+            places = [("folders", folder.as_uri(), "flat"), ("torch", index, "simple")]
+            for name, url, layout in places:
                 lines += ["[[tool.uv.index]]", f'name = "benchenv-{name}"', "explicit = true"]
                 lines += [f"url = {json.dumps(url)}", f'format = "{layout}"']
             lines.append("[tool.uv.sources]")
-            at_hand = {wheel.name for wheel in self.local}
+            in_folders = {wheel.name for wheel in self.local}
             for name in sorted(set(map(name_of, requirements)).intersection(FAMILY)):
-                source = "folders" if name in at_hand else "torch"
+                source = "folders" if name in in_folders else "torch"
                 lines.append(f'{name} = {{ index = "benchenv-{source}" }}')
         return "\n".join(lines)

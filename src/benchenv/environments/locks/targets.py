@@ -56,9 +56,6 @@ class Target:
             if tag.platform.startswith(("linux", "manylinux") if system == "linux" else "macosx")
             and tag.platform.endswith((machine, "universal2"))
         ] or ["none"]
-        return not wheel_tags.isdisjoint(
-            [
-                *tags.cpython_tags(self.minor, [python], platforms),
-                *tags.compatible_tags(self.minor, python, platforms),
-            ]
-        )
+        supported = set(tags.cpython_tags(self.minor, [python], platforms))
+        supported.update(tags.compatible_tags(self.minor, python, platforms))
+        return not wheel_tags.isdisjoint(supported)

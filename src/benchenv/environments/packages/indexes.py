@@ -20,7 +20,8 @@ from benchenv.errors import ProvisionError
 from benchenv.processes.secrets import redact
 
 _TIMEOUT = 15
-TROUBLES = (OSError, http.client.HTTPException)
+FETCH_ERRORS = (OSError, http.client.HTTPException)
+_NETWORK_ERRORS = (urllib.error.URLError, ConnectionError, TimeoutError, http.client.HTTPException)
 
 
 class _Links(html.parser.HTMLParser):
@@ -55,7 +56,7 @@ def problem(index: str, error: Exception) -> str:
     return f"{redact(index)} cannot be reached ({getattr(error, 'reason', error)})"
 
 
-def _trouble(index: str, error: Exception) -> ProvisionError:
+def _index_error(index: str, error: Exception) -> ProvisionError:
     return ProvisionError(
         f"the torch index {problem(index, error)}; correct torch-index, or put the wheel in a "
         "folder that find-links names"
@@ -63,7 +64,7 @@ def _trouble(index: str, error: Exception) -> ProvisionError:
 
 
 def files_on(context: ProvisionContext, page: str) -> list[tuple[str, str]]:
-    """Each file's name and URL."""
+    """Returns the name and URL of each file that a page links to."""
     links = _Links()
     with _open(context, page) as response:
         links.feed(response.read().decode(errors="replace"))
@@ -72,13 +73,13 @@ def files_on(context: ProvisionContext, page: str) -> list[tuple[str, str]]:
 
 
 def listing(context: ProvisionContext, index: str, name: str, target: Target) -> list[Wheel]:
-    """The files of a package that suit the target."""
+    """Returns the files of a package that suit the target. Raises ProvisionError."""
     if context.sources.offline:
         raise ProvisionError(f"{name} is in no wheel folder, and --offline forbids {redact(index)}")
     try:
         files = files_on(context, f"{index.rstrip('/')}/{name}/")
-    except TROUBLES as error:
-        raise _trouble(index, error) from None
+    except FETCH_ERRORS as error:
+        raise _index_error(index, error) from None
     found = (wheels.recognise(filename, url, target) for filename, url in files)
     return [wheel for wheel in found if wheel and wheel.name == name]
 
@@ -102,12 +103,7 @@ def download(
                 "short; try again, or accept it with `benchenv lock --upgrade`"
             )
         draft.replace(folder / wheel.filename)
-    except (
-        urllib.error.URLError,
-        ConnectionError,
-        TimeoutError,
-        http.client.HTTPException,
-    ) as error:
-        raise _trouble(wheel.location.rpartition("/")[0], error) from None
+    except _NETWORK_ERRORS as error:
+        raise _index_error(wheel.location.rpartition("/")[0], error) from None
     finally:
         draft.unlink(missing_ok=True)

@@ -19,7 +19,7 @@ from benchenv.wording import plural
 _OLD_AFTER = 3  # days
 
 
-def _shelf(project: Project, toolchain: Toolchain) -> Path:
+def _wheel_cache(project: Project, toolchain: Toolchain) -> Path:
     return project.home / "wheels" / slug(project.slot_of(toolchain))
 
 
@@ -28,10 +28,8 @@ def links_for(context: ProvisionContext, toolchain: Toolchain) -> list[str]:
     links = [*toolchain.find_links, *context.sources.find_links]
     if toolchain.is_nightly:
         saved = sorted(context.project.data.glob("baselines/*/*/*/wheels"))
-        shelves = (
-            _shelf(project, toolchain) for project in (context.project, context.project.host)
-        )
-        links += map(str, dict.fromkeys([*shelves, *saved]))
+        caches = [_wheel_cache(each, toolchain) for each in (context.project, context.project.host)]
+        links += map(str, dict.fromkeys([*caches, *saved]))
     return links
 
 
@@ -47,9 +45,8 @@ def _expired(what: str, index: str, offered: list[wheels.Wheel]) -> ProvisionErr
 def version_on_day(context: ProvisionContext, toolchain: Toolchain, target: Target) -> Version:
     index = torch_builds.index_for(toolchain, context.sources)
     offered = indexes.listing(context, index, "torch", target)
-    if fitting := [
-        w.version for w in offered if torch_builds.fits("torch", w.version, toolchain, target)
-    ]:
+    versions = (wheel.version for wheel in offered)
+    if fitting := [v for v in versions if torch_builds.fits("torch", v, toolchain, target)]:
         return max(fitting)
     raise _expired(f"torch {toolchain.torch}", index, offered)
 
@@ -57,7 +54,7 @@ def version_on_day(context: ProvisionContext, toolchain: Toolchain, target: Targ
 def kept(
     context: ProvisionContext, toolchain: Toolchain, target: Target, lock: Lock
 ) -> dict[str, Path]:
-    """The files at hand for a nightly lock's torch family."""
+    """Returns the local wheels for torch's packages in a nightly lock, by name."""
     if not toolchain.is_nightly:
         return {}
     return {
@@ -68,15 +65,15 @@ def kept(
 
 
 def fetch(context: ProvisionContext, toolchain: Toolchain, target: Target, lock: Lock) -> None:
-    """Downloads what is not at hand, and drops what an earlier lock needed."""
-    shelf, at_hand = _shelf(context.project, toolchain), kept(context, toolchain, target, lock)
+    """Downloads the missing wheels, and deletes those that only an earlier lock needed."""
+    cache, local = _wheel_cache(context.project, toolchain), kept(context, toolchain, target, lock)
     index = torch_builds.index_for(toolchain, context.sources)
-    for name in sorted(lock.pins.keys() & set(FAMILY) - at_hand.keys()):
+    for name in sorted(lock.pins.keys() & set(FAMILY) - local.keys()):
         pin, offered = lock.pins[name], indexes.listing(context, index, name, target)
         if not (found := [wheel for wheel in offered if wheel.version == pin.version]):
             raise _expired(f"{name} {pin.version}", index, offered)
-        indexes.download(context, found[0], shelf, pin.hashes)
-    for wheel in wheels.scan([str(shelf)], target):
+        indexes.download(context, found[0], cache, pin.hashes)
+    for wheel in wheels.scan([str(cache)], target):
         if lock.versions.get(wheel.name) != str(wheel.version):
             Path(wheel.location).unlink()
 
@@ -87,9 +84,7 @@ def tell_age(context: ProvisionContext, toolchain: Toolchain, lock: Lock) -> Non
     age = max(0, (datetime.datetime.now(datetime.timezone.utc).date() - day).days)
     text = f"{toolchain.name}: the nightly of {day} is {plural(age, 'day')} old"
     if context.project.moves(toolchain) and age > _OLD_AFTER:
-        context.note(
-            "old-nightly",
-            f"warning: {text}; its index may have stopped building this variant or Python",
-        )
+        warning = f"warning: {text}; its index may have stopped building this variant or Python"
+        context.note("old-nightly", warning)
     else:
         context.say(text)

@@ -36,7 +36,7 @@ def _end(word: str, flag: str) -> Version | datetime.date:
 
 
 def _day(version: Version) -> datetime.date | None:
-    """As in 2.14.0.dev20261220, 2.3.0.dev0+git20261220.abc, or a release numbered by its day."""
+    """Returns the date in a version such as 2.14.0.dev20261220 or 2.3.0.dev0+git20261220.abc."""
     with contextlib.suppress(ValueError):
         if found := re.search(r"(?<!\d)20\d{6}", str(version)):
             return values.date(found[0])
@@ -52,22 +52,20 @@ class Releases:
     def __post_init__(self) -> None:
         self._target = Target.of(self.base)
         self._has_wheel: dict[Version, bool] = {}
-        self._troubles: list[str] = []
+        self._problems: list[str] = []
 
     def between(self, good: str, bad: str) -> dict[str, str | None]:
-        """From the good end to the bad one, each with why it cannot be installed, if known."""
+        """Returns the versions from good to bad, each with why it cannot be installed, or None."""
         given = {"--good": _end(good, "--good"), "--bad": _end(bad, "--bad")}
         channels = {not isinstance(end, Version) or end.is_devrelease for end in given.values()}
         for is_nightly in channels:
-            self._survey(_A_NIGHTLY if is_nightly else _A_RELEASE)
+            self._list_versions(_A_NIGHTLY if is_nightly else _A_RELEASE)
         first, last = (self._find(end, flag) for flag, end in given.items())
         if first == last:
             raise UsageError(f"--good and --bad are both {self.package} {first}; give two versions")
-        for trouble in self._troubles:
-            self.context.note(
-                "index-unreachable",
-                f"warning: {trouble}, so versions that only it has are left out",
-            )
+        for problem in self._problems:
+            warning = f"warning: {problem}, so versions that only it has are left out"
+            self.context.note("index-unreachable", warning)
         low, high = sorted((first, last))
         prereleases = low.is_prerelease or high.is_prerelease
         inner = [
@@ -81,7 +79,7 @@ class Releases:
         ordered = sorted([first, *inner, last], reverse=first > last)
         return {str(version): None if self._has_wheel[version] else lack for version in ordered}
 
-    def _survey(self, sample: Version) -> None:
+    def _list_versions(self, sample: Version) -> None:
         toolchain = self.context.project.varying(self.base, self.package, sample)
         tag = torch_builds.local_tag(toolchain, self._target)
         for filename in self._files(toolchain):
@@ -100,18 +98,20 @@ class Releases:
         sources, links = self.context.sources, nightlies.links_for(self.context, toolchain)
         for folder in filter(None, map(wheels.as_folder, links)):
             yield from (unquote(path.name) for path in folder.iterdir())
+        if sources.offline:
+            return
         roots = [bare_url(url) for url in (sources.index, *sources.extra_indexes)]
         if self.package in FAMILY and toolchain.torch:
             roots = [torch_builds.index_for(toolchain, sources)]
         pages = [f"{root.rstrip('/')}/{self.package}/" for root in roots if not sources.no_index]
         pages += [link if "://" in link else Path(link).as_uri() for link in wheels.remote(links)]
-        for page in pages if not sources.offline else ():
+        for page in pages:
             try:
                 yield from (filename for filename, _ in indexes.files_on(self.context, page))
-            except indexes.TROUBLES as error:
+            except indexes.FETCH_ERRORS as error:
                 is_absent = isinstance(getattr(error, "reason", None), FileNotFoundError)
                 if getattr(error, "code", None) != 404 and not is_absent:
-                    self._troubles.append(indexes.problem(page, error))
+                    self._problems.append(indexes.problem(page, error))
 
     def _find(self, end: Version | datetime.date, flag: str) -> Version:
         known = sorted(self._has_wheel)
@@ -126,9 +126,9 @@ class Releases:
             what, others = f"nightly of {self.package} from {end}", list(map(str, sorted(days[:4])))
         if found:
             return max(found, key=lambda version: (self._has_wheel[version], version))
-        if self._troubles:
+        if self._problems:
             raise ProvisionError(
-                f"no wheel folder has the {flag} end, and {self._troubles[0]}; correct the "
+                f"no wheel folder has the {flag} end, and {self._problems[0]}; correct the "
                 "index, or put the wheels in a folder that find-links names"
             )
         nearest = f"the nearest are {brief(others)}" if others else "check the name and the index"

@@ -87,7 +87,7 @@ def read_sources(root: Path) -> Sources:
 
 
 def bare_url(index: str) -> str:
-    """uv's form may put a name first."""
+    """Removes the `name=` that uv allows before an index's URL."""
     return re.sub(r"^[\w.-]+=", "", index)
 
 
@@ -102,7 +102,7 @@ def _config_homes() -> tuple[list[Path], Path]:
 
 
 def _pip_files() -> list[Path]:
-    """In rising order of precedence."""
+    """Returns pip's settings files. A later one overrides an earlier one."""
     if (chosen := os.environ.get("PIP_CONFIG_FILE")) == os.devnull:
         return []
     system, user = _config_homes()
@@ -131,7 +131,7 @@ def _pip_settings() -> dict[str, str]:
 
 
 def _uv_tables(root: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """In rising order of precedence."""
+    """Yields uv's settings tables with their folders. A later one overrides an earlier one."""
     system, user = _config_homes()
     files = [Path("/etc/uv/uv.toml"), *(folder / "uv/uv.toml" for folder in (*system, user))]
     nearest = (f / "uv.toml" for f in (root, *root.parents) if (f / "uv.toml").is_file())

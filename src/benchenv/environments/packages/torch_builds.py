@@ -18,16 +18,16 @@ PYTORCH_INDEXES = "https://download.pytorch.org/whl"
 def index_for(toolchain: Toolchain, sources: Sources) -> str:
     if toolchain.torch_index == "pypi":
         return bare_url(sources.index)
-    channel = "nightly/" * toolchain.is_nightly
+    channel = "nightly/" if toolchain.is_nightly else ""
     return toolchain.torch_index or f"{PYTORCH_INDEXES}/{channel}{toolchain.variant}"
 
 
 def loosened(requirement: str, toolchain: Toolchain) -> str:
-    """A dep's requirement, less the bounds that would keep the version under test out."""
+    """Returns a dep's requirement without the bounds that exclude the version under test."""
     parsed = Requirement(requirement)
-    if (name := canonicalize_name(parsed.name)) == toolchain.varied or (
-        name in FAMILY and (toolchain.moves or toolchain.varied in FAMILY)
-    ):
+    name = canonicalize_name(parsed.name)
+    torch_varies = toolchain.moves or toolchain.varied in FAMILY
+    if name == toolchain.varied or (name in FAMILY and torch_varies):
         parsed.specifier = SpecifierSet()
     return str(without_pin(parsed) if toolchain.varied else parsed)
 
@@ -56,10 +56,8 @@ def fits(name: str, version: Version, toolchain: Toolchain, target: Target) -> b
     if toolchain.torch == "latest":
         return not version.is_prerelease
     if toolchain.torch.startswith("nightly"):
-        return version.is_devrelease and toolchain.torch in (
-            "nightly",
-            f"nightly:{day_of(version)}",
-        )
+        names = ("nightly", f"nightly:{day_of(version)}")
+        return version.is_devrelease and toolchain.torch in names
     return Version(version.public) == Version(toolchain.torch)
 
 

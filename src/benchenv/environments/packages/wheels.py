@@ -23,7 +23,7 @@ class Wheel:
 
 
 def recognise(filename: str, location: str, target: Target) -> Wheel | None:
-    """The package in a file, if the target can use it."""
+    """Returns the package in a file, or None if the target cannot use it."""
     try:
         if not filename.endswith(".whl"):
             return Wheel(*parse_sdist_filename(filename), filename, location)

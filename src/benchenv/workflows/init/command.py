@@ -22,8 +22,8 @@ from benchenv.workflows.environments import provision_context
 from benchenv.workflows.init import drafts, existing, origin, pin
 from benchenv.workflows.init.survey import Survey, text_of
 
-_RUNNERS = "linux-x86_64"  # GitHub's
-_ASIDE = "benchmarks/"  # which setuptools never takes for a package
+_GITHUB_PLATFORM = "linux-x86_64"
+_SUBFOLDER = "benchmarks/"  # setuptools never takes this folder for a package
 
 
 def _say(text: str) -> None:
@@ -35,11 +35,11 @@ def _has_scenarios(folder: Path) -> bool:
 
 
 def _folder(name: str, survey: Survey) -> str:
-    """Beside the project's files, unless the name has another use there or would break a build."""
+    """Returns where a folder goes: at the top, unless its name is taken or breaks a build."""
     path = survey.root / name
     if _has_scenarios(path) or any(path.glob(LOCKS)):
         return name
-    return _ASIDE * (survey.discovers_packages or os.path.lexists(path)) + name
+    return _SUBFOLDER + name if survey.discovers_packages or os.path.lexists(path) else name
 
 
 def _configuration(
@@ -56,8 +56,8 @@ def _configuration(
         requires=tuple(dict.fromkeys([*lines, *found.requires])),
     ).requiring(["numpy"])  # torch warns without it
     with provision_context(blank, Request()) as context:
-        chosen = pin.choose(context, survey, toolchain, torch)
-    _say(f"pinned {chosen.toolchain.describe_torch()}, {chosen.why}, on Python {survey.python}")
+        toolchain, why = pin.choose(context, survey, toolchain, torch)
+    _say(f"pinned {toolchain.describe_torch()}, {why}, on Python {survey.python}")
     if survey.package:
         _say(f"found the package {survey.package}, which each run builds from source")
     for kind, paths in (("pytest-benchmark", found.pytest), ("asv", found.asv)):
@@ -65,12 +65,13 @@ def _configuration(
             _say(f"found {kind} benchmarks in {brief(paths)}")
     if found.unknown:
         _say(f"they import {brief(found.unknown, 10)}; if a run lacks one, add it to requires")
+    platforms = [this_platform(), _GITHUB_PLATFORM] if github else [this_platform()]
     return drafts.render(
         "benchenv.toml",
-        platforms=list(dict.fromkeys([this_platform(), *[_RUNNERS] * github])),
+        platforms=list(dict.fromkeys(platforms)),
         scenarios=_folder("scenarios", survey),
         constraints=_folder("constraints", survey),
-        toolchain=chosen.toolchain,
+        toolchain=toolchain,
         package=survey.package,
         existing=found,
     )
@@ -103,8 +104,8 @@ def _workflows(project: Project, source: str | None) -> None:
         _create(path, text)
     if not workflows.reachable_source:
         _say("note: set BENCHENV_SOURCE in the workflows to a URL that GitHub can reach")
-    if _RUNNERS not in (project.platforms or [this_platform()]):
-        _say(f'note: add "{_RUNNERS}" to platforms, for GitHub\'s runners')
+    if _GITHUB_PLATFORM not in (project.platforms or [this_platform()]):
+        _say(f'note: add "{_GITHUB_PLATFORM}" to platforms, for GitHub\'s runners')
     if project.suites and not workflows.suite:
         _say("note: the workflows use no suite; to have one, name it after `benchenv run`")
     lock = f"benchenv lock {next(iter(project.toolchains))}"
@@ -120,14 +121,15 @@ def init(
 ) -> Outcome:
     root = Path.cwd()
     source = origin.as_url(source) if source else origin.installed_from()
-    place, table = (found := configuration_in(root)) or (Place(root / "benchenv.toml", []), {})
-    text = (
-        "" if found else _configuration(read_settings(place, {}, root), torch, torch_index, github)
-    )
+    found = configuration_in(root)
+    place, table = found or (Place(root / "benchenv.toml", []), {})
+    text = ""
+    if not found:
+        text = _configuration(read_settings(place, {}, root), torch, torch_index, github)
     project = read_settings(place, table or tomli.loads(text), root)
     raise_mistakes(place.mistakes)
     if found:
-        _say(f"kept {shown(place.file)}" + ", with the torch that it pins" * bool(torch))
+        _say(f"kept {shown(place.file)}" + (", with the torch that it pins" if torch else ""))
     else:
         _create(place.file, text)
     folder = project.scenarios_folder

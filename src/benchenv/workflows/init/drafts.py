@@ -38,7 +38,7 @@ class Workflows:
 
     @property
     def reachable_source(self) -> str | None:
-        """A runner has the repository's files, and no others of this machine."""
+        """The source as GitHub's runners can reach it. None if only this machine has it."""
         if not (self.source and (path := origin.local_path(self.source))):
             return self.source
         is_inside = self.source.startswith("file:") and path.is_relative_to(self.top)
@@ -46,7 +46,7 @@ class Workflows:
 
     @property
     def suite(self) -> str | None:
-        """The project's only one, unless that makes a comparison or a baseline of its own."""
+        """The project's only suite, unless it compares toolchains or saves a baseline."""
         suite = self.project.sole_suite
         return suite.name if suite and len(suite.toolchains) < 2 and not suite.save else None
 

@@ -57,7 +57,7 @@ def _uses_fixture(file: Path) -> bool:
 
 
 def _pytest_paths(found: list[Path], code: list[Path], root: Path) -> Iterator[Path]:
-    """A folder takes in future benchmarks, but other tests in it may need other packages."""
+    """Yields each benchmark's folder, or its file if the folder holds other tests too."""
     others = [file for file in code if _TESTS.fullmatch(file.name) and file not in found]
     for file in found:
         is_pure = file.parent != root and not any(file.parent in o.parents for o in others)
@@ -66,17 +66,18 @@ def _pytest_paths(found: list[Path], code: list[Path], root: Path) -> Iterator[P
 
 def _asv_folders(files: list[Path], code: list[Path], root: Path) -> Iterator[Path]:
     settings = [file for file in files if file.name in ("asv.conf.json", "asv.conf.jsonc")]
-    # Its JSON has comments.
+    # A pattern, because asv's JSON may have comments.
     named = r'^(?:(?!//).)*"benchmark_dir"\s*:\s*"([^"]*)"'
-    folders = [
-        Path(os.path.normpath(file.parent / (match[1] if match else "benchmarks")))
-        for file in settings
-        for match in [re.search(named, text_of(file), re.MULTILINE)]
-    ]
-    for folder in folders or [root / "benchmarks"] * (root / "benchmarks/__init__.py" in code):
-        inside = (file for file in code if folder in file.parents)
-        if root in folder.parents and (folders or any(_ASV.search(text_of(f)) for f in inside)):
-            yield from [folder] * folder.is_dir()
+    folders = []
+    for file in settings:
+        match = re.search(named, text_of(file), re.MULTILINE)
+        folders.append(Path(os.path.normpath(file.parent / (match[1] if match else "benchmarks"))))
+    usual = root / "benchmarks"
+    if not settings and usual / "__init__.py" in code:
+        inside = (file for file in code if usual in file.parents)
+        if any(_ASV.search(text_of(file)) for file in inside):
+            folders.append(usual)
+    yield from (folder for folder in folders if root in folder.parents and folder.is_dir())
 
 
 def _imported(files: list[Path]) -> Iterator[str]:
@@ -109,15 +110,12 @@ def find(survey: Survey) -> Existing:
     modules = sorted(set(_imported(loaded)) - own - sys.stdlib_module_names - set(_PROVIDED))
     required = {canonicalize_name(found.name) for found in survey.required}
     known = {canonicalize_name(r.name): str(r) for r in reversed(survey.mentioned) if not r.url}
+    outermost = [path for path in paths if not (path.is_dir() and set(paths) & set(path.parents))]
     found = Existing(
-        [
-            str(p.relative_to(root))
-            for p in paths
-            if not (p.is_dir() and set(paths) & set(p.parents))
-        ],
-        [str(folder.relative_to(root)) for folder in folders],
-        [],
-        [],
+        pytest=[str(path.relative_to(root)) for path in outermost],
+        asv=[str(folder.relative_to(root)) for folder in folders],
+        requires=[],
+        unknown=[],
     )
     for module in modules:
         name = canonicalize_name(_WELL_KNOWN.get(module, module))

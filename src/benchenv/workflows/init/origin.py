@@ -15,7 +15,7 @@ _PACKAGE = Path(__file__).resolve().parents[2]
 
 
 def installed_from() -> str | None:
-    """As the URL of a requirement. Only an install from a URL or a path records one."""
+    """Returns the URL that benchenv was installed from. An index install records none."""
     for found in importlib.metadata.distributions(name="benchenv"):
         if recorded := found.read_text("direct_url.json"):
             return _url(json.loads(recorded))

@@ -16,12 +16,6 @@ from benchenv.processes.secrets import redact
 from benchenv.workflows.init.survey import Survey
 
 
-@dataclasses.dataclass(frozen=True)
-class Pin:
-    toolchain: Toolchain
-    why: str
-
-
 def _newest(versions: Iterable[Version], allowed: SpecifierSet) -> Version | None:
     releases = (Version(v.public) for v in versions if not v.is_prerelease)
     return max((version for version in releases if version in allowed), default=None)
@@ -38,7 +32,7 @@ def _from_project(survey: Survey, allowed: SpecifierSet) -> Iterator[tuple[Versi
 
 
 def _released(context: ProvisionContext, toolchain: Toolchain, allowed: SpecifierSet) -> Version:
-    """The package index has the same releases as PyTorch's, and is the one that mirrors serve."""
+    """Returns the newest release. By default it asks the package index, which mirrors serve."""
     asked = dataclasses.replace(toolchain, torch_index=toolchain.torch_index or "pypi")
     index, target = torch_builds.index_for(asked, context.sources), Target.of(toolchain)
     remedy = "name one, as in: benchenv init --torch 2.13.0"
@@ -56,8 +50,8 @@ def _released(context: ProvisionContext, toolchain: Toolchain, allowed: Specifie
 
 def choose(
     context: ProvisionContext, survey: Survey, toolchain: Toolchain, given: Version | None
-) -> Pin:
-    """Completes a toolchain, with a build that a wheel folder holds if there is one."""
+) -> tuple[Toolchain, str]:
+    """Returns the toolchain with a torch, and the reason. It prefers builds in wheel folders."""
     allowed, target = survey.asks_for("torch"), Target.of(toolchain)
     held = [w.version for w in wheels.scan(context.sources.find_links, target) if w.name == "torch"]
     if given:
@@ -77,4 +71,4 @@ def choose(
     with contextlib.suppress(ValueError):
         accelerator = None if index == "pypi" else variant_name(variant or "cpu")
         toolchain = dataclasses.replace(toolchain, accelerator=accelerator)
-    return Pin(dataclasses.replace(toolchain, torch=version.public, torch_index=index), why)
+    return dataclasses.replace(toolchain, torch=version.public, torch_index=index), why

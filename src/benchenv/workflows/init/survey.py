@@ -37,7 +37,9 @@ def _inside(table: Any, *keys: str) -> Any:
 
 
 def _requirements(lines: Any) -> Iterator[Requirement]:
-    for line in lines if isinstance(lines, list) else ():
+    if not isinstance(lines, list):
+        return
+    for line in lines:
         with contextlib.suppress(InvalidRequirement):
             yield Requirement(re.split(r"\s(?:#|--|\\)", str(line))[0].strip())
 
@@ -55,7 +57,7 @@ class Survey:
 
     @property
     def package(self) -> str | None:
-        """Its name, if it can be built into a wheel."""
+        """The project's package name, or None if it cannot be built into a wheel."""
         given = self._says("project", "name") or self._says("tool", "poetry", "name")
         name = re.sub(r"[^a-z0-9]+", "-", str(given or self.root.name).lower()).strip("-")
         opted_out = (
@@ -69,7 +71,7 @@ class Survey:
 
     @property
     def discovers_packages(self) -> bool:
-        """Setuptools then refuses to build once a second folder could be the package."""
+        """Whether setuptools guesses the package, and so fails if a second folder appears."""
         backend = str(self._says("build-system", "build-backend") or "setuptools")
         settings = self._says("tool", "setuptools") or {}
         old_style = "".join(text_of(self.root / name) for name in _OLD_STYLE)
@@ -83,13 +85,13 @@ class Survey:
 
     @property
     def required(self) -> list[Requirement]:
-        """To run its code."""
+        """The requirements that the project needs to run."""
         listed = text_of(self.root / "requirements.txt").splitlines()
         return [*_requirements(self._says("project", "dependencies") or listed)]
 
     @property
     def mentioned(self) -> list[Requirement]:
-        """For any purpose."""
+        """All requirements that the project lists, for any purpose."""
         groups = (self._says("project", "optional-dependencies"), self._says("dependency-groups"))
         lists = [lines for group in groups if isinstance(group, dict) for lines in group.values()]
         for pattern in ("*requirements*.txt", "requirements/*.txt"):
@@ -104,7 +106,7 @@ class Survey:
         return next((found.specifier for found in here), SpecifierSet())
 
     def versions_of(self, name: str) -> Iterator[tuple[str, str]]:
-        """Those that it has installed or locked, each with where."""
+        """Yields each installed or locked version of a package, and where it was found."""
         for site in self._sites():
             for found in sorted(site.glob(f"{name}-[0-9]*.dist-info")):
                 yield found.stem.partition("-")[2], "installed"
@@ -114,14 +116,14 @@ class Survey:
                     yield str(package.get("version")), f"in {file}"
 
     def _sites(self) -> Iterator[Path]:
-        """The project's own environments come before whichever is active."""
+        """Yields site-packages folders: the project's own first, then the active ones."""
         active = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
         for home in (self.root / ".venv", self.root / "venv", *map(Path, active), Path(sys.prefix)):
             yield from sorted(home.glob("lib/python3.*/site-packages"), reverse=True)
 
     @property
     def python(self) -> str:
-        """Only one that toolchains can have, and that the project supports."""
+        """The Python version to pin. Both benchenv and the project must support it."""
         try:
             supported = SpecifierSet(str(self._says("project", "requires-python") or ""))
         except InvalidSpecifier:
