@@ -1,16 +1,16 @@
 """Loads a Python scenario and calls its `build`, from a known state."""
 
-from __future__ import annotations
-
 import functools
+import importlib.util
+import os
 import sys
-from collections.abc import Callable
-from types import ModuleType
+from collections.abc import Callable, Sequence
+from importlib import machinery
+from types import CodeType, ModuleType
 from typing import Any
 
 from . import runtime
 from .context import Context
-from .loading import load_scenario
 from .outcomes import Stop
 from .spec import Spec
 from .verify import provenance
@@ -18,12 +18,14 @@ from .workload import Workload, unpack
 
 
 class Built:
+    """A scenario after its `build` has run: its module, its `ctx` and its workload."""
+
     def __init__(self, spec: Spec, loaded: ModuleType | None = None) -> None:
         self.metrics: dict[str, tuple[float, str]] = {}
         torch = runtime.configure(spec)
         self.ctx = Context(spec, getattr(torch, spec.dtype) if torch else spec.dtype, self.metrics)
         runtime.seed(torch, spec.device)
-        self.scenario: ModuleType = loaded or load_scenario(spec.folder)
+        self.scenario: ModuleType = loaded or _load_scenario(spec.folder)
         if not (build := self.hook("build")):
             raise Stop("failed", "scenario.py must define build(ctx)")
         runtime.seed(torch, spec.device)
@@ -35,11 +37,51 @@ class Built:
             provenance.tag_compile_caches(provenance.code_key(spec))
 
     def hook(self, name: str) -> Callable[..., Any] | None:
+        """Returns the scenario's function of this name, bound to `ctx`, or None."""
         function = getattr(self.scenario, name, None)
         return functools.partial(function, self.ctx) if callable(function) else None
 
     def start_call(self) -> None:
-        """Sets up one of the first calls, which every arm makes from the same state."""
+        """Seeds and resets before a checked call, so that all arms start from one state."""
         runtime.seed(self.workload.torch, self.workload.spec.device)
         if reset := self.hook("reset"):
             reset()
+
+
+class _FreshLoader(machinery.SourceFileLoader):
+    """Never reads or writes bytecode, whose check misses an edit made within the same second."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+def load_afresh(folder: str, but: Sequence[str] = ()) -> None:
+    """Makes Python compile every module under a folder from source, except under `but`."""
+    exempt = tuple(name + os.sep for name in (sys.prefix, *but))
+
+    def finder(path: str) -> machinery.FileFinder:
+        if not (path + os.sep).startswith(folder + os.sep) or (path + os.sep).startswith(exempt):
+            raise ImportError
+        return machinery.FileFinder(
+            path,
+            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+            (_FreshLoader, machinery.SOURCE_SUFFIXES),
+        )
+
+    sys.path_hooks.insert(0, finder)
+
+
+def _load_scenario(folder: str) -> ModuleType:
+    """Imports a scenario, with its own folder and the scenarios folder on the path."""
+    scenarios = os.path.dirname(folder)
+    load_afresh(scenarios)
+    sys.path.insert(0, folder)
+    # Last, so that a scenario called `json` or `transformers` hides nothing.
+    sys.path.append(scenarios)
+    file = os.path.join(folder, "scenario.py")
+    loader = _FreshLoader("scenario", file)
+    spec = importlib.util.spec_from_file_location("scenario", file, loader=loader)
+    assert spec is not None
+    module = sys.modules["scenario"] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module

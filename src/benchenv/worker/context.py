@@ -1,15 +1,11 @@
 """The `ctx` that a scenario's functions receive."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from .outcomes import Skip
-
-if TYPE_CHECKING:
-    from .spec import Spec
+from .spec import Spec
 
 MEASURED = ("seconds", "peak_memory", "compile_time")
 MOST_METRICS = 1000
@@ -21,13 +17,15 @@ class Context:
     params: dict[str, Any]
     """This case's parameters."""
     batch: int
+    """The batch size to build the inputs with."""
     device: str
-    """`cpu`, `cuda` or `mps`."""
+    """The device's name, such as `cpu`, `cuda` or `mps`."""
     dtype: Any
-    """A `torch.dtype`; its name in a toolchain without torch."""
+    """A `torch.dtype`, or only its name in a toolchain without torch."""
     mode: str
     """`inference`, `train` or `step`."""
     threads: int
+    """How many threads the workload may compute on."""
     artifacts: dict[str, Path]
     """The files that deps built, by name."""
 
@@ -49,18 +47,21 @@ class Context:
         return self._workdir
 
     def skip(self, reason: str) -> NoReturn:
-        """Ends this arm as `skipped`."""
+        """Ends this arm as `skipped`, with the reason. It never returns."""
         raise Skip(str(reason))
 
     def work(self, flops: float | None = None, bytes: float | None = None) -> None:
-        """States the work of one call, from which GFLOP/s and GB/s are derived."""
+        """Records the operations and bytes of one call, which give GFLOP/s and GB/s."""
         if flops is not None:
             self.metric("flops", flops, "flop")
         if bytes is not None:
             self.metric("bytes", bytes, "byte")
 
     def metric(self, name: str, value: float, unit: str = "") -> None:
-        """Records a figure of the scenario's own beside the time."""
+        """Records a metric of the scenario's own, beside the time.
+
+        Raises ValueError for a name that benchenv measures, NaN or infinity, or too many metrics.
+        """
         if name in MEASURED:
             raise ValueError(f"benchenv measures {name} itself; give your metric another name")
         number = value if type(value) is int else float(value)

@@ -15,8 +15,8 @@ DEVICE_FULL = "device-full"
 SIGNALLED = "signalled"  # as by a cluster's scheduler that ends a job
 _ENDING_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
-# As torch, CUDA, its libraries, CuPy and onnxruntime put it.
-_SHORTAGES = {
+# The messages of torch, CUDA, its libraries, CuPy and onnxruntime.
+_GPU_SHORTAGES = {
     "out of GPU memory": r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY"
     r"|cudaErrorMemoryAllocation|Out of memory allocating|Failed to allocate memory for requested"
     r"|_STATUS_ALLOC_FAILED|CUDA failure 2:",
@@ -25,7 +25,7 @@ _SHORTAGES = {
 
 
 class Stop(BaseException):
-    """Ends an arm. Not an Exception, so that a scenario's own handlers let it through."""
+    """Ends an arm. It is not an Exception, so that a scenario's own handlers miss it."""
 
     def __init__(
         self, status: str, reason: str, codes: Sequence[str] = (), modules: Sequence[str] = ()
@@ -46,23 +46,23 @@ class Skip(Stop):
 
 
 def describe(error: BaseException) -> str:
-    """An exception in one line."""
+    """Returns an exception's type and message in one line."""
     plain = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
     lines = [line.strip() for line in plain.splitlines() if line.strip()]
     message = " ".join(lines[:2] if lines and lines[0].endswith(":") else lines[:1])
-    # Not shortened here: the runner does that, once it has taken out the secrets.
+    # Not shortened here: the host does that, once it has taken out the secrets.
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
 def with_remedy(error: BaseException) -> str:
     remedy = "; add its package to the toolchain's requires, or to your package's dependencies"
-    return describe(error) + remedy * isinstance(error, ModuleNotFoundError)
+    return describe(error) + (remedy if isinstance(error, ModuleNotFoundError) else "")
 
 
-def shortage(error: BaseException | None) -> str | None:
-    """Why the GPU had no room, if that lies behind an error. Compilers wrap theirs."""
+def gpu_shortage(error: BaseException | None) -> str | None:
+    """Returns why the GPU had no room, if that caused this error or one that it wraps."""
     for _ in range(10):
-        for name, pattern in _SHORTAGES.items():
+        for name, pattern in _GPU_SHORTAGES.items():
             if error and re.search(pattern, str(error)):
                 return f"{name}: {describe(error)}"
         error = error and (error.__cause__ or error.__context__)
@@ -70,7 +70,7 @@ def shortage(error: BaseException | None) -> str | None:
 
 
 def judge_exit(code: int, subject: str) -> Stop:
-    """What it means that a process ended with this code, when it should not have."""
+    """Returns the Stop for a process that ended unexpectedly with this exit code."""
     if code == SKIP_CODE:
         return Skip(f"{subject} exited with {SKIP_CODE}")
     if code >= 0:
@@ -90,8 +90,8 @@ def as_stop(error: BaseException) -> Stop:
     traceback.print_exc()
     if isinstance(error, SystemExit) and isinstance(error.code, int | None):
         return judge_exit(error.code or 0, "the scenario, before it was measured,")
-    if reason := shortage(error):
+    if reason := gpu_shortage(error):
         return Stop("failed", reason, [DEVICE_FULL])
     needs_gradients = "does not require grad" in str(error)
-    hint = '; if it calls backward, set mode = "step"' * needs_gradients
+    hint = '; if it calls backward, set mode = "step"' if needs_gradients else ""
     return Stop("failed", with_remedy(error) + hint)

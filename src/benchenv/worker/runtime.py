@@ -1,7 +1,5 @@
 """Settings of torch and its devices that are the same for every arm."""
 
-from __future__ import annotations
-
 import random
 import sys
 from typing import Any
@@ -13,7 +11,7 @@ SEED = 0
 
 
 def fix_precision(torch: Any) -> None:
-    """The defaults differ between releases, and would pass for a change in speed."""
+    """Turns TF32 off. Its defaults differ between releases, which would change the speed."""
     torch.set_float32_matmul_precision("highest")
     torch.backends.cudnn.allow_tf32 = False
 
@@ -26,7 +24,7 @@ def configure(spec: Spec) -> Any:
     import torch
 
     torch.set_num_threads(spec.threads)
-    if not spec.benchmark:  # an imported one's collection began so, and may have chosen otherwise
+    if not spec.benchmark:  # collection has set it already, and the suite may have changed it
         fix_precision(torch)
     devices.load(spec.device, torch).require()
     return torch
@@ -38,6 +36,15 @@ def seed(torch: Any, device: str) -> None:
         sys.modules["numpy"].random.seed(SEED)
     if torch:
         devices.load(device, torch).seed(SEED)
+
+
+def dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def tensor_kind(tensor: Any) -> str:
+    """Returns a tensor's type and shape, as in `float32[8, 3]`."""
+    return f"{dtype_name(tensor.dtype)}{list(tensor.shape)}"
 
 
 def python_random_state() -> object:

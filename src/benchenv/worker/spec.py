@@ -1,7 +1,5 @@
 """The first message that an arm or a collector gets, which describes its whole job."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from typing import Any
@@ -39,20 +37,20 @@ class Spec(Message):
     output_sample: str | None = None  # what the journal keeps of an output: "values" or "digests"
     observation: str | None = None  # where to record calls in full, for another side
     checks_last_call: bool = False
-    trace: dict[str, Any] | None = None  # how to note what it uses. Such an arm is never timed
-    own_folders: tuple[str, ...] = ()  # the environment's
-    lists_all_modules: bool = False  # from elsewhere, those of the parent interpreter too
+    trace: dict[str, Any] | None = None  # where to log the files it uses. It is then never timed
+    own_folders: tuple[str, ...] = ()  # the folders that belong to the environment
+    lists_all_modules: bool = False  # whether to report the parent's modules too
     flush_l2: bool = False
     is_solitary: bool = False  # whether a second copy might not fit beside it
-    recipe: dict[str, Any] | None = None  # the fields of a backend of the project's own
+    recipe: dict[str, Any] | None = None  # the `Backend` fields, for a project's own backend
     root: str = ""  # the side's project
-    cache: str = ""  # lasts as long as this environment and this processor model
+    cache: str = ""  # a folder for this environment and this processor model
     compile_batch: int | None = None  # None: the batch is static
-    # Whether to report when built and when checked, and then wait for the word to warm up.
+    # Whether to report `Built` and `Compiled`, and then wait for `WarmUp`.
     staged: bool = False
     code: str = ""  # a fingerprint of the scenario's code and of all shared helpers
     import_spec: dict[str, Any] | None = None  # how to collect an imported benchmark
-    benchmark: str | None = None  # its name there
+    benchmark: str | None = None  # its name in the imported suite
     is_profiled: bool = False
 
 
@@ -65,8 +63,8 @@ class ImportSpec(Message):
     arguments: list[str]
     prefix: str
     root: str  # the side's project
-    top: str  # of its repository
-    scratch: str  # this side's and this import's, for the length of the run
+    top: str  # the top of the project's repository
+    scratch: str  # a folder for this side and this import, which lasts for the run
     has_torch: bool
     dep_modules: dict[str, str]
     own_folders: list[str]

@@ -1,7 +1,5 @@
 """Walks nested outputs and inputs."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import dataclasses
@@ -24,7 +22,7 @@ def _parts(value: Any) -> dict[Any, Any] | None:
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value inside lists, tuples, mappings and dataclasses, with the way to it."""
+    """Yields each value inside lists, tuples, mappings and dataclasses, with its path."""
     if (parts := _parts(value)) is None:
         yield path, value
     else:
@@ -33,7 +31,7 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def rebuild(template: Any, replacements: Iterator[Any], kind: type) -> Any:
-    """A copy of a nested value, in which each leaf of a kind is the next replacement."""
+    """Copies a nested value, and swaps each leaf of type `kind` for the next replacement."""
     if (old := _parts(template)) is None:
         return next(replacements) if isinstance(template, kind) else template
     parts = {key: rebuild(part, replacements, kind) for key, part in old.items()}
@@ -49,7 +47,7 @@ def rebuild(template: Any, replacements: Iterator[Any], kind: type) -> Any:
 
 
 def reachable(torch: Any, *roots: Any) -> tuple[list[Any], list[Any], list[Any]]:
-    """The outermost modules that some values can reach, all tensors, and those outside modules."""
+    """Returns the outermost modules, all tensors, and the tensors outside any module."""
     modules, tensors, loose = [], [], []
     seen: dict[int, Any] = {}
     stack = [(root, False) for root in reversed(roots)]
@@ -60,14 +58,14 @@ def reachable(torch: Any, *roots: Any) -> tuple[list[Any], list[Any], list[Any]]
         seen[id(value)] = value
         if isinstance(value, torch.Tensor):
             tensors.append(value)
-            loose += [] if in_module else [value]
+            if not in_module:
+                loose.append(value)
             continue
         is_module = isinstance(value, torch.nn.Module)
         if is_module and not in_module:
             modules.append(value)
-        held = (
-            [*value.parameters(recurse=False), *_held_by(value)] if is_module else _held_by(value)
-        )
+        parameters = value.parameters(recurse=False) if is_module else ()
+        held = [*parameters, *_held_by(value)]
         stack.extend((part, in_module or is_module) for part in reversed(held))
     return modules, tensors, loose
 

@@ -1,7 +1,5 @@
 """What a scenario built, and how each mode calls it."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools
@@ -21,24 +19,24 @@ _MOST_NOTES = 10
 
 @dataclasses.dataclass
 class Workload:
-    """A callable and its inputs. This is what a backend is given."""
+    """What a backend is given: the scenario's callable, which is run as `fn(*args, **kwargs)`."""
 
     fn: Function
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     spec: Spec
-    torch: Any
-    loss: Function | None
-    # What eager was seen to do, known by the time that a backend is asked.
+    torch: Any  # the module, or None in a toolchain without torch
+    loss: Function | None  # the scenario's `loss(output)`, for train mode
+    # What the eager arm was seen to do. These are set before a backend is called.
     draws_random: bool = False
     keeps_state: bool = False
     autocast: list[str] = dataclasses.field(default_factory=list)  # the types that it used
     notes: list[str] = dataclasses.field(default_factory=list)
-    reset: Function | None = None
+    reset: Function | None = None  # the scenario's `reset()`, which runs before each call
 
     @property
     def facts(self) -> dict[str, Any]:
-        """What eager was seen to do, for another process to adopt."""
+        """What the eager arm was seen to do, in a form that another process can load."""
         return {name: getattr(self, name) for name in ("draws_random", "keeps_state", "autocast")}
 
     @functools.cached_property
@@ -47,7 +45,7 @@ class Workload:
 
     @property
     def options(self) -> dict[str, Any]:
-        """This backend's, from the configuration."""
+        """This backend's options from the configuration."""
         return self.spec.options
 
     @property
@@ -57,14 +55,16 @@ class Workload:
         return Path(self.spec.workdir)
 
     def note(self, text: str) -> None:
+        """Adds a line to the report. Repeats, and notes after the tenth, are dropped."""
         if text not in self.notes and len(self.notes) < _MOST_NOTES:
             self.notes.append(text)
 
     def skip(self, reason: str) -> NoReturn:
+        """Ends this arm as `skipped`, with the reason. It never returns."""
         raise Skip(str(reason))
 
     def compiled(self, fn: Function, **proofs: Any) -> Compiled:
-        """For a backend of a project's own, which cannot import benchenv."""
+        """Returns `Compiled(fn, **proofs)`, for a backend that cannot import benchenv."""
         return Compiled(fn, **proofs)
 
     @functools.cached_property
@@ -73,6 +73,7 @@ class Workload:
 
     @property
     def modules(self) -> list[Any]:
+        """The outermost torch modules that the callable or its arguments hold."""
         return self._reachable[0]
 
     @property
@@ -89,7 +90,7 @@ class Workload:
 
     @property
     def dense(self) -> list[Any]:
-        """The tensors that hold plain values by now."""
+        """The tensors with plain values: not lazy, sparse, nested, quantized or meta."""
         return [
             tensor
             for tensor in self.tensors
@@ -100,19 +101,22 @@ class Workload:
 
     @property
     def trained(self) -> list[Any]:
+        """The tensors that a backward pass gives gradients to."""
         return [tensor for tensor in self.tensors if tensor.requires_grad and tensor.is_leaf]
 
     @property
     def inputs(self) -> list[Any]:
+        """The tensors inside `args` and `kwargs`."""
         return self.tensors_in((self.args, self.kwargs))
 
     def tensors_in(self, value: Any) -> list[Any]:
+        """Returns the tensors inside lists, tuples, mappings and dataclasses."""
         kind = self.torch.Tensor if self.torch else ()
         return [leaf for _, leaf in structures.leaves(value) if isinstance(leaf, kind)]
 
     @contextlib.contextmanager
     def preserved(self) -> Iterator[None]:
-        """Undoes what trial calls, such as a tracer's, do to the tensors."""
+        """Seeds the random generators, and restores the tensors' values after the block."""
         dense = self.dense
         saved = [tensor.detach().clone() for tensor in dense]
         runtime.seed(self.torch, self.spec.device)
@@ -123,10 +127,9 @@ class Workload:
                     tensor.copy_(before)
 
     def bind(self, fn: Function) -> Callable[[], Any]:
-        """One call in this workload's mode, with `fn` standing in for the scenario's."""
-        forward = (
-            functools.partial(fn, *self.args, **self.kwargs) if self.args or self.kwargs else fn
-        )
+        """Returns a function that calls `fn` on the inputs, and in train mode runs backward."""
+        has_inputs = self.args or self.kwargs
+        forward = functools.partial(fn, *self.args, **self.kwargs) if has_inputs else fn
         if self.spec.mode != "train":
             return forward
         if not self.torch:
@@ -152,6 +155,7 @@ class Workload:
 
 
 def unpack(built: Any) -> tuple[Function, tuple[Any, ...], dict[str, Any]]:
+    """Turns what `build` returned into `(fn, args, kwargs)`. Raises Stop for another form."""
     parts = built if isinstance(built, tuple) else (built,)
     if 1 <= len(parts) <= 3:
         defaults: list[Any] = [None, (), {}]

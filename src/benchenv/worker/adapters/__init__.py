@@ -1,15 +1,13 @@
 """Runs benchmarks that were written for other tools.
 
 An adapter is a module with `collect(spec, only, then)`. It calls `then` with the benchmarks that
-it found, while its framework is still alive, and `then` never returns.
+it found, while its framework is still running. `then` never returns.
 """
-
-from __future__ import annotations
 
 import dataclasses
 from typing import Any
 
-PROGRESS = "benchenv is collecting "  # begins a line of the log, which places a hang or a crash
+PROGRESS = "benchenv is collecting "  # starts a log line that shows where a hang or crash was
 
 
 @dataclasses.dataclass
@@ -23,9 +21,9 @@ class Entry:
     params: dict[str, Any] = dataclasses.field(default_factory=dict)
     group: str | None = None
     timeout: float | None = None
-    figure: str | None = None
-    stop: list[str] | None = None  # the status and reason of one that is not to be started
-    scope: str | None = None  # of a part that did not load: how its benchmarks' names begin
+    figure: str | None = None  # the metric that it reports, if that is not time
+    stop: list[str] | None = None  # the status and reason, if it must not be started
+    scope: str | None = None  # for a part that did not load: the prefix of its benchmarks' names
 
     def hides(self, name: str) -> bool:
         return name == self.name or (self.scope is not None and name.startswith(self.scope))

@@ -1,7 +1,5 @@
 """Runs one asv benchmark, with its setup, its teardown and its cache."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import hashlib
@@ -22,7 +20,7 @@ from ..measure import memory
 from ..outcomes import Skip, Stop
 from ..protocol import Finished
 from ..spec import ImportSpec
-from .jobs import ImportedJob, OneCallJob, Stage
+from .jobs import ArmContext, ImportedJob, OneCallJob
 
 FIGURES = {"peakmem": "peak_memory", "track": "value"}
 
@@ -36,7 +34,7 @@ class Benchmark:
     attribute: str
 
     def sources(self) -> list[Any]:
-        """Where its attributes are looked for: the function, a new instance, the module."""
+        """Returns where asv looks for attributes: the function, a new instance, the module."""
         if not self.owner:
             return [getattr(self.module, self.attribute), self.module]
         instance = self.owner()
@@ -49,16 +47,16 @@ def first(sources: list[Any], name: str, default: Any = None) -> Any:
 
 
 def _every(sources: list[Any], name: str) -> list[Callable[..., Any]]:
-    """In any case of letters, so that `setUp` counts."""
+    """Returns the functions with this name, ignoring case so that `setUp` counts."""
     found = (getattr(each, key) for each in sources for key in dir(each) if key.lower() == name)
     return list(filter(callable, found))
 
 
-def _cached(benchmark: Benchmark, stage: Stage, scratch: Path) -> tuple[Any, ...]:
-    """Enters the folder of its `setup_cache`, which runs once for a side, and gives its value."""
+def _cached(benchmark: Benchmark, arm: ArmContext, scratch: Path) -> tuple[Any, ...]:
+    """Enters the folder of `setup_cache`, runs it once for each side, and returns its value."""
     sources = benchmark.sources()
     make = first(sources, "setup_cache")
-    # Not by function alone, since one that is inherited may depend on its class.
+    # The class is part of the key, because an inherited function may depend on it.
     key = [benchmark.module.__name__, type(getattr(make, "__self__", None)), make]
     key = [getattr(part, "__qualname__", str(part)) for part in key]
     folder = scratch / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
@@ -75,7 +73,7 @@ def _cached(benchmark: Benchmark, stage: Stage, scratch: Path) -> tuple[Any, ...
         file.with_suffix(".draft").write_bytes(pickle.dumps(make()))
         file.with_suffix(".draft").replace(file)
         memory.forget_peak()
-        runtime.seed(stage.torch, stage.spec.device)
+        runtime.seed(arm.torch, arm.spec.device)
     value = pickle.loads(file.read_bytes())
     return () if value is None else (value,)
 
@@ -87,7 +85,9 @@ def _takes_nothing(setup: Callable[..., Any]) -> bool:
     return False
 
 
-def run(benchmark: Benchmark, values: tuple[Any, ...], order: ImportSpec, stage: Stage) -> Finished:
+def run(
+    benchmark: Benchmark, values: tuple[Any, ...], import_spec: ImportSpec, arm: ArmContext
+) -> Finished:
     sources = benchmark.sources()
     setups, teardowns = _every(sources, "setup")[::-1], _every(sources, "teardown")
     is_fresh = True
@@ -98,27 +98,26 @@ def run(benchmark: Benchmark, values: tuple[Any, ...], order: ImportSpec, stage:
 
     def renew() -> None:
         nonlocal is_fresh
-        call([] if is_fresh else [*teardowns, *setups])
+        if not is_fresh:
+            call([*teardowns, *setups])
         is_fresh = False
 
     try:
-        arguments = (*_cached(benchmark, stage, Path(order.scratch)), *values)
+        arguments = (*_cached(benchmark, arm, Path(import_spec.scratch)), *values)
         call(setups)
     except NotImplementedError as error:
-        raise Skip(
-            f"its setup raised NotImplementedError{f': {error}' * bool(str(error))}"
-        ) from None
+        raise _skip("its setup", error) from None
     renews = setups or (teardowns and first(sources, "number"))
     kind = OneCallJob if benchmark.kind in FIGURES else ImportedJob
-    job = kind(stage, sources[0], arguments, reset=renew if renews else None, without_gc=True)
+    job = kind(arm, sources[0], arguments, reset=renew if renews else None, without_gc=True)
     if first(sources, "timer") and benchmark.kind == "time":
         job.workload.notes.append("its own timer is not used: this is wall time")
     try:
-        stage.serve(job)
+        arm.serve(job)
     except NotImplementedError as error:
-        # Torch raises the plain kind for an operator that it lacks, which is a break.
+        # Torch also raises this for an operator that it lacks. That is a failure, not a skip.
         if type(error).__name__ == "SkipNotImplemented" or _is_raised_by(error, sources[0]):
-            raise Skip(f"it raised NotImplementedError{f': {error}' * bool(str(error))}") from None
+            raise _skip("it", error) from None
         raise
     finally:
         call(teardowns)
@@ -127,8 +126,13 @@ def run(benchmark: Benchmark, values: tuple[Any, ...], order: ImportSpec, stage:
     return job.finish()
 
 
+def _skip(subject: str, error: NotImplementedError) -> Skip:
+    detail = f": {error}" if str(error) else ""
+    return Skip(f"{subject} raised NotImplementedError{detail}")
+
+
 def _is_raised_by(error: BaseException, function: Callable[..., Any]) -> bool:
-    """Whether by a `raise` in the benchmark's own body."""
+    """Whether the error comes from a `raise` in the function's own body."""
     last = traceback.extract_tb(error.__traceback__)[-1]
     code = getattr(inspect.unwrap(function), "__code__", None)
     is_own = code and (last.filename, last.name) == (code.co_filename, code.co_name)

@@ -1,6 +1,4 @@
-"""What collection is like for every adapter, and how an arm finds its benchmark again."""
-
-from __future__ import annotations
+"""The steps of collection that all adapters share, and how an arm finds its benchmark again."""
 
 import contextlib
 import dataclasses
@@ -16,13 +14,13 @@ from pathlib import PurePath
 from typing import Any, NoReturn
 
 from .. import runtime
-from ..loading import load_afresh
+from ..building import load_afresh
 from ..outcomes import Stop, with_remedy
 from ..protocol import Finished
 from ..spec import ImportSpec, Spec
 from ..verify import provenance
 from . import Entry
-from .jobs import Serve, Stage
+from .jobs import ArmContext, Serve
 
 _LONGEST_VALUE = 100
 
@@ -30,7 +28,7 @@ _LONGEST_VALUE = 100
 @dataclasses.dataclass
 class Collected:
     entries: list[Entry]
-    runners: dict[str, Callable[[Stage], Finished]]  # by name
+    runners: dict[str, Callable[[ArmContext], Finished]]  # by name
     notes: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -38,19 +36,19 @@ Then = Callable[[Collected], NoReturn]
 
 
 @dataclasses.dataclass
-class _Held:
+class _Collection:
     found: Collected
-    threads: int | None  # as the suite's own code asked for
-    since: int  # how many modules there were before
+    threads: int | None  # the count that the suite's own code asked for
+    modules_before: int  # how many modules were imported before the suite
     dep_modules: dict[str, str]
 
 
-_held: _Held | None = None  # which forks inherit
+_collection: _Collection | None = None  # forked arms inherit it
 
 
 @dataclasses.dataclass
 class _DepsFirst:
-    """A suite often puts its project's folder on the path, where nothing has been built."""
+    """Imports deps from their builds, even if a suite puts the unbuilt sources on the path."""
 
     homes: dict[str, str]
 
@@ -61,7 +59,7 @@ class _DepsFirst:
 
 @contextlib.contextmanager
 def _on_one_thread(torch: Any, asked: list[int]) -> Iterator[None]:
-    """A module may compute as it is imported, and a thread pool does not survive a fork."""
+    """Keeps torch on one thread during imports, because a thread pool does not survive a fork."""
     set_threads = torch.set_num_threads
     set_threads(1)
     torch.set_num_threads = asked.append
@@ -71,19 +69,20 @@ def _on_one_thread(torch: Any, asked: list[int]) -> Iterator[None]:
         torch.set_num_threads = set_threads
 
 
-def collect(order: ImportSpec, then: Then, only: str | None = None) -> NoReturn:
-    os.chdir(order.root)
-    os.makedirs(order.scratch, exist_ok=True)
-    # So that a skip condition can ask for a GPU, and a fork still use it.
+def collect(spec: ImportSpec, then: Then, only: str | None = None) -> NoReturn:
+    os.chdir(spec.root)
+    os.makedirs(spec.scratch, exist_ok=True)
+    # With this, a skip condition can check for a GPU, and a fork can still use the GPU.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     # A suite that lies inside its package is imported along with it, from this side's sources.
-    around = {part for path in order.paths for part in PurePath(path).parts}
-    homes = {name: home for name, home in order.dep_modules.items() if name not in around}
+    around = {part for path in spec.paths for part in PurePath(path).parts}
+    homes = {name: home for name, home in spec.dep_modules.items() if name not in around}
     sys.meta_path.insert(0, _DepsFirst(homes))
-    load_afresh(order.top, but=order.own_folders)
-    sys.path.append(order.root)
-    torch = importlib.import_module("torch") if order.has_torch else None
-    since, asked = len(sys.modules), list[int]()
+    load_afresh(spec.top, but=spec.own_folders)
+    sys.path.append(spec.root)
+    torch = importlib.import_module("torch") if spec.has_torch else None
+    modules_before = len(sys.modules)
+    asked: list[int] = []
     with contextlib.ExitStack() as importing:
         if torch:
             runtime.fix_precision(torch)
@@ -91,39 +90,37 @@ def collect(order: ImportSpec, then: Then, only: str | None = None) -> NoReturn:
         runtime.seed(torch, "cpu")
 
         def hold(found: Collected) -> NoReturn:
-            global _held
+            global _collection
             importing.close()
-            _held = _Held(found, asked[-1] if asked else None, since, homes)
+            _collection = _Collection(found, asked[-1] if asked else None, modules_before, homes)
             then(found)
 
-        importlib.import_module(f"{__package__}.for_{order.kind}").collect(order, only, hold)
+        importlib.import_module(f"{__package__}.for_{spec.kind}").collect(spec, only, hold)
     raise AssertionError("an adapter never returns")
 
 
 def with_collected(spec: Spec, then: Callable[[Callable[[Serve], Finished]], NoReturn]) -> NoReturn:
-    """An arm that is no fork of a collector has to collect its benchmark itself."""
+    """Calls `then` with the arm's benchmark. Collects it first, unless a collector has done so."""
     run = functools.partial(_run, spec)
-    if _held:
+    if _collection:
         then(run)
     collect(ImportSpec(**(spec.import_spec or {})), lambda _: then(run), spec.benchmark)
 
 
 def _run(spec: Spec, serve: Serve) -> Finished:
-    assert _held
-    if not (runner := _held.found.runners.get(str(spec.benchmark))):
-        hiding = (e.stop for e in _held.found.entries if e.stop and e.hides(str(spec.benchmark)))
-        raise Stop(
-            *next(
-                hiding, ["failed", "it is no longer collected; give it a name that stays the same"]
-            )
-        )
-    spec = dataclasses.replace(spec, dep_modules=_held.dep_modules)
+    assert _collection
+    name, found = str(spec.benchmark), _collection.found
+    if not (runner := found.runners.get(name)):
+        stops = (entry.stop for entry in found.entries if entry.stop and entry.hides(name))
+        gone = ["failed", "it is no longer collected; give it a name that stays the same"]
+        raise Stop(*next(stops, gone))
+    spec = dataclasses.replace(spec, dep_modules=_collection.dep_modules)
     torch = runtime.configure(spec)
-    if torch and _held.threads:
-        torch.set_num_threads(_held.threads)
-    provenance.tag_compile_caches(provenance.code_key(spec, _held.since))
+    if torch and _collection.threads:
+        torch.set_num_threads(_collection.threads)
+    provenance.tag_compile_caches(provenance.code_key(spec, _collection.modules_before))
     runtime.seed(torch, spec.device)
-    return runner(Stage(spec, torch, serve, _held.since))
+    return runner(ArmContext(spec, torch, serve, _collection.modules_before))
 
 
 def why_not_loaded(error: BaseException) -> str:
@@ -133,7 +130,7 @@ def why_not_loaded(error: BaseException) -> str:
 
 
 def plain(value: Any) -> Any:
-    """A parameter as JSON that reads the same in every process."""
+    """Returns a parameter as a JSON value that is the same in every process."""
     if type(value) in (bool, type(None)) or (type(value) is int and abs(value) < 2**63):
         return value
     if type(value) is float and math.isfinite(value):

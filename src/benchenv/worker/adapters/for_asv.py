@@ -55,7 +55,7 @@ def _benchmarks_in(module: ModuleType, path: str) -> Iterator[Benchmark]:
 
 
 def _labelled(values: list[Any]) -> list[tuple[Any, Any]]:
-    """Each value with a label that no other has."""
+    """Pairs each value with a unique label."""
     labels, seen = list(map(plain, values)), Counter[str]()
     counts = Counter(map(_spell, labels))
     for place, label in enumerate(map(_spell, list(labels))):
@@ -91,22 +91,22 @@ def _reason_to_skip(benchmark: Benchmark, sources: list[Any], values: Any) -> st
 
 
 class _Suite:
-    def __init__(self, order: ImportSpec) -> None:
-        self.order = order
-        self.folder = Path(order.root, order.paths[0])
+    def __init__(self, spec: ImportSpec) -> None:
+        self.spec = spec
+        self.folder = Path(spec.root, spec.paths[0])
         self.found = Collected([], {})
 
     def load(self) -> None:
-        """The folder becomes a package by its own name, without its siblings on the path."""
+        """Imports the folder as a package, without putting its siblings on the path."""
         package, file = self.folder.name.replace(".", "_"), self.folder / "__init__.py"
-        spec = (
+        module_spec = (
             importlib.util.spec_from_file_location(package, file)
             if file.exists()
             else machinery.ModuleSpec(package, None, is_package=True)
         )
-        assert spec
-        spec.submodule_search_locations = [str(self.folder)]
-        module = sys.modules[package] = importlib.util.module_from_spec(spec)
+        assert module_spec
+        module_spec.submodule_search_locations = [str(self.folder)]
+        module = sys.modules[package] = importlib.util.module_from_spec(module_spec)
         if file.exists():
             exec(compile(file.read_bytes(), file, "exec"), vars(module))
         self._add_module(module, "")
@@ -124,30 +124,30 @@ class _Suite:
 
     def _file_of(self, module: ModuleType) -> str | None:
         file = getattr(module, "__file__", None)
-        return os.path.relpath(file, self.order.root) if file else None
+        return os.path.relpath(file, self.spec.root) if file else None
 
     @contextlib.contextmanager
     def _guarding(self, name: str, scope: str, file: str | None) -> Iterator[None]:
-        """A part that does not load costs only its own benchmarks."""
+        """Records an error as an entry, so that the rest of the suite still loads."""
         try:
             yield
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             status = "skipped" if isinstance(error, NotImplementedError) else "failed"
             stop = [status, f"cannot be collected: {why_not_loaded(error)}"]
-            name, scope = self.order.prefix + name, self.order.prefix + scope
+            name, scope = self.spec.prefix + name, self.spec.prefix + scope
             self.found.entries.append(Entry(name, name, file, stop=stop, scope=scope))
 
     def _add(self, benchmark: Benchmark) -> None:
-        sources, family = benchmark.sources(), self.order.prefix + benchmark.name
+        sources, family = benchmark.sources(), self.spec.prefix + benchmark.name
         timeout = first(sources, "timeout")
         timeout = float(timeout) if isinstance(timeout, int | float) and timeout > 0 else None
         if timeout and (make := first(sources, "setup_cache")):
-            timeout += getattr(make, "timeout", None) or timeout  # an arm may have to make it
+            timeout += getattr(make, "timeout", None) or timeout  # an arm may have to run it
         parts = benchmark.name.split(".")
         for labels, values in _combinations(sources):
             label = ",".join(f"{name}={_spell(value)}" for name, value in labels.items())
-            label = f"[{label}]" * bool(labels)
+            label = f"[{label}]" if labels else ""
             if family + label in self.found.runners:
                 continue  # one class under two names
             reason = _reason_to_skip(benchmark, sources, values)
@@ -162,10 +162,10 @@ class _Suite:
                 stop=["skipped", reason] if reason else None,
             )
             self.found.entries.append(entry)
-            self.found.runners[entry.name] = functools.partial(run, benchmark, values, self.order)
+            self.found.runners[entry.name] = functools.partial(run, benchmark, values, self.spec)
 
 
-def collect(order: ImportSpec, _only: str | None, then: Then) -> NoReturn:
-    if (suite := _Suite(order)).folder.is_dir():  # the past may lack it
+def collect(spec: ImportSpec, _only: str | None, then: Then) -> NoReturn:
+    if (suite := _Suite(spec)).folder.is_dir():  # an older commit may lack it
         suite.load()
     then(suite.found)

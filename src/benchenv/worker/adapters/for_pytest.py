@@ -1,7 +1,5 @@
 """Collects and runs tests that use pytest-benchmark's fixture, as a plugin in its place."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib.util
@@ -17,7 +15,7 @@ from ..protocol import Finished
 from ..spec import ImportSpec
 from . import PROGRESS, Entry, pytest_fixture
 from .collecting import Collected, Then, plain, why_not_loaded
-from .jobs import Stage
+from .jobs import ArmContext
 from .pytest_fixture import BenchmarkFixture, options_of
 
 if importlib.util.find_spec("pytest") is None:
@@ -25,7 +23,7 @@ if importlib.util.find_spec("pytest") is None:
 
 import pytest
 
-# They would time, trace, spread or cut short what is ours to run.
+# These plugins would time, trace, distribute or cut short the tests that benchenv runs.
 _BLOCKED = ("benchmark", "codspeed", "pytest_cov", "xdist", "xdist.looponfail", "timeout")
 _BLOCKED_TOO = ("faulthandler", "randomly", "rerunfailures", "pytest_forked")
 _RELAXED = ("required_plugins=", "strict=false", "strict_markers=false", "strict_config=false")
@@ -34,18 +32,18 @@ _SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cf
 
 
 class _Plugin:
-    def __init__(self, order: ImportSpec, paths: list[str], then: Then) -> None:
-        self.order = order
+    def __init__(self, spec: ImportSpec, paths: list[str], then: Then) -> None:
+        self.spec = spec
         self.paths = paths
         self.then = then
         self.found = Collected([], {})
-        self.trouble: BaseException | None = None  # that ended the collection, or the test
+        self.error: BaseException | None = None  # the one that ended the collection
         self.reports: list[Any] = []
-        self.stage: Stage | None = None
+        self.arm: ArmContext | None = None
         self.fixture: BenchmarkFixture | None = None
 
     def pytest_addoption(self, parser: Any) -> None:
-        for switch in _SWITCHES:  # which a conftest may ask for
+        for switch in _SWITCHES:  # a conftest may read these options
             parser.addoption(f"--benchmark-{switch}", action="store_true")
 
     @pytest.hookimpl(hookwrapper=True)
@@ -54,21 +52,22 @@ class _Plugin:
     ) -> Generator[None, Any, None]:
         """Drops from addopts the flags of plugins that are not here."""
         if failure := (yield).excinfo:
-            self.trouble = failure[1]
+            self.error = failure[1]
             return
         unknown = parser.parse_known_and_unknown_args(args)[1]
         flags = [word for word in unknown if word.startswith("-")]
-        if given := [word for word in flags if word in self.order.arguments]:
+        if given := [word for word in flags if word in self.spec.arguments]:
             raise Stop("failed", f"pytest does not know {given[0]}; correct import.pytest-args")
         args[:] = [word for word in args if word not in flags]
         if others := [word for word in flags if not word.startswith("--benchmark-")]:
             self.found.notes.append(f"left out of pytest's addopts: {' '.join(others)}")
 
     def pytest_plugin_registered(self, plugin: object, manager: Any) -> None:
-        """A conftest may have hooks for those plugins too."""
+        """Makes unknown hooks optional, since a conftest may have some for blocked plugins."""
         for hook in manager.get_hookcallers(plugin) or ():
-            for implementation in () if hook.has_spec() else hook.get_hookimpls():
-                implementation.optionalhook = True
+            if not hook.has_spec():
+                for implementation in hook.get_hookimpls():
+                    implementation.optionalhook = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: Any) -> None:
@@ -89,39 +88,39 @@ class _Plugin:
 
     def pytest_exception_interact(self, call: Any) -> None:
         if call.when == "collect":
-            self.trouble = call.excinfo.value
+            self.error = call.excinfo.value
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.passed:
             return
-        name = report.nodeid.removeprefix(".") and report.nodeid
-        scope = name and name + ("::" if ".py" in name else "/")
+        name = "" if report.nodeid == "." else report.nodeid
+        separator = "::" if ".py" in name else "/"
+        scope = name + separator if name else ""
         if report.skipped:
             stop = ["skipped", _skip_reason(report)]
         else:
             print(report.longreprtext, flush=True)
-            why = why_not_loaded(self.trouble) if self.trouble else report.longreprtext[-300:]
-            stop, self.trouble = ["failed", f"cannot be collected: {why}"], None
+            why = why_not_loaded(self.error) if self.error else report.longreprtext[-300:]
+            stop = ["failed", f"cannot be collected: {why}"]
+            self.error = None
         file = name.partition("::")[0] if ".py" in name else None
-        if report.failed or not file or b"benchmark" in Path(self.order.root, file).read_bytes():
+        if report.failed or not file or b"benchmark" in Path(self.spec.root, file).read_bytes():
             name = name or "pytest"
             self.found.entries.append(Entry(name, name, file, stop=stop, scope=scope))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> None:
         for item in session.items:
-            if (
-                "benchmark" in getattr(item, "fixturenames", ())
-                and item.nodeid not in self.found.runners
-            ):
+            is_benchmark = "benchmark" in getattr(item, "fixturenames", ())
+            if is_benchmark and item.nodeid not in self.found.runners:
                 self.found.entries.append(_entry(item))
                 self.found.runners[item.nodeid] = functools.partial(self._run, item)
         self.then(self.found)
 
     @pytest.fixture
     def benchmark(self, request: Any) -> BenchmarkFixture:
-        assert self.stage
-        self.fixture = BenchmarkFixture(request.node, self.stage)
+        assert self.arm
+        self.fixture = BenchmarkFixture(request.node, self.arm)
         return self.fixture
 
     @pytest.fixture
@@ -133,8 +132,8 @@ class _Plugin:
         report = (yield).get_result()
         self.reports.append((report, call.excinfo.value if call.excinfo else None))
 
-    def _run(self, item: Any, stage: Stage) -> Finished:
-        self.stage = stage
+    def _run(self, item: Any, arm: ArmContext) -> Finished:
+        self.arm = arm
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         was_timed = bool(self.fixture and self.fixture.stats)
         for report, error in sorted(self.reports, key=lambda pair: not pair[0].failed):
@@ -178,11 +177,8 @@ def _failure(report: Any, error: BaseException | None, was_timed: bool) -> Stop:
     if error is None:
         return Stop("failed", report.longreprtext)  # a strict xfail that passed
     stop = as_stop(error)
-    if (
-        was_timed
-        and report.when == "call"
-        and isinstance(error, AssertionError | pytest.fail.Exception)
-    ):
+    is_assertion = isinstance(error, AssertionError | pytest.fail.Exception)
+    if was_timed and report.when == "call" and is_assertion:
         return Stop("wrong", f"after the call, {stop.reason}")
     if isinstance(error, pytest.FixtureLookupError):
         return Stop("failed", f"there is no fixture {error.argname!r}; add its plugin to requires")
@@ -192,7 +188,7 @@ def _failure(report: Any, error: BaseException | None, was_timed: bool) -> Stop:
 
 
 def _stand_in_for_the_package() -> None:
-    """Suites import the fixture's class for their annotations."""
+    """Fakes the package pytest_benchmark, from which suites import the fixture's class."""
     if importlib.util.find_spec("pytest_benchmark") is None:
         package = sys.modules["pytest_benchmark"] = types.ModuleType("pytest_benchmark")
         package.__path__ = []
@@ -201,25 +197,22 @@ def _stand_in_for_the_package() -> None:
             sys.modules[f"pytest_benchmark.{name}"] = vars(package)[name] = pytest_fixture
 
 
-def _has_settings(order: ImportSpec) -> bool:
-    starts = [Path(order.root, path) for path in order.paths]
-    folders = {
-        f for start in starts for f in (start, *start.parents) if f.is_relative_to(order.top)
-    }
-    files = (
-        folder / f"{dot}{name}" for folder in folders for name in _SETTINGS for dot in ("", ".")
-    )
+def _has_settings(spec: ImportSpec) -> bool:
+    starts = [Path(spec.root, path) for path in spec.paths]
+    above = {folder for start in starts for folder in (start, *start.parents)}
+    folders = [folder for folder in above if folder.is_relative_to(spec.top)]
+    files = (f / f"{dot}{name}" for f in folders for name in _SETTINGS for dot in ("", "."))
     return any(f.is_file() and b"pytest" in f.name.encode() + f.read_bytes() for f in files)
 
 
-def collect(order: ImportSpec, only: str | None, then: Then) -> NoReturn:
-    paths = [path for path in order.paths if os.path.exists(path)]  # the past may lack some
+def collect(spec: ImportSpec, only: str | None, then: Then) -> NoReturn:
+    paths = [path for path in spec.paths if os.path.exists(path)]  # an older commit may lack some
     if not paths:
         then(Collected([], {}))
     if only and os.path.isfile(file := only.partition("::")[0]):
         paths = [file]
     _stand_in_for_the_package()
-    # Its bytecode cache would write among the sources, and miss an edit made within the second.
+    # pytest's bytecode cache would write among the sources, and miss an edit made within the second.
     with contextlib.suppress(ImportError):
         rewriting = vars(importlib.import_module("_pytest.assertion.rewrite"))
         rewriting.update(_read_pyc=lambda *_, **__: None, try_makedirs=lambda *_: False)
@@ -227,19 +220,19 @@ def collect(order: ImportSpec, only: str | None, then: Then) -> NoReturn:
         *paths,
         *(f"-pno:{name}" for name in (*_BLOCKED, *_BLOCKED_TOO)),
         *(f"--override-ini={setting}" for setting in _RELAXED),
-        f"--override-ini=cache_dir={order.scratch}/cache",
+        f"--override-ini=cache_dir={spec.scratch}/cache",
         *(f"-Wignore::pytest.Pytest{kind}Warning" for kind in ("UnknownMark", "Config")),
-        f"--rootdir={order.root}",
-        f"--confcutdir={order.top}",
-        f"--basetemp={order.scratch}/tmp",
-        # A copy of past sources lies inside today's project, whose settings are not its own.
-        *([] if _has_settings(order) else ["-c", os.devnull]),
-        # Projects keep their benchmarks out of ordinary runs with these.
+        f"--rootdir={spec.root}",
+        f"--confcutdir={spec.top}",
+        f"--basetemp={spec.scratch}/tmp",
+        # A copy of older sources lies inside today's project, and must not use its settings.
+        *([] if _has_settings(spec) else ["-c", os.devnull]),
+        # Clear the filters with which projects keep benchmarks out of ordinary test runs.
         *("-m", "", "-k", ""),
         *("--capture=no", "--color=no", "--continue-on-collection-errors", "-qq"),
-        *order.arguments,
+        *spec.arguments,
     ]
-    plugin = _Plugin(order, paths, then)
+    plugin = _Plugin(spec, paths, then)
     code = pytest.main(arguments, plugins=[plugin])
-    cause = why_not_loaded(plugin.trouble) if plugin.trouble else f"it exited with {int(code)}"
+    cause = why_not_loaded(plugin.error) if plugin.error else f"it exited with {int(code)}"
     raise Stop("failed", f"pytest cannot collect {', '.join(paths)}: {cause}")

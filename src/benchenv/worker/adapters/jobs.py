@@ -1,7 +1,5 @@
 """Times a call that an imported benchmark has set up by itself."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import gc
@@ -25,16 +23,16 @@ Serve = Callable[[CallJob], None]
 
 
 @dataclasses.dataclass
-class Stage:
-    """What an adapter is given to run a benchmark with."""
+class ArmContext:
+    """What an adapter needs from the arm to run one benchmark."""
 
     spec: Spec
     torch: Any
-    serve: Serve  # takes the turns
-    since: int
+    serve: Serve  # times the job's blocks, and returns when the turns are over
+    modules_before: int  # how many modules were imported before the suite
 
 
-class _Adopted(Built):
+class _AlreadyBuilt(Built):
     """Leaves seeds, threads and gradients as the benchmark's own code has set them."""
 
     def __init__(self, workload: Workload) -> None:
@@ -47,21 +45,21 @@ class _Adopted(Built):
 class ImportedJob(CallJob):
     def __init__(
         self,
-        stage: Stage,
+        arm: ArmContext,
         fn: Callable[..., Any],
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
         reset: Callable[[], object] | None = None,
         without_gc: bool = False,
     ) -> None:
-        workload = Workload(fn, args, kwargs or {}, stage.spec, stage.torch, None, reset=reset)
-        super().__init__(stage.spec, _Adopted(workload))
-        self.inherited = min(self.inherited, stage.since)
+        workload = Workload(fn, args, kwargs or {}, arm.spec, arm.torch, None, reset=reset)
+        super().__init__(arm.spec, _AlreadyBuilt(workload))
+        self.inherited = min(self.inherited, arm.modules_before)
         self.without_gc = without_gc
         self.figures = {}
 
     def compile(self) -> protocol.Compiled:
-        """Makes the first call. Judging its output is for the benchmark's own assertions."""
+        """Makes the first calls. The benchmark's own assertions judge the output."""
         workload = self.workload
         self.compiled, self.compiling = Compiled(workload.fn), 0.0
         self.timer = Timer(workload.bind(workload.fn), workload.reset, None, enqueue_only=False)
@@ -69,7 +67,7 @@ class ImportedJob(CallJob):
         self.timer.prepare()
         self.first_output, seconds = self.untimed_call()
         self.first_calls = [seconds]
-        self.follow_device()  # it picks one by itself, whatever the suite's is
+        self.follow_device()  # the benchmark picks its device, whatever the suite says
         provenance.check_imports(self.spec)
         if inspect.isgenerator(self.first_output) or inspect.iscoroutine(self.first_output):
             self.doubt = "the call makes a generator or coroutine, and does not run it"
@@ -90,7 +88,7 @@ class ImportedJob(CallJob):
         self.timer.prepare()
 
     def on_divergence(self, words: str) -> None:
-        """Such a benchmark cannot be asked to define a reset."""
+        """Only adds a note, because an imported benchmark cannot define a reset."""
         self.workload.note(words)
 
     def _describe_inputs(self) -> list[str]:
@@ -110,7 +108,7 @@ class ImportedJob(CallJob):
 
 
 class OneCallJob(ImportedJob):
-    """For a benchmark that yields a figure other than time."""
+    """Runs a benchmark that reports a metric other than time."""
 
     def warm_up(self) -> protocol.Ready:
         return protocol.Ready(max(self.first_calls[0], 1e-9), None, peak=memory.peak())

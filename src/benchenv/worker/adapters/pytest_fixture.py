@@ -1,6 +1,4 @@
-"""The `benchmark` fixture, with pytest-benchmark's interface and our turns."""
-
-from __future__ import annotations
+"""The `benchmark` fixture. It has pytest-benchmark's interface, but benchenv does the timing."""
 
 import contextlib
 import dataclasses
@@ -12,7 +10,7 @@ from typing import Any, NoReturn
 from ..outcomes import Skip
 from ..protocol import Finished
 from .collecting import plain
-from .jobs import ImportedJob, Stage
+from .jobs import ArmContext, ImportedJob
 
 
 class FixtureAlreadyUsed(Exception):
@@ -27,9 +25,8 @@ class Stats:
         self.min, self.max, self.rounds, self.total = min(data), max(data), len(data), sum(data)
         self.mean, self.median = statistics.fmean(data), statistics.median(data)
         self.stddev = statistics.stdev(data) if len(data) > 1 else 0.0
-        self.q1, _, self.q3 = statistics.quantiles(
-            data * (1 + (len(data) == 1)), method="inclusive"
-        )
+        at_least_two = data * 2 if len(data) == 1 else data
+        self.q1, _, self.q3 = statistics.quantiles(at_least_two, method="inclusive")
         self.iqr, self.ops, self.iterations = self.q3 - self.q1, 1 / (self.mean or 1e-12), 1
 
     def __getitem__(self, key: str) -> Any:
@@ -48,7 +45,7 @@ class BenchmarkFixture:
     enabled = True
     disabled = skipped = has_error = False
 
-    def __init__(self, item: Any, stage: Stage) -> None:
+    def __init__(self, item: Any, arm: ArmContext) -> None:
         call = getattr(item, "callspec", None)
         self.name, self.fullname = item.name, item.nodeid
         self.param: str | None = call.id if call else None
@@ -58,7 +55,7 @@ class BenchmarkFixture:
         self.group = self._options.get("group")
         self.extra_info: dict[str, Any] = {}
         self.stats: Stats | None = None
-        self._stage = stage
+        self._arm = arm
         self.job: ImportedJob | None = None
 
     def _measure(
@@ -67,10 +64,10 @@ class BenchmarkFixture:
         if self.job:
             raise FixtureAlreadyUsed("the benchmark fixture can be used only once in a test")
         without_gc = bool(self._options["disable_gc"])
-        self.job = job = ImportedJob(self._stage, fn, tuple(args), dict(kwargs), reset, without_gc)
+        self.job = job = ImportedJob(self._arm, fn, tuple(args), dict(kwargs), reset, without_gc)
         if "timer" in self._options:
             job.workload.notes.append("its own timer is not used: this is wall time")
-        self._stage.serve(job)
+        self._arm.serve(job)
         self.stats = Stats(job.samples or job.first_calls)
         return job
 
@@ -124,7 +121,7 @@ class BenchmarkFixture:
         info = json.loads(json.dumps({str(k): _as_json(v) for k, v in self.extra_info.items()}))
         for name, value in info.items():
             if type(value) in (int, float):
-                with contextlib.suppress(ValueError):  # a name that is ours
+                with contextlib.suppress(ValueError):  # benchenv measures a metric of that name
                     self.job.built.ctx.metric(name, value)
         group = None if self.group is None else str(self.group)
         return dataclasses.replace(self.job.finish(), extra_info=info, group=group)

@@ -1,7 +1,7 @@
 """The ways to execute a workload.
 
-A backend is a function from a `Workload` to a `Compiled`. It raises `Skip` where it cannot exist,
-and never lets another backend's time pass under its name.
+A backend is a function from a `Workload` to a `Compiled`. It raises `Skip` where it cannot run,
+and where the time would really be another backend's.
 """
 
 from __future__ import annotations
@@ -27,12 +27,14 @@ MODES = ("inference", "train", "step")
 
 @dataclasses.dataclass(frozen=True)
 class Compiled:
+    """What a backend returns. Only `fn` is needed; the rest prove or describe its work."""
+
     fn: Callable[..., Any]
     """Takes and returns what the scenario's own callable does."""
     verify: Callable[[], None] = lambda: None
     """Raises unless the calls so far really went through this backend."""
     compilations: Callable[[], int] = lambda: 0
-    """A count that rises with each compilation; it must stand still while calls are timed."""
+    """A count that rises with each compilation; it must not change while calls are timed."""
     cache_state: Callable[[], str | None] = lambda: None
     """`cold` or `warm`, for a backend with a compile cache."""
     notes: Sequence[str] = ()
@@ -50,14 +52,14 @@ class Backend:
     devices: tuple[str, ...] = DEVICE_NAMES
     preloads: tuple[str, ...] = ()  # slow imports that the parent makes once for all its arms
     takes_options: bool = False
-    option_names: tuple[str, ...] = ()  # none: any may be given
+    option_names: tuple[str, ...] = ()  # if empty, any option may be given
     packages: tuple[str, ...] = ()
     needs_compiler: bool = False
     needs_torchscript: bool = False
     parallel: bool = False  # slow to compile, and times nothing while it does
     tunes: bool = False  # times things as it compiles, so the machine must be quiet
     has_own_allocator: bool = False  # so torch cannot tell how much GPU memory it takes
-    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # a suite's come on top
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # a suite's override them
 
 
 _DYNAMO = ("torch._dynamo",)
@@ -90,11 +92,11 @@ BACKENDS = {
     "aoti": _inductor(
         ".aoti:aoti", modes=_INFERENCE, preloads=(), parallel=True, has_own_allocator=True
     ),
-    "ts": _traced(".scripted.torchscript:traced"),
-    "ofi": _traced(".scripted.torchscript:optimized", modes=_INFERENCE),
-    "sr": _traced(".scripted.torchscript:static_runtime", modes=_INFERENCE, devices=("cpu",)),
-    "nnc": _traced(".scripted.fusers:nnc"),
-    "nvfuser": _traced(".scripted.fusers:nvfuser"),
+    "ts": _traced(".torchscript:traced"),
+    "ofi": _traced(".torchscript:optimized", modes=_INFERENCE),
+    "sr": _traced(".torchscript:static_runtime", modes=_INFERENCE, devices=("cpu",)),
+    "nnc": _traced(".torchscript:nnc"),
+    "nvfuser": _traced(".torchscript:nvfuser"),
     "onnx": Backend(
         ".onnx:onnx",
         modes=_INFERENCE,
@@ -115,8 +117,8 @@ BACKENDS = {
     ),
     "cudagraphs": Backend(".cuda_graphs:eager", modes=_INFERENCE, devices=_CUDA),
     "cudagraphs-ts": _traced(".cuda_graphs:traced", modes=_INFERENCE, devices=_CUDA),
-    "fixed1": _traced(".scripted.fixed:fixed1", preloads=_DYNAMO, parallel=True),
-    "fixed2": _traced(".scripted.fixed:fixed2", modes=_INFERENCE, devices=_CUDA),
+    "fixed1": _traced(".tuning.candidates:fixed1", preloads=_DYNAMO, parallel=True),
+    "fixed2": _traced(".tuning.candidates:fixed2", modes=_INFERENCE, devices=_CUDA),
     "online-autotune": _tuner(".tuning.autotune:online"),
     "offline-autotune": _tuner(".tuning.autotune:offline"),
 }
@@ -153,7 +155,7 @@ def require_compiler(device: Device, ahead_of_time: bool = False) -> None:
 
 
 def find(entry: str, spec: Spec) -> Callable[..., Any]:
-    """The function that `module:function` names: ours, a helper's, a dep's or the project's."""
+    """Imports `module:function` from benchenv's backends, a helper, a dep or the project."""
     module, _, function = entry.partition(":")
     if not module.startswith(".") and spec.root not in sys.path:
         sys.path.append(spec.root)

@@ -1,7 +1,5 @@
 """An AOTInductor package: compiled at one batch in another process, loaded and run at another."""
 
-from __future__ import annotations
-
 import dataclasses
 import fcntl
 import hashlib
@@ -14,7 +12,7 @@ from typing import Any
 import torch
 
 from ..building import Built
-from ..outcomes import Skip, Stop, describe, shortage
+from ..outcomes import Skip, Stop, describe, gpu_shortage
 from ..process import child_jobs
 from ..verify import sampling
 from ..workload import Workload
@@ -23,16 +21,15 @@ from .flat import Flat, changed_by, held, refuse_reset_state
 from .torch_compile import inductor_options
 
 _CHECK_INPUTS = "AOTI_RUNTIME_CHECK_INPUTS"
-_COMPILED = ".compiled"  # how the child job says that no stored package would do
+_COMPILED = ".compiled"  # the child job creates this file if it had to compile
 _STATIC = "set static-batch = true"
 _REMEDY = f"take the batch from the inputs' shapes, or {_STATIC}"
 
 
 def aoti(workload: Workload) -> Compiled:
     spec = workload.spec
-    if not hasattr(torch._inductor, "aoti_load_package") or not hasattr(
-        torch.export.Dim, "DYNAMIC"
-    ):
+    can_load = hasattr(torch._inductor, "aoti_load_package")
+    if not can_load or not hasattr(torch.export.Dim, "DYNAMIC"):
         raise Skip(f"torch {torch.__version__} cannot make AOTInductor packages")
     require_compiler(workload.device, ahead_of_time=True)
     flat, options = Flat(workload, lifts=False), inductor_options(workload, workload.options)
@@ -51,7 +48,7 @@ def aoti(workload: Workload) -> Compiled:
         with workload.preserved():
             torch._inductor.aoti_load_package(str(own))(*flat.inputs)
     except RuntimeError as error:
-        if shortage(error):
+        if gpu_shortage(error):
             raise
         raise Stop("failed", f"the package refuses batch {spec.batch}: {describe(error)}") from None
     os.environ[_CHECK_INPUTS] = "0"
@@ -60,12 +57,12 @@ def aoti(workload: Workload) -> Compiled:
         flat.unflatten(_boxed(torch._inductor.aoti_load_package(str(own)))),
         cache_state=lambda: state,
         notes=[f"compiled {size}: {Path(*own.parts[-4:])}"],
-        hint=f"; it was compiled {size}, so if that is baked in, {_REMEDY}" * dynamic,
+        hint=f"; it was compiled {size}, so if that is baked in, {_REMEDY}" if dynamic else "",
     )
 
 
 def _boxed(model: Any) -> Any:
-    """Its own call parses its signature each time, which the flat inputs do not need."""
+    """Calls the package's loader directly, since `model()` parses its signature every time."""
     run = model.loader.run
 
     def call(*tensors: Any) -> Any:
@@ -76,14 +73,13 @@ def _boxed(model: Any) -> Any:
 
 
 def _key(program: Any, workload: Workload, options: dict[str, Any]) -> str:
-    """From the export itself, since any file or variable may have shaped the work."""
+    """Returns the cache key. It digests the export, which any file or variable may have shaped."""
     root = program.graph_module
     code = [part.code for part in root.modules() if isinstance(part, torch.fx.GraphModule)]
     values = [node.meta.get("val") for node in root.graph.nodes if node.op == "placeholder"]
     kinds = [(v.dtype, v.device, v.shape, v.stride()) if torch.is_tensor(v) else v for v in values]
-    weights = sampling.of_tensors(
-        torch, [*program.state_dict.values(), *program.constants.values()]
-    )
+    tensors = [*program.state_dict.values(), *program.constants.values()]
+    weights = sampling.of_tensors(torch, tensors)
     spec, tag = workload.spec, os.environ["TORCH_COMPILE_CACHE_KEY_TAG"]
     card = workload.device.model()
     settings = tag, card, spec.threads, spec.compile_batch, options, os.environ.get("CXX")
@@ -108,12 +104,13 @@ def _at_batch(built: Built, batch: int) -> Flat:
 
 
 def package(built: Built, file: str, options: dict[str, Any]) -> None:
-    """An errand."""
+    """Runs in a child job: exports the workload, and writes its package to `file`."""
     spec, flat, dynamic = built.workload.spec, Flat(built.workload, lifts=False), None
     if size := spec.compile_batch:
         # Only two sizes show which dimensions follow the batch.
-        other = _at_batch(built, size + (size == spec.batch))
-        flat, other = (flat, other) if size == spec.batch else (other, flat)
+        other = _at_batch(built, size + 1 if size == spec.batch else size)
+        if size != spec.batch:
+            flat, other = other, flat
         dynamic = (_dynamic_dimensions(flat.inputs, [t.shape for t in other.inputs]),)
     try:
         program = torch.export.export(flat, flat.inputs, dynamic_shapes=dynamic, strict=False)

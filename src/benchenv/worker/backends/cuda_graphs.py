@@ -1,11 +1,18 @@
-"""Backends that replay the whole workload as one CUDA graph."""
+"""Records a workload or a captured graph as a CUDA graph, and replays it."""
 
-from __future__ import annotations
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
+import torch
+
+from ..outcomes import Skip
+from ..verify import checks
 from ..workload import Function, Workload
-from . import Compiled, replays
+from . import Compiled, torchscript
 from .flat import Flat, held
-from .scripted import torchscript
+
+_WARM_UPS = 4  # TorchScript must have profiled and optimised before it is recorded
 
 
 def eager(workload: Workload) -> Compiled:
@@ -18,6 +25,83 @@ def traced(workload: Workload) -> Compiled:
 
 
 def _replayed(workload: Workload, flat: Flat, function: Function) -> Compiled:
-    replays.require_on_device(workload, [*flat.inputs, *held(workload)])
+    require_on_device(workload, [*flat.inputs, *held(workload)])
     with workload.preserved():
-        return Compiled(flat.unflatten(replays.record(workload, function, flat.inputs)))
+        return Compiled(flat.unflatten(record(workload, function, flat.inputs)))
+
+
+def require_on_device(workload: Workload, values: Sequence[Any]) -> None:
+    device = workload.spec.device
+    if not all(torch.is_tensor(value) and value.device.type == device for value in values):
+        raise Skip("a CUDA graph would leave out the work on tensors that are not on the GPU")
+
+
+@contextlib.contextmanager
+def _refusing_to_wait() -> Iterator[None]:
+    """Makes a synchronisation raise. During a capture, one would break torch's allocator."""
+    mode = torch.cuda.get_sync_debug_mode()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(mode)
+
+
+def record(
+    workload: Workload, function: Function, inputs: Sequence[Any], fixed: Collection[int] = ()
+) -> Function:
+    """Records a function, and returns a function that replays it.
+
+    A replay copies its inputs in, and overwrites the last outputs. The inputs at the positions
+    `fixed` are read where they are, and must not be changed.
+    """
+    from torch._dynamo.utils import clone_input, preserve_rng_state
+
+    own = [t if place in fixed else clone_input(t.detach()) for place, t in enumerate(inputs)]
+    before = list(map(checks.version, own))
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with preserve_rng_state(), torch.cuda.stream(stream):
+        for _ in range(_WARM_UPS):
+            function(*own)
+        with _refusing_to_wait():
+            function(*own)
+        with torch.cuda.graph(graph, stream=stream):
+            outputs = function(*own)
+    torch.cuda.current_stream().wait_stream(stream)
+    require_on_device(workload, workload.tensors_in(outputs))
+    copied = [place for place in range(len(own)) if place not in fixed]
+    changed = [place for place in copied if checks.version(own[place]) != before[place]]
+
+    def replay(*given: Any) -> Any:
+        for place in copied:
+            own[place].copy_(given[place])
+        graph.replay()
+        for place in changed:
+            given[place].copy_(own[place])
+        return outputs
+
+    # The graph holds only the addresses of a traced module's constants.
+    replay.keeps = function  # type: ignore[attr-defined]
+    return replay
+
+
+def for_captured_graph(
+    workload: Workload, function: Function, inputs: list[Any], changed: Collection[int]
+) -> Function:
+    """Records a captured graph. Its weights are inputs too, but copying them would be unfair."""
+    held = set(map(id, workload.dense)) - set(map(id, workload.inputs))
+    fixed = [place for place, t in enumerate(inputs) if id(t) in held and place not in changed]
+    recordings: dict[tuple[int, ...], Function] = {}
+
+    def call(*given: Any) -> Any:
+        # Equal layers share a captured graph, and each has other weights.
+        key = tuple(id(given[place]) for place in fixed)
+        if not (replay := recordings.get(key)):
+            for tried in [old for old in recordings if not held.issuperset(old)]:
+                del recordings[tried]  # the tuner recorded it on copies of the weights
+            replay = recordings[key] = record(workload, function, given, set(fixed))
+        # It may be called again while these are still in use, as in a loop over layers.
+        return tuple(output.clone() for output in replay(*given))
+
+    return call

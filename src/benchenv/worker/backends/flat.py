@@ -1,7 +1,5 @@
 """Presents any workload as a module from tensors to tensors, which is what exporters accept."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -15,16 +13,16 @@ from ..workload import Function, Workload
 
 class Flat(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, workload: Workload, lifts: bool = True) -> None:
-        """`lifts` suits a tracer, which knows a closure's tensor when it is given as an input."""
+        """With `lifts`, a closure's tensors become inputs. A tracer recognises them there."""
         super().__init__()
         # Registered so that a closure's weights are exported as weights.
         self.parts = torch.nn.ModuleList(workload.modules)
         weights = [t for t in workload.captured if isinstance(t, torch.nn.Parameter)]
         self.weights = torch.nn.ParameterList(weights)
-        # Exporters insist on this flag. Setting it here alone leaves the scenario's modules be.
+        # Exporters insist on this flag. Setting it here alone leaves the scenario's modules alone.
         self.training = False
         # A closure's other tensors become inputs. As constants, all work on them would be done
-        # once, at export, and the time of looking the answer up would pass for a speed-up.
+        # once, at export, and the time of looking the answer up would look like a speed-up.
         captured = [t for t in workload.captured if not isinstance(t, torch.nn.Parameter)]
         captured = captured if lifts else []
         self.inputs = (*workload.inputs, *captured)
@@ -44,7 +42,7 @@ class Flat(torch.nn.Module):  # type: ignore[misc]
 
 
 def held(workload: Workload) -> list[Any]:
-    """The tensors that a workload holds, as against those that it is given."""
+    """Returns the tensors that a workload holds itself, without its inputs."""
     given = set(map(id, workload.inputs))
     return [tensor for tensor in workload.dense if id(tensor) not in given]
 
@@ -57,7 +55,7 @@ def changed_by(workload: Workload, action: Callable[[], object], tensors: list[A
 
 
 def refuse_reset_state(workload: Workload, flat: Flat) -> None:
-    """For an export that takes copies of the tensors that are not its inputs."""
+    """Skips the arm if `reset` changes tensors that an export has its own copies of."""
     copied = [t for t in held(workload) if not any(t is given for given in flat.inputs)]
     if workload.reset and changed_by(workload, workload.reset, copied):
         raise Skip(
@@ -66,16 +64,16 @@ def refuse_reset_state(workload: Workload, flat: Flat) -> None:
         )
 
 
-def require_pure(workload: Workload, runner: str) -> None:
-    """For an export that leaves torch."""
+def require_pure(workload: Workload, runtime_name: str) -> None:
+    """Skips the arm if the workload has state or randomness, which a runtime cannot match."""
     if workload.draws_random:
-        raise Skip(f"{runner} draws other random numbers than eager, so it cannot be checked")
+        raise Skip(f"{runtime_name} draws other random numbers than eager, so it cannot be checked")
     if workload.keeps_state:
-        raise Skip(f"{runner} cannot change its inputs or keep state, as this workload does")
+        raise Skip(f"{runtime_name} cannot change its inputs or keep state, as this workload does")
 
 
 def _try_out(workload: Workload, has_inputs: bool) -> Any:
-    """An example output. Skips a workload of which an export would silently leave out a part."""
+    """Returns an example output. Skips the arm if an export would silently omit some work."""
     name, spec = workload.spec.backend, workload.spec
     given = [leaf for _, leaf in structures.leaves((workload.args, workload.kwargs))]
     if not has_inputs or any(type(leaf).__module__ == "numpy" for leaf in given):

@@ -1,7 +1,5 @@
 """An ONNX export, run by onnxruntime."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 import traceback
@@ -9,13 +7,14 @@ from typing import Any
 
 import torch
 
-from ..outcomes import Skip, Stop, describe, shortage
+from ..outcomes import Skip, Stop, describe, gpu_shortage
+from ..runtime import dtype_name
 from ..workload import Function, Workload
 from . import Compiled
 from .flat import Flat, refuse_reset_state, require_pure
 
 _CUDA = "CUDAExecutionProvider"
-# ONNX's numbers for them.
+# ONNX's number for each type.
 _TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int16": 5, "int32": 6, "int64": 7, "bool": 9}
 _TYPES |= {"float16": 10, "float64": 11, "bfloat16": 16}
 
@@ -39,7 +38,7 @@ def onnx(workload: Workload) -> Compiled:
         try:
             torch.onnx.export(flat, flat.inputs, file, input_names=names, dynamo=True)
         except Exception as error:
-            if shortage(error):
+            if gpu_shortage(error):
                 raise
             traceback.print_exc()
             # The exporter wraps the cause in several pages of advice.
@@ -75,7 +74,7 @@ def _open(file: str, threads: int, stream: Any) -> Any:
         "user_compute_stream": str(stream.cuda_stream),
         "use_tf32": "0",
     }
-    # Left alone, it answers any trouble with the GPU by running on the CPU.
+    # By default, it falls back to the CPU after any problem with the GPU.
     session = onnxruntime.InferenceSession(file, options, [(_CUDA, settings)], enable_fallback=0)
     session.disable_fallback()
     if _CUDA not in session.get_providers():
@@ -84,14 +83,14 @@ def _open(file: str, threads: int, stream: Any) -> Any:
 
 
 def _bound(session: Any, used: list[tuple[str, int]], examples: list[Any], stream: Any) -> Function:
-    """Reads and writes torch's own memory, so that nothing passes through the host."""
+    """Binds the session to torch's GPU memory, so that nothing is copied through the CPU."""
     import onnxruntime
 
     binding, options = session.io_binding(), onnxruntime.RunOptions()
     options.add_run_config_entry("disable_synchronize_execution_providers", "1")
 
     def place(tensor: Any) -> tuple[Any, ...]:
-        device, kind = tensor.device, _TYPES[str(tensor.dtype).removeprefix("torch.")]
+        device, kind = tensor.device, _TYPES[dtype_name(tensor.dtype)]
         return device.type, device.index or 0, kind, tuple(tensor.shape), tensor.data_ptr()
 
     outputs = [example.new_empty(example.shape) for example in examples]
@@ -104,7 +103,8 @@ def _bound(session: Any, used: list[tuple[str, int]], examples: list[Any], strea
             if (tensor := tensors[index].contiguous()) is not bound.get(name):
                 bound[name] = tensor
                 binding.bind_input(name, *place(tensor))
-        stream.wait_stream(current := torch.cuda.current_stream())
+        current = torch.cuda.current_stream()
+        stream.wait_stream(current)
         session.run_with_iobinding(binding, options)
         current.wait_stream(stream)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -1,7 +1,5 @@
 """An export, compiled to TensorRT engines by torch-tensorrt."""
 
-from __future__ import annotations
-
 import inspect
 
 import torch
@@ -18,7 +16,7 @@ def trt(workload: Workload) -> Compiled:
     require_pure(workload, "TensorRT")
     flat, compile_program = Flat(workload, lifts=False), torch_tensorrt.dynamo.compile
     refuse_reset_state(workload, flat)
-    # By default it would use TF32, and leave small or failing parts to torch without a word.
+    # By default it would use TF32, and leave small or failing parts to torch silently.
     settings = {"disable_tf32": True, "min_block_size": 1, "pass_through_build_failures": True}
     if "use_explicit_typing" in inspect.signature(compile_program).parameters:
         settings["use_explicit_typing"] = True  # older releases choose types of their own
@@ -30,6 +28,6 @@ def trt(workload: Workload) -> Compiled:
         raise Skip("TensorRT took no part of it, so this would be eager's time")
     return Compiled(
         flat.unflatten(module),
-        notes=["part of it runs in torch, outside TensorRT"] * (len(kinds) > engines),
+        notes=["part of it runs in torch, outside TensorRT"] if len(kinds) > engines else [],
         metrics=lambda: {"engines": (engines, "")},
     )

@@ -1,20 +1,72 @@
 """Backends that are settings of `torch.compile`."""
 
-from __future__ import annotations
-
 import dataclasses
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
+
+from ..outcomes import Skip, Stop
 from ..workload import Function, Workload
-from . import Compiled, coverage
-from .capture import also_requiring, capture
+from . import Compiled
 
 _CHOICES = "benchenv_kernel_choices"
+_GRAPH = "captured graph"
+
+
+def capture(workload: Workload, **settings: Any) -> Compiled:
+    """Calls `torch.compile`, with checks that it captured a graph and never fell back to eager."""
+    name = workload.spec.backend
+    if not hasattr(torch, "compile"):
+        raise Skip(f"torch {torch.__version__} has no torch.compile")
+    from torch._dynamo import config
+    from torch._dynamo.utils import counters
+
+    # By default, dynamo silently runs eager after an error or at its recompile limit.
+    config.suppress_errors = False
+    for limit in ("fail_on_recompile_limit_hit", "fail_on_cache_limit_hit"):
+        if hasattr(config, limit):
+            setattr(config, limit, True)
+    counters.clear()
+
+    def verify() -> None:
+        causes = counters["unimplemented"]
+        if any("_limit" in cause or "ecompile limit" in cause for cause in causes):
+            raise Stop("failed", f"{name} hit its recompile limit and fell back to eager")
+        if not counters["stats"]["unique_graphs"]:
+            raise Skip(f"{name} captured no graph, so this would be eager's time")
+
+    def cache_state() -> str | None:
+        if counters["inductor"]["fxgraph_cache_miss"]:
+            return "cold"
+        return "warm" if counters["inductor"]["fxgraph_cache_hit"] else None
+
+    return Compiled(
+        torch.compile(workload.fn, **settings),
+        verify,
+        lambda: counters["frames"]["total"],
+        cache_state,
+        metrics=lambda: {
+            "graphs": (counters["stats"]["unique_graphs"], ""),
+            "graph_breaks": (sum(counters["graph_break"].values()), ""),
+        },
+    )
+
+
+def _also_requiring(compiled: Compiled, holds: Callable[[], object], otherwise: str) -> Compiled:
+    """Adds a check to `verify`, which skips the arm unless `holds()` is true."""
+
+    def verify() -> None:
+        compiled.verify()
+        if not holds():
+            raise Skip(otherwise)
+
+    return dataclasses.replace(compiled, verify=verify)
 
 
 def dynamo(workload: Workload) -> Compiled:
     if workload.options.get("coverage"):
-        return coverage.measured(workload)
+        return _with_coverage(workload)
     return capture(workload, backend="eager")
 
 
@@ -22,7 +74,8 @@ def inductor_options(workload: Workload, options: dict[str, Any]) -> dict[str, A
     if not workload.draws_random:
         return options
     note = "compiled with fallback_random, since inductor's own random numbers cannot be checked"
-    workload.notes += [note] * (note not in workload.notes)
+    if note not in workload.notes:
+        workload.notes.append(note)
     return options | {"fallback_random": True}
 
 
@@ -46,10 +99,10 @@ def inductor_dynamic(workload: Workload) -> Compiled:
     symbolic: list[Any] = []
 
     def compile_graph(graph: Any, inputs: list[Any]) -> Any:
-        symbolic.extend(value for value in inputs if isinstance(value, workload.torch.SymInt))
+        symbolic.extend(value for value in inputs if isinstance(value, torch.SymInt))
         return compile_fx(graph, inputs, config_patches=options)
 
-    return also_requiring(
+    return _also_requiring(
         capture(workload, backend=compile_graph, dynamic=True),
         lambda: symbolic,
         "inductor-dynamic left no size symbolic, so this would be inductor's time",
@@ -60,7 +113,7 @@ def inductor_cudagraphs(workload: Workload) -> Compiled:
     from torch._dynamo.utils import counters
     from torch._inductor import list_mode_options
 
-    torch, seen = workload.torch, {"replay": 0, "capture_begin": 0}
+    seen = {"replay": 0, "capture_begin": 0}
     originals = {name: getattr(torch.cuda.CUDAGraph, name) for name in seen}
 
     def counting(name: str) -> Function:
@@ -70,12 +123,11 @@ def inductor_cudagraphs(workload: Workload) -> Compiled:
 
         return method
 
-    # Inductor only logs that it does without a graph, so the replays themselves are counted.
+    # Inductor only logs that it skips a graph, so the replays themselves are counted.
     for name in seen:
         setattr(torch.cuda.CUDAGraph, name, counting(name))
-    compiled = _with_inductor(
-        workload, {**list_mode_options("reduce-overhead"), **workload.options}
-    )
+    options = {**list_mode_options("reduce-overhead"), **workload.options}
+    compiled = _with_inductor(workload, options)
     fn, begin_step = compiled.fn, torch.compiler.cudagraph_mark_step_begin
     notes: list[str] = []
 
@@ -89,7 +141,7 @@ def inductor_cudagraphs(workload: Workload) -> Compiled:
             notes[:] = ["part of it runs outside CUDA graphs; its log says why"]
         return seen["replay"]
 
-    return also_requiring(
+    return _also_requiring(
         dataclasses.replace(
             compiled,
             fn=call,
@@ -106,7 +158,7 @@ def max_autotune(workload: Workload) -> Compiled:
     from torch._inductor import list_mode_options, select_algorithm
 
     def count(choices: list[Any]) -> list[Any]:
-        # Inductor's own count stands still when it remembers a winner. This is cached with it.
+        # Inductor's own counter misses a cached winner. This counter is cached with the graph.
         counters["inductor"][_CHOICES] += len(choices) > 1
         return choices
 
@@ -117,10 +169,46 @@ def max_autotune(workload: Workload) -> Compiled:
     freezing = not workload.device.is_accelerator and spec.mode == "inference"
     mode = "max-autotune" if workload.device.has_cuda_graphs else "max-autotune-no-cudagraphs"
     options = {**list_mode_options(mode), "freezing": freezing, **workload.options}
-    compiled = also_requiring(
+    compiled = _also_requiring(
         _with_inductor(workload, options),
         lambda: counters["inductor"][_CHOICES] or counters["inductor"]["select_algorithm_autotune"],
         "max-autotune had no kernels to choose from, so this would be inductor's time",
     )
     note = "max-autotune froze the weights, as it must on the CPU; work on them alone is untimed"
-    return dataclasses.replace(compiled, notes=[note] * (freezing and options["freezing"]))
+    return dataclasses.replace(compiled, notes=[note] if freezing and options["freezing"] else [])
+
+
+def _with_coverage(workload: Workload) -> Compiled:
+    """Also measures the share of a call's operators that run inside captured graphs."""
+
+    def marked(graph: Any, _inputs: list[Any]) -> Callable[..., Any]:
+        def run(*inputs: Any) -> Any:
+            with torch.profiler.record_function(_GRAPH):
+                return graph.forward(*inputs)
+
+        return run
+
+    compiled = capture(workload, backend=marked)
+
+    def metrics() -> dict[str, tuple[float, str]]:
+        with torch.autograd.profiler.profile() as profile:
+            compiled.fn(*workload.args, **workload.kwargs)
+        inside = []
+        for event in profile.function_events:
+            if _is_operator(event.name):
+                callers = list(_callers(event))
+                if not any(map(_is_operator, callers)):
+                    inside.append(_GRAPH in callers)
+        share = 100 * sum(inside) / len(inside) if inside else 0
+        return {**compiled.metrics(), "operators": (len(inside), ""), "captured": (share, "%")}
+
+    return dataclasses.replace(compiled, metrics=metrics)
+
+
+def _is_operator(name: str) -> bool:
+    return name.partition("::")[0].isidentifier() and "::" in name
+
+
+def _callers(event: Any) -> Iterator[str]:
+    while event := event.cpu_parent:
+        yield event.name

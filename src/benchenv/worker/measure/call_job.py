@@ -1,7 +1,5 @@
 """Builds, compiles, checks and times a Python scenario."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import gc
@@ -10,15 +8,15 @@ import sys
 import traceback
 from collections.abc import Iterator
 from time import perf_counter
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from .. import backends, devices, metrics, protocol
+from .. import backends, devices, metrics, protocol, runtime
 from ..building import Built
-from ..outcomes import Stop
+from ..outcomes import Stop, describe
 from ..spec import Spec
 from ..verify import checks, contents, float64, labels, provenance, tolerances, values
 from ..verify.observation import Observation
-from ..verify.single_output import check_output
 from . import memory
 from .placement import Pinning
 from .timing import SHORT_CALL, Timer
@@ -30,19 +28,19 @@ _STILL_FALLING = "its times were still falling, so it may be faster than this; r
 class CallJob:
     def __init__(self, spec: Spec, built: Built | None = None) -> None:
         self.spec = spec
-        # Looking through all of torch's would be a tenth of a trivial case's cost.
+        # Skip the modules imported so far: listing torch's would add 10% to a trivial case.
         self.inherited = 0 if spec.lists_all_modules else len(sys.modules)
         backends.require(spec)
         self.built = built or Built(spec)
         self.workload = self.built.workload
         self.torch = self.workload.torch
         self.device = self.workload.device
-        self.is_foreign = False  # whether something other than torch drives the device
+        self.bypasses_torch = False  # whether something other than torch drives the device
         self.device_in_use = spec.device
         self.compile_seconds: float | None = None
         self.observation: Observation | None = None
         self.samples: list[float] = []  # the seconds of a call, for each block
-        self.was_finite = False  # in its first call
+        self.was_finite = False  # whether the first call's output was finite
         self.has_outputs = False
         self.doubt: str | None = None  # why its time may not show a change
 
@@ -54,18 +52,16 @@ class CallJob:
         """Compiles, and checks the first calls. None of this needs a quiet machine."""
         spec, workload = self.spec, self.workload
         self.begin_observing()
-        witness: checks.Recorder | checks.Checker | None = None
-        if spec.reference and self.torch:
-            witness = (
-                checks.Recorder(workload, spec.reference)
-                if spec.backend == "eager"
-                else checks.Checker(workload, spec.reference, float64.calls)
-            )
+        verifier: checks.Recorder | checks.Checker | None = None
+        if spec.reference and self.torch and spec.backend == "eager":
+            verifier = checks.Recorder(workload, spec.reference)
+        elif spec.reference and self.torch:
+            verifier = checks.Checker(workload, spec.reference, float64.calls)
         imported = set(sys.modules) if self.device.is_accelerator else None
         started = perf_counter()
         self.compiled = backends.compile_with(workload)
         self.compiling = perf_counter() - started
-        self.backends_own = sys.modules.keys() - imported if imported else set()
+        self.backend_modules = sys.modules.keys() - imported if imported else set()
         self.timer = Timer(
             workload.bind(self.compiled.fn),
             self.built.hook("reset"),
@@ -73,7 +69,7 @@ class CallJob:
             enqueue_only=spec.timing == "enqueue",
         )
         try:
-            self.first_calls = self._check(witness)
+            self.first_calls = self._check(verifier)
         except Stop as stop:
             hint = self.compiled.hint if stop.status == "wrong" else ""
             raise stop.reworded(stop.reason + hint) from None
@@ -84,7 +80,7 @@ class CallJob:
     def warm_up(self) -> protocol.Ready:
         spec = self.spec
         self.figures = self.compiled.metrics()
-        # Only now, or the buffer for flushing would count as the workload's use of the device.
+        # Any earlier, and the flush buffer would look like the workload's use of the device.
         flush = self.device.start_measuring(spec.flush_l2)
         self.timer = dataclasses.replace(self.timer, flush=flush)
         peak_before_timing = memory.peak()
@@ -111,7 +107,7 @@ class CallJob:
 
     @contextlib.contextmanager
     def observing(self) -> Iterator[None]:
-        """An unusual value costs the comparison of outputs, not the measurement."""
+        """Gives up the comparison of outputs after an error, so that timing can go on."""
         try:
             yield
         except Exception:
@@ -125,12 +121,11 @@ class CallJob:
                 self.observation.see(output)
 
     def untimed_call(self) -> tuple[Any, float]:
-        """Its output, and how long it took."""
+        """Makes one call that is not a sample. Returns its output and its seconds."""
         autocast = set(self.workload.autocast)
         is_watched = self.spec.backend == "eager" and hasattr(self.torch, "autocast")
-        with (
-            checks.noting_autocast(self.torch, autocast) if is_watched else contextlib.nullcontext()
-        ):
+        watcher = checks.noting_autocast(self.torch, autocast)
+        with watcher if is_watched else contextlib.nullcontext():
             started = perf_counter()
             output = self.timer.call()
             if self.timer.synchronize:
@@ -139,16 +134,16 @@ class CallJob:
         self.workload.autocast = sorted(autocast)
         return output, seconds
 
-    def _check(self, witness: checks.Recorder | checks.Checker | None) -> list[float]:
+    def _check(self, verifier: checks.Recorder | checks.Checker | None) -> list[float]:
         """Makes the first calls and judges their outputs. Returns how long each took."""
         workload, durations = self.workload, []
         wanted = self.observation.calls_wanted if self.observation else 1
-        for number in range(checks.CALLS if witness else wanted):
+        for number in range(checks.CALLS if verifier else wanted):
             self.built.start_call()
             output, seconds = self.untimed_call()
             durations.append(seconds)
-            if witness:
-                witness.see(output)
+            if verifier:
+                verifier.see(output)
             self.observe(output)
             if number == 0:
                 self._check_first(output)
@@ -158,16 +153,16 @@ class CallJob:
     def _check_first(self, output: Any) -> None:
         provenance.check_imports(self.spec)
         if self.device.is_accelerator:
-            self.is_foreign = provenance.bypasses_torch(self.spec, self.backends_own)
-        if not self.is_foreign:
+            self.bypasses_torch = provenance.bypasses_torch(self.spec, self.backend_modules)
+        if not self.bypasses_torch:
             labels.check_device(self.workload, output)
         if not self.device.is_accelerator:
             self.follow_device()
-        check_output(self.built, output)
+        _check_output(self.built, output)
         self.was_finite = not self.not_finite(output)
 
     def follow_device(self) -> None:
-        """Without a wait for the device that it uses, only the launch would be timed."""
+        """Makes the timer wait for the device in use. Otherwise only launches are timed."""
         used = devices.in_use(self.torch)
         self.device_in_use = used.name
         if used.name != self.spec.device and used.is_accelerator:
@@ -188,9 +183,8 @@ class CallJob:
         for _ in range(_MOST_WARM_UPS):
             self.compilations = self.compiled.compilations()
             self.pinning = Pinning(self.spec.cpus)
-            estimate, self.step, is_falling = self.timer.warm_up(
-                self.spec.warm_up, self.first_calls
-            )
+            warmed = self.timer.warm_up(self.spec.warm_up, self.first_calls)
+            estimate, self.step, is_falling = warmed
             if self.compiled.compilations() == self.compilations:
                 self.pinning.pin()
                 if is_falling:
@@ -199,11 +193,8 @@ class CallJob:
         raise Stop("failed", f"{self.spec.backend} keeps recompiling, so it cannot be timed")
 
     def _describe_inputs(self) -> list[str]:
-        return [
-            f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
-            for tensor in (self.workload.inputs[:100] if self.torch else ())
-            if not tensor.is_nested
-        ]
+        inputs = self.workload.inputs[:100] if self.torch else []
+        return [runtime.tensor_kind(tensor) for tensor in inputs if not tensor.is_nested]
 
     def block(self, calls: int, lead: int) -> protocol.Block:
         if self.step < SHORT_CALL:
@@ -211,7 +202,7 @@ class CallJob:
         started = perf_counter()
         seconds = self.timer.time(calls)
         spent = perf_counter() - started
-        if not self.is_foreign:  # torch's events do not see another's streams
+        if not self.bypasses_torch:  # torch's events do not see another library's streams
             self.device.after_block(self.timer, calls, seconds)
         if self.compiled.compilations() != self.compilations:
             raise Stop("failed", f"{self.spec.backend} recompiled while it was being timed")
@@ -229,7 +220,9 @@ class CallJob:
         """Samples the metrics, and then checks one more call."""
         self.compiled.verify()
         self.peak = memory.peak()
-        uses_allocator = not (self.is_foreign or backends.backend_of(self.spec).has_own_allocator)
+        uses_allocator = not (
+            self.bypasses_torch or backends.backend_of(self.spec).has_own_allocator
+        )
         arm = metrics.Measured(
             self._call_again, self.device, self.peak, self.compile_seconds, uses_allocator
         )
@@ -255,13 +248,13 @@ class CallJob:
                 self.observation.see_last(output)
         if self.built.hook("check") and self.spec.mode != "step":
             try:
-                check_output(self.built, output)
+                _check_output(self.built, output)
             except Stop as stop:
                 if not self._keeps_state(output):
                     raise stop.reworded(f"in the last call, {stop.reason}") from None
 
     def _keeps_state(self, output: Any) -> bool:
-        """If it does, `check` may well hold for the first call only."""
+        """Whether a further call changes anything. If so, `check` may suit only the first."""
 
         def state(value: Any) -> list[object]:
             held = self.workload.tensors if self.torch else []
@@ -293,3 +286,25 @@ class CallJob:
             has_outputs=self.has_outputs,
             doubt=self.doubt,
         )
+
+
+def _check_output(built: Built, output: Any) -> None:
+    """Checks one output, with the scenario's `check` if it has one. Raises Stop if it is wrong."""
+    if isinstance(output, GeneratorType | CoroutineType | AsyncGeneratorType):
+        kind = type(output).__name__
+        raise Stop("failed", f"fn returns a {kind} without running it; have fn consume it")
+    if not (check := built.hook("check")):
+        # Eager has nothing to be compared with, but NaN is wrong by itself.
+        if found := checks.first_not_finite(built.workload.torch, output, "output", with_inf=False):
+            raise Stop("wrong", f"{found}; if that is intended, give the scenario a check")
+        return
+    try:
+        verdict = check(output)
+    except Exception as error:
+        traceback.print_exc()
+        if isinstance(error, TypeError) and error.__traceback__ and not error.__traceback__.tb_next:
+            raise Stop("failed", f"check must take (ctx, output): {error}") from None
+        raise Stop("wrong", f"check raised {describe(error)}") from None
+    # `return torch.allclose(...)` is an easy mistake, and its False must not count as a pass.
+    if verdict is not None and not verdict:
+        raise Stop("wrong", f"check returned {verdict!r}")

@@ -1,7 +1,5 @@
 """Times a command scenario, one whole process for each call."""
 
-from __future__ import annotations
-
 import json
 import math
 import os
@@ -59,7 +57,7 @@ class CommandJob:
         wall, peak = execute(self.argv, "the command")
         self.peak = max(self.peak, peak)
         figures = self._read_report()
-        # A median over a mix of own times and whole-process times would be neither.
+        # A median over a mix of reported times and whole-process times would mean nothing.
         if self.times_itself not in (None, "seconds" in figures):
             raise Stop("failed", "the command wrote seconds to BENCHENV_METRICS only some times")
         self.times_itself = "seconds" in figures
@@ -99,9 +97,9 @@ class CommandJob:
 
 
 def _figure(name: str, entry: Any) -> tuple[float, str]:
-    value, unit = (
-        (entry.get("value"), entry.get("unit", "")) if type(entry) is dict else (entry, "")
-    )
+    value, unit = entry, ""
+    if type(entry) is dict:
+        value, unit = entry.get("value"), entry.get("unit", "")
     if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
         raise Stop("failed", f"{name} in BENCHENV_METRICS is {value!r}; it must be a finite number")
     return value, str(unit)

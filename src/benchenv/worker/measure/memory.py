@@ -1,7 +1,5 @@
 """Peak resident memory of this process."""
 
-from __future__ import annotations
-
 import contextlib
 import resource
 import sys
@@ -18,6 +16,6 @@ def peak() -> int:
 
 
 def forget_peak() -> None:
-    """Starts the peak anew (Linux only), so that the compiler's memory is not counted."""
+    """Resets the peak (on Linux only), so that the compiler's memory is not counted."""
     with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as file:
         file.write(b"5")

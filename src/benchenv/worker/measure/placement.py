@@ -1,7 +1,5 @@
 """Which CPUs an arm's threads run on."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import resource
@@ -11,7 +9,7 @@ _TASKS = "/proc/self/task"
 
 
 def allowed() -> list[int]:
-    """The CPUs that this process may use; empty where the system has no affinity."""
+    """Returns the CPUs that this process may use, or none if the system has no affinity."""
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
 
@@ -66,17 +64,12 @@ class Pinning:
         if not self._before:
             return
         total = time.process_time() - self._total_before
-        used = {
-            thread: now - self._before.get(thread, 0) for thread, now in _thread_times().items()
-        }
+        used = {t: now - self._before.get(t, 0) for t, now in _thread_times().items()}
         main = os.getpid()
         busy = [main, *(t for t in sorted(used) if t != main and used[t] > 0.02 * total)]
-        vanished = total - sum(used.values())
-        if (
-            len(busy) <= len(self.cpus)
-            and vanished < 0.02 * total
-            and _children_time() == self._children_before
-        ):
+        of_ended_threads = total - sum(used.values())
+        is_stable = of_ended_threads < 0.02 * total and _children_time() == self._children_before
+        if len(busy) <= len(self.cpus) and is_stable:
             for thread, cpu in zip(busy, self.cpus, strict=False):
                 _place(thread, [cpu])
             self.pinned = set(used)

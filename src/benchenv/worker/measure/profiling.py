@@ -1,7 +1,5 @@
 """Where a call's time goes: by operator under torch's profiler, and by Python function."""
 
-from __future__ import annotations
-
 import bisect
 import cProfile
 import json
@@ -25,18 +23,18 @@ _MOST_EVENTS = 200_000
 # What differs between two compilations of one graph.
 _SERIAL = re.compile(r" [0-9a-z]{40,}|(?<=Region): [\d/_]+|^graph_\d+_| at 0x[0-9a-f]+")
 
-Costs = dict[str, list[float]]  # seconds of its own and calls, for one call of the workload
+Costs = dict[str, list[float]]  # by name: self time and calls, for one call of the workload
 
 
 def name_kernels() -> None:
-    """Inductor's C++ kernels show only if they were compiled to."""
+    """Makes inductor compile its C++ kernels so that they show in a profile."""
     os.environ["TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE"] = "1"
     if config := sys.modules.get("torch._inductor.config"):
         config.cpp.enable_kernel_profile = True
 
 
 def profile(spec: Spec, torch: Any, timer: Timer, calls: int, trace: str | None) -> Profiled:
-    timer.time(1)  # the other arm has had the caches
+    timer.time(1)  # refills the CPU's caches after the other arm's turn
 
     def call() -> None:
         timer.call()
@@ -56,24 +54,22 @@ def _operators(
 ) -> Costs:
     kinds = torch.profiler.ProfilerActivity
     on_gpu = timer.synchronize and torch.cuda.is_initialized()
-    with torch.profiler.profile(activities=[kinds.CPU, *[kinds.CUDA] * bool(on_gpu)]) as session:
+    activities = [kinds.CPU, kinds.CUDA] if on_gpu else [kinds.CPU]
+    with torch.profiler.profile(activities=activities) as session:
         for _ in range(calls):
             timer.prepare()
             with torch.profiler.record_function(_MARK):
                 call()
     events = [(event, event.device_type.name == "CPU") for event in session.events()]
-    # By time and not by parent, since a backward pass or a kernel has none.
+    # Match events to calls by time, because a backward pass or a kernel has no parent event.
     spans = sorted(
         (e.time_range.start, e.time_range.end) for e, cpu in events if cpu and e.name == _MARK
     )
     costs: Costs = defaultdict(lambda: [0.0, 0.0])
     for event, on_cpu in events:
         place = bisect.bisect_right(spans, (event.time_range.start, float("inf")))
-        if (
-            place
-            and event.time_range.start <= spans[place - 1][1]
-            and (on_cpu or event.name != _MARK)
-        ):
+        is_in_a_call = place and event.time_range.start <= spans[place - 1][1]
+        if is_in_a_call and (on_cpu or event.name != _MARK):
             name = OUTSIDE if event.name == _MARK else _SERIAL.sub("", event.name)
             cost = costs[name if on_cpu else f"GPU: {name}"]
             own = event.self_cpu_time_total if on_cpu else event.time_range.elapsed_us()
@@ -95,14 +91,14 @@ class _Names:
         self._modules[os.path.join(spec.folder, "scenario.py")] = "scenario"
 
     def of(self, code: CodeType | str) -> str | None:
-        """None for benchenv's own."""
+        """Returns a function's name, or None if it is one of benchenv's."""
         if isinstance(code, str):
             return None if "_lsprof" in code else _SERIAL.sub("", code)
         if code.co_filename.startswith(boot.FOLDER + os.sep):
             return None
         module = self._modules.get(code.co_filename) or os.path.basename(code.co_filename)
         module = "compiled code" if re.search(r"[0-9a-z]{40,}", module) else module
-        # Not the qualified name, which Python 3.10 lacks, and the other side may be that.
+        # Python 3.10 has no qualified name here, and the other side may run on 3.10.
         return f"{module}:{code.co_name}"
 
 
@@ -114,7 +110,7 @@ def _functions(timer: Timer, call: Callable[[], None], calls: int, names: _Names
     costs: Costs = defaultdict(lambda: [0.0, 0.0])
     for entry in profiler.getstats():
         name = names.of(entry.code)
-        # What has no frame, such as a NumPy ufunc that is the workload itself, is charged to ours.
+        # A workload with no frame, such as a NumPy ufunc, is counted under our function `call`.
         if name or getattr(entry.code, "co_name", "") == "call":
             cost = costs[name or "(the call itself)"]
             cost[0] += entry.inlinetime / calls
@@ -123,18 +119,18 @@ def _functions(timer: Timer, call: Callable[[], None], calls: int, names: _Names
 
 
 def _trace_python(call: Callable[[], None], file: str, names: _Names) -> None:
-    """One call, in the Trace Event format."""
+    """Writes a trace of one call, in the Trace Event format."""
     started: list[float] = []
     spans: list[tuple[CodeType | str, float, float]] = []
 
     def see(frame: FrameType, event: str, function: Any) -> None:
         if event in ("call", "c_call"):
             started.append(perf_counter())
-        elif (
-            started and (begun := started.pop()) and (len(spans) < _MOST_EVENTS or len(started) < 3)
-        ):
-            what = frame.f_code if event == "return" else getattr(function, "__qualname__", "?")
-            spans.append((what, begun, perf_counter()))
+        elif started:
+            begun = started.pop()
+            if len(spans) < _MOST_EVENTS or len(started) < 3:
+                what = frame.f_code if event == "return" else getattr(function, "__qualname__", "?")
+                spans.append((what, begun, perf_counter()))
 
     origin = perf_counter()
     sys.setprofile(see)
@@ -152,7 +148,7 @@ def _trace_python(call: Callable[[], None], file: str, names: _Names) -> None:
 
 
 def _graph_breaks() -> dict[str, int]:
-    """By the first line of each reason."""
+    """Counts the graph breaks by the first line of their reasons."""
     found: dict[str, int] = defaultdict(int)
     if dynamo := sys.modules.get("torch._dynamo.utils"):
         for reason, count in dynamo.counters["graph_break"].items():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 # Below this, the caches that the other arm evicted would show in the first call of a block.
 SHORT_CALL = 0.01
-# A full launch queue holds the host up, and would turn its time into the device's.
+# A full launch queue blocks the CPU, so that the device's time would be measured instead.
 _MOST_ENQUEUED = 128
 _LONGEST_WARM_UP = 1.5
 _STEADY_SAMPLES = 3
@@ -19,7 +19,7 @@ _CLEAR_GAIN = 0.8
 
 class WarmUp(NamedTuple):
     estimate: float  # the best time of a call
-    step: float  # that, with its reset
+    step: float  # the same, including its reset
     is_falling: bool  # whether it ended before times had settled
 
 
@@ -32,15 +32,16 @@ class Timer:
     flush: Callable[[], object] | None = None  # evicts the device's cache
 
     def prepare(self) -> None:
-        """What comes before a call, untimed."""
+        """Runs the untimed steps that come before a call."""
         for step in (self.reset, self.flush):
             if step:
                 step()
 
     def time(self, calls: int) -> float:
-        """The mean seconds of one call."""
+        """Makes this many calls, and returns the mean seconds of one."""
         most = _MOST_ENQUEUED if self.synchronize and self.enqueue_only else calls
-        together, total = 1 if self.reset or self.flush else most, 0.0
+        together = 1 if self.reset or self.flush else most
+        total = 0.0
         for done in range(0, calls, together):
             self.prepare()
             total += self._time_together(min(together, calls - done))

@@ -1,7 +1,5 @@
 """One arm of one case: gets ready, then times a block whenever it is its turn."""
 
-from __future__ import annotations
-
 import contextlib
 import faulthandler
 import functools
@@ -25,21 +23,21 @@ from .channel import Channel
 
 def main(descriptor: str) -> NoReturn:
     faulthandler.enable()
-    faulthandler.register(signal.SIGUSR1)  # how the runner asks where a hung arm is
+    faulthandler.register(signal.SIGUSR1)  # how the host asks where a hung arm is
     arm = Arm(Channel.inherited(int(descriptor)))
     arm.conclude(arm.run)
 
 
 class Arm:
-    def __init__(self, runner: Channel) -> None:
-        self.runner = runner
+    def __init__(self, host: Channel) -> None:
+        self.host = host
         self.pid = os.getpid()
-        self.everywhere = placement.allowed()
+        self.all_cpus = placement.allowed()
 
     def _send(self, message: Message) -> None:
         if os.getpid() != self.pid:
-            os._exit(0)  # a fork of the scenario's has wandered back here
-        self.runner.send(message)
+            os._exit(0)  # the scenario has forked, and only the original may answer
+        self.host.send(message)
 
     def _answer(self, answer: protocol.Answer) -> None:
         answer.has_children = tree.has_children()
@@ -49,21 +47,21 @@ class Arm:
         """Does the work, tells the host how it ended, and exits."""
         try:
             self._send(work())
-            self.runner.receive()  # wait, so that the parent finds all descendants in place
+            self.host.receive()  # wait, so that the parent finds all descendants in place
         except BaseException as error:
             stop = as_stop(error)
-            with contextlib.suppress(Exception):  # a run keeps what it needs to fail again
+            with contextlib.suppress(Exception):  # the run keeps these files, to reproduce it
                 stop.modules = provenance.loose_modules(self.spec)
             self._send(protocol.Failed.of(stop))
         finally:
             os._exit(0)
 
     def run(self) -> protocol.Finished:
-        spec = self.runner.receive()
+        spec = self.host.receive()
         assert isinstance(spec, Spec)
         self.spec = spec
         if spec.trace:
-            tracing.start(spec.trace, self.runner)
+            tracing.start(spec.trace, self.host)
         _prepare(spec)
         if spec.benchmark:
             from ..adapters import collecting
@@ -77,22 +75,22 @@ class Arm:
         return job.finish()
 
     def serve(self, job: CallJob | command.CommandJob) -> None:
-        """Returns when the turns are over."""
+        """Gets a job ready, and answers the host's requests until the turns are over."""
         if self.spec.staged and isinstance(job, CallJob):
             self._send(protocol.Built())
-            placement.confine(self.everywhere)  # or all that compile at once would share its CPUs
+            placement.confine(self.all_cpus)  # several arms compile at once, so use every CPU
             self._answer(job.compile())
-            self.runner.receive()
+            self.host.receive()
             placement.confine(self.spec.cpus)
             ready = job.warm_up()
         else:
             ready = job.get_ready()
         self._answer(ready)
-        while isinstance(order := self.runner.receive(), protocol.TimeBlock | protocol.Profile):
-            if isinstance(order, protocol.TimeBlock):
-                self._send(job.block(order.calls, order.lead))
+        while isinstance(message := self.host.receive(), protocol.TimeBlock | protocol.Profile):
+            if isinstance(message, protocol.TimeBlock):
+                self._send(job.block(message.calls, message.lead))
             elif isinstance(job, CallJob):
-                self._send(job.profile(order.calls, order.trace))
+                self._send(job.profile(message.calls, message.trace))
         if isinstance(job, CallJob):
             job.end_turns()
 
@@ -108,10 +106,10 @@ def _prepare(spec: Spec) -> None:
     for module in spec.needs:
         if not _is_installed(module):
             raise Skip(f"needs {module}, which this toolchain lacks")
-    for stage in spec.prepare:
+    for argv in spec.prepare:
         os.makedirs(spec.workdir, exist_ok=True)
         try:
-            command.execute(stage, "the prepare command")
+            command.execute(argv, "the prepare command")
         except Stop as stop:
             stop.codes.append(PREPARE_FAILED)
             raise

@@ -3,8 +3,6 @@
 The child builds the scenario afresh. It is the arm's child, so the arm's limits cover it.
 """
 
-from __future__ import annotations
-
 import faulthandler
 import importlib
 import json
@@ -27,18 +25,14 @@ _POLL = 0.5
 def run(
     spec: Spec, function: Callable[..., None], is_late: Callable[[], bool] = bool, **arguments: Any
 ) -> None:
-    """Calls `function(built, **arguments)` there. Raises Stop unless it returns."""
-    order = {
-        "spec": vars(spec),
-        "entry": [function.__module__, function.__name__],
-        "arguments": arguments,
-    }
+    """Calls `function(built, **arguments)` in a child process. Raises Stop if it fails."""
+    entry = [function.__module__, function.__name__]
+    job = {"spec": vars(spec), "entry": entry, "arguments": arguments}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "job.json")
-        file.write_text(json.dumps(order))
-        process = subprocess.Popen(
-            [sys.executable, boot.SCRIPT, "child_jobs", file], cwd=spec.folder
-        )
+        file.write_text(json.dumps(job))
+        argv = [sys.executable, boot.SCRIPT, "child_jobs", str(file)]
+        process = subprocess.Popen(argv, cwd=spec.folder)
         while process.returncode is None:
             try:
                 process.wait(_POLL)
@@ -48,7 +42,7 @@ def run(
                     process.wait()
                     raise Stop("timeout", "it passed its time limit") from None
         outcome = json.loads(file.read_text())
-    if "spec" in outcome:
+    if "spec" in outcome:  # the child died before it replaced the job with its outcome
         raise judge_exit(process.returncode, "its process")
     if outcome:
         raise Stop(**outcome)
@@ -56,13 +50,12 @@ def run(
 
 def main(file: str) -> NoReturn:
     faulthandler.enable()
-    order, outcome = json.loads(Path(file).read_text()), {}
+    job, outcome = json.loads(Path(file).read_text()), {}
     try:
-        built = Built(Spec(**order["spec"]))
-        module, name = order["entry"]
-        getattr(importlib.import_module(module), name)(built, **order["arguments"])
+        built = Built(Spec(**job["spec"]))
+        module, name = job["entry"]
+        getattr(importlib.import_module(module), name)(built, **job["arguments"])
     except BaseException as error:
-        stop = as_stop(error)
-        outcome = vars(stop)
+        outcome = vars(as_stop(error))
     Path(file).write_text(json.dumps(outcome))
-    os._exit(0)  # a thread of the scenario's would hold up an orderly exit
+    os._exit(0)  # a normal exit would wait for the scenario's threads

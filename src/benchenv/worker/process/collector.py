@@ -1,7 +1,5 @@
 """Collects an import's benchmarks once for a round, and then forks an arm for each."""
 
-from __future__ import annotations
-
 import gc
 import json
 import os
@@ -20,32 +18,32 @@ from .parent import Parent
 
 
 def main(descriptor: str) -> NoReturn:
-    runner = Channel.inherited(int(descriptor))
+    host = Channel.inherited(int(descriptor))
     tree.adopt_orphans()
-    order = runner.receive()
-    if not isinstance(order, ImportSpec):
+    spec = host.receive()
+    if not isinstance(spec, ImportSpec):
         os._exit(0)
 
     def serve(found: collecting.Collected) -> NoReturn:
         listing = json.dumps([vars(entry) for entry in found.entries], default=str)
-        Path(order.listing).write_text(listing)
-        runner.send(protocol.Collected(os.getpid(), _fork_problem(order), found.notes))
+        Path(spec.listing).write_text(listing)
+        host.send(protocol.Collected(os.getpid(), _fork_problem(spec), found.notes))
         gc.freeze()
-        Parent(runner).serve()
+        Parent(host).serve()
 
     try:
-        if order.trace:
-            tracing.start(order.trace, runner)
-        collecting.collect(order, serve)
+        if spec.trace:
+            tracing.start(spec.trace, host)
+        collecting.collect(spec, serve)
     except BaseException as error:
-        runner.send(protocol.Failed.of(as_stop(error)))
-        runner.receive()
+        host.send(protocol.Failed.of(as_stop(error)))
+        host.receive()
     finally:
         os._exit(0)
 
 
 def _fork_problem(spec: ImportSpec) -> str | None:
-    """Says what the collection has done that a fork would lose."""
+    """Returns what the collection has done that a fork would lose, or None."""
     device = devices.in_use(sys.modules["torch"] if spec.has_torch else None)
     if device.is_accelerator:
         return f"initialises {device.name.upper()}"

@@ -16,7 +16,7 @@ from ..outcomes import describe
 
 
 def main(path: str, question: str) -> None:
-    """The question may ask about `torch` or `modules`, or for a `kernel` to be run on a device."""
+    """Writes the inventory to `path`. `question` may ask for `torch`, `modules` or a `kernel`."""
     asked = json.loads(question)
     packages: dict[str, str] = {}
     for distribution in importlib.metadata.distributions():
@@ -34,9 +34,8 @@ def main(path: str, question: str) -> None:
         if origins["torch"] and asked.get("torch"):
             inventory["torch"] = _describe_torch()
         if origins["torch"] and asked.get("kernel"):
-            inventory["gpu"] = devices.load(
-                asked["kernel"], importlib.import_module("torch")
-            ).run_test_kernel()
+            device = devices.load(asked["kernel"], importlib.import_module("torch"))
+            inventory["gpu"] = device.run_test_kernel()
     except Exception as error:
         sys.excepthook(*sys.exc_info())
         inventory["error"] = describe(error)

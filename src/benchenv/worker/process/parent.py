@@ -4,8 +4,6 @@ It runs no tensor work and never touches a device. A fork would inherit a thread
 threads, and hang.
 """
 
-from __future__ import annotations
-
 import contextlib
 import faulthandler
 import gc
@@ -25,34 +23,34 @@ from .channel import Channel
 
 
 def main(descriptor: str) -> None:
-    runner = Channel.inherited(int(descriptor))
-    order = runner.receive()
-    if not isinstance(order, protocol.Import):
+    host = Channel.inherited(int(descriptor))
+    message = host.receive()
+    if not isinstance(message, protocol.Import):
         return
     tree.adopt_orphans()
     faulthandler.enable()
     try:
-        for module in order.modules:
+        for module in message.modules:
             importlib.import_module(module)
     except Exception as error:
         traceback.print_exc()
-        runner.send(protocol.Failed("failed", f"cannot import {module}: {describe(error)}"))
+        host.send(protocol.Failed("failed", f"cannot import {module}: {describe(error)}"))
         return
-    runner.send(protocol.Imported(os.getpid()))
+    host.send(protocol.Imported(os.getpid()))
     # These only save each arm some time. An arm that needs a broken one reports it itself.
-    for module in order.preloads:
+    for module in message.preloads:
         with contextlib.suppress(Exception):
             importlib.import_module(module)
     devices.kinds()  # loaded once here, for every fork
     metrics.known()
     # Otherwise each fork's first collection would touch, and so copy, every page of the heap.
     gc.freeze()
-    Parent(runner).serve()
+    Parent(host).serve()
 
 
 class Parent:
-    def __init__(self, runner: Channel) -> None:
-        self.runner = runner
+    def __init__(self, host: Channel) -> None:
+        self.host = host
         self.arms: set[int] = set()
         self.spare: tuple[int, Channel] | None = None
         self.helpers = set(tree.children())
@@ -60,7 +58,7 @@ class Parent:
 
     def serve(self) -> NoReturn:
         try:
-            self.runner.send(protocol.Serving())
+            self.host.send(protocol.Serving())
             while self._serve_once():
                 pass
         except Exception:
@@ -70,8 +68,8 @@ class Parent:
             os._exit(0)
 
     def _serve_once(self) -> bool:
-        line = self.runner.connection.fileno()
-        readable = select.select([line, self.child_ended], [], [])[0]
+        from_host = self.host.connection.fileno()
+        readable = select.select([from_host, self.child_ended], [], [])[0]
         if self.child_ended in readable:
             os.read(self.child_ended, 4096)
             for pid, code in tree.reap().items():
@@ -82,32 +80,33 @@ class Parent:
                     self.arms.remove(pid)
                     with contextlib.suppress(OSError):
                         os.killpg(pid, signal.SIGKILL)
-                    self.runner.send(protocol.ChildExited(pid, code))
-        if line in readable and not self.runner.read():
+                    self.host.send(protocol.ChildExited(pid, code))
+        if from_host in readable and not self.host.read():
             return False
-        while self.runner.inbox:
-            order = self.runner.inbox.popleft()
-            if isinstance(order, protocol.StartChild):
-                self.runner.send(self._start(order))
-            elif isinstance(order, protocol.EndChildren):
-                self.runner.send(self._end(order))
+        while self.host.inbox:
+            message = self.host.inbox.popleft()
+            if isinstance(message, protocol.StartChild):
+                self.host.send(self._start(message))
+            elif isinstance(message, protocol.EndChildren):
+                self.host.send(self._end(message))
         return True
 
-    def _start(self, order: protocol.StartChild) -> protocol.ChildStarted:
-        descriptors = [self.runner.descriptors.popleft() for _ in ("channel", "log")]
-        (pid, line), self.spare = self.spare or self._fork(descriptors), None
-        with line.connection, contextlib.suppress(OSError):  # a death is reported as any other
-            line.send(order, descriptors)
+    def _start(self, message: protocol.StartChild) -> protocol.ChildStarted:
+        descriptors = [self.host.descriptors.popleft() for _ in ("channel", "log")]
+        pid, channel = self.spare or self._fork(descriptors)
+        self.spare = None
+        with channel.connection, contextlib.suppress(OSError):  # ChildExited reports a death
+            channel.send(message, descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
         self.arms.add(pid)
-        # Forking torch takes milliseconds, so the next fork is made while this arm is built. The
-        # answer follows it, and so does all timing.
+        # Forking torch takes milliseconds, so the next fork is made while this arm is built. It
+        # is made before the answer is sent, so it never overlaps with timing.
         self.spare = self._fork([])
         return protocol.ChildStarted(pid)
 
-    def _end(self, order: protocol.EndChildren) -> protocol.ChildrenEnded:
-        ending = self.arms.intersection(order.pids)
+    def _end(self, message: protocol.EndChildren) -> protocol.ChildrenEnded:
+        ending = self.arms.intersection(message.pids)
         self.arms -= ending
         tree.kill(ending)
         tree.wait(ending)
@@ -116,12 +115,12 @@ class Parent:
         return protocol.ChildrenEnded()
 
     def _fork(self, unwanted: list[int]) -> tuple[int, Channel]:
-        """A child that sleeps until it is told which arm to be."""
+        """Forks a child that sleeps until it is told which program to run."""
         ours, theirs = socket.socketpair()
         if (pid := os.fork()) == 0:
             try:
                 ours.close()
-                self.runner.connection.close()
+                self.host.connection.close()
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 for descriptor in (*unwanted, self.child_ended, signal.set_wakeup_fd(-1)):
                     os.close(descriptor)
@@ -139,16 +138,16 @@ class Parent:
 def _become_arm(parent: Channel) -> None:
     tree.adopt_orphans()
     tree.die_with_parent()
-    order = parent.receive()
-    if not isinstance(order, protocol.StartChild):
+    message = parent.receive()
+    if not isinstance(message, protocol.StartChild):
         return
     parent.connection.close()
     channel, log = parent.descriptors
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.close(log)
-    if order.env is None:
-        importlib.import_module(f"{__package__}.{order.program}").main(str(channel))
+    if message.env is None:
+        importlib.import_module(f"{__package__}.{message.program}").main(str(channel))
     os.set_inheritable(channel, True)
-    argv = [sys.executable, boot.SCRIPT, order.program, str(channel)]
-    os.execve(sys.executable, argv, {**os.environ, **(order.env or {})})
+    argv = [sys.executable, boot.SCRIPT, message.program, str(channel)]
+    os.execve(sys.executable, argv, {**os.environ, **(message.env or {})})

@@ -1,10 +1,8 @@
-"""Has Linux tell the runner of each file that this process tree opens or executes.
+"""Makes Linux report to the host each file that this process tree opens or executes.
 
-A seccomp filter holds each such system call until the runner has read its path. That is slow, and
+A seccomp filter holds each such system call until the host has read its path. That is slow, and
 the filter cannot be removed, so a process with one is never timed.
 """
-
-from __future__ import annotations
 
 import ctypes
 import os
@@ -22,9 +20,7 @@ class Machine(NamedTuple):
 
 MACHINES = {
     "x86_64": Machine(
-        0xC000003E,
-        317,
-        {2: "open", 257: "openat", 437: "openat2", 59: "execve", 322: "execveat"},
+        0xC000003E, 317, {2: "open", 257: "openat", 437: "openat2", 59: "execve", 322: "execveat"}
     ),
     "aarch64": Machine(
         0xC00000B7, 277, {56: "openat", 437: "openat2", 221: "execve", 281: "execveat"}
@@ -51,7 +47,7 @@ def _program(machine: Machine) -> bytes:
 
 
 def listen() -> list[int]:
-    """The descriptor, if the system gives one. Send it to the runner before any file is opened."""
+    """Installs the filter, and returns its descriptor if any. Send that before opening a file."""
     system = os.uname()
     machine = MACHINES.get(system.machine) if sys.platform == "linux" else None
     kernel = tuple(map(int, re.findall(r"\d+", system.release)[:2]))

@@ -4,8 +4,6 @@ Python's audit events work everywhere. The kernel's reports, where there are som
 and other programs do. Neither can be turned off again, so a traced process is never timed.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -21,9 +19,9 @@ from .channel import Channel
 _STARTS = ("subprocess.Popen", "os.exec", "os.posix_spawn")
 
 
-def start(order: dict[str, Any], runner: Channel) -> None:
-    """Each line of the order's file is a path, the flags it was opened with, and if it existed."""
-    descriptor = os.open(order["file"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+def start(settings: dict[str, Any], host: Channel) -> None:
+    """Starts tracing. Each line of the file has a path, its open flags and whether it existed."""
+    descriptor = os.open(settings["file"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
     def note(path: Any, flags: int = os.O_RDONLY) -> None:
         with contextlib.suppress(OSError, TypeError, ValueError):
@@ -44,23 +42,23 @@ def start(order: dict[str, Any], runner: Channel) -> None:
     for file in _loaded_already():
         note(file)
     sys.addaudithook(on_event)
-    runner.send(protocol.TraceStarted(), seccomp.listen() if order["asks_kernel"] else [])
+    host.send(protocol.TraceStarted(), seccomp.listen() if settings["asks_kernel"] else [])
 
 
 def _loaded_already() -> Iterator[str]:
-    """Of torch's thousand installed modules, the first is enough to show that it was used."""
-    library, installed = os.path.dirname(os.__file__), ("/site-packages/", "/dist-packages/")
+    """Yields the files of loaded modules. For an installed package, only its top module."""
+    library = os.path.dirname(os.__file__)
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if type(module) is type(os) else None
         if not isinstance(file, str) or name.startswith(boot.PACKAGE):
             continue
-        is_installed = installed[0] in file or installed[1] in file
+        is_installed = "/site-packages/" in file or "/dist-packages/" in file
         if (is_installed and "." not in name) or not (is_installed or file.startswith(library)):
             yield file
 
 
 def _files_named(command: Any) -> Iterator[str]:
-    """All that is known of a program without the kernel's help."""
+    """Yields a command's program and the files in its arguments. The kernel reports the rest."""
     with contextlib.suppress(TypeError, ValueError):
         words = [command] if isinstance(command, str | bytes) else list(command)
         for word in map(os.fsdecode, words):

@@ -1,11 +1,9 @@
-"""Keeps hold of a process's descendants, and ends them.
+"""Tracks a process's descendants, and ends them.
 
 On Linux a process can adopt its orphaned descendants, so however they detach they end up as its
 children. A child's id cannot be reused until it is reaped, so only our own are ever signalled.
 Elsewhere only process groups are tracked.
 """
-
-from __future__ import annotations
 
 import contextlib
 import ctypes
@@ -39,7 +37,7 @@ def watch_children() -> int:
 
 
 def reap() -> dict[int, int]:
-    """The exit codes of the children that have ended; negative for a signal."""
+    """Returns the exit codes of the children that have ended, by pid. A signal's is negative."""
     ended = {}
     with contextlib.suppress(ChildProcessError):
         while (found := os.waitpid(-1, os.WNOHANG))[0]:

@@ -1,1 +1,1 @@
-"""Checks that a workload is right, and is what its case says."""
+"""Checks that a workload's outputs are right, and that it matches its case's settings."""

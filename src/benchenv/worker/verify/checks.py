@@ -1,4 +1,4 @@
-"""Holds each backend to what eager did.
+"""Checks each backend's outputs against eager's.
 
 Eager's arm records its first calls. Every other arm builds the scenario afresh from the same seed
 and must reproduce those calls one by one. Both start from equal state, so a workload may change
@@ -6,15 +6,13 @@ its inputs, keep state or draw random numbers. There are several calls because T
 optimises only after it has profiled, and because an update shows only in the call after it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .. import runtime, structures
@@ -31,19 +29,15 @@ InFloat64 = Callable[[Workload, list[int]], list[Observation] | str]
 
 
 def first_not_finite(torch: Any, value: Any, path: str, with_inf: bool) -> str | None:
-    """Says where a value has NaN, or infinity too."""
+    """Describes the first NaN in a value, or infinity too if asked. Returns None if finite."""
     numpy = sys.modules.get("numpy")
     for found in itertools.islice(contents.find(torch, value, path), 10_000):
         leaf = found.value
         if found.is_private:
             continue
         if isinstance(leaf, contents.Numbers):
-            odd = (
-                i
-                for i, v in enumerate(leaf.values)
-                if math.isnan(v) or (with_inf and math.isinf(v))
-            )
-            index = next(odd, 0)
+            is_bad = (math.isnan(v) or (with_inf and math.isinf(v)) for v in leaf.values)
+            index = next((i for i, bad in enumerate(is_bad) if bad), 0)
             leaf, found = leaf.values[index], found._replace(path=f"{found.path}[{index}]")
         if isinstance(leaf, float):
             has_nan, has_inf = math.isnan(leaf), math.isinf(leaf)
@@ -76,7 +70,7 @@ def as_tensor(torch: Any, leaf: Any) -> Any:
 
 
 def version(tensor: Any) -> int:
-    """Rises when a tensor is changed in place."""
+    """Returns a count that rises whenever the tensor is changed in place."""
     try:
         return int(tensor._version)
     except (RuntimeError, ValueError):
@@ -85,12 +79,12 @@ def version(tensor: Any) -> int:
 
 @contextlib.contextmanager
 def noting_autocast(torch: Any, noted: set[str]) -> Iterator[None]:
-    """Under autocast, no stored tensor shows how imprecise the arithmetic is."""
+    """Adds the types that autocast uses to `noted`, since no stored tensor shows them."""
     enter = torch.autocast.__enter__
 
     def spy(self: Any) -> Any:
         if self._enabled:
-            noted.add(str(self.fast_dtype).removeprefix("torch."))
+            noted.add(runtime.dtype_name(self.fast_dtype))
         return enter(self)
 
     torch.autocast.__enter__ = spy
@@ -101,7 +95,7 @@ def noting_autocast(torch: Any, noted: set[str]) -> Iterator[None]:
 
 
 def observe(workload: Workload, output: Any, changed: list[int]) -> Observation:
-    """Copies of all that a call produced: its output, its gradients and what it changed."""
+    """Returns copies of a call's output, its gradients and the tensors that it changed."""
     found = dict(_checkable(workload, output))
     for index in changed:
         tensor = workload.tensors[index]
@@ -150,7 +144,7 @@ def _fingerprint(workload: Workload) -> str:
 
 
 class Recorder:
-    """Eager's part."""
+    """Records eager's first calls in a file."""
 
     def __init__(self, workload: Workload, path: str) -> None:
         self.workload = workload
@@ -195,7 +189,7 @@ class Recorder:
 
 
 class Checker:
-    """Every other backend's part."""
+    """Compares another backend's first calls with the file that `Recorder` wrote."""
 
     def __init__(self, workload: Workload, path: str, in_float64: InFloat64) -> None:
         if not os.path.exists(path):
@@ -236,11 +230,11 @@ class Checker:
         raise Stop("wrong", found if number == 1 else f"in call {number}, {found}")
 
 
-def _relative(workload: Workload, expected: Observation) -> float:
-    torch = workload.torch
-    tensors = [value for value in expected.values() if isinstance(value, torch.Tensor)]
+def _relative(workload: Workload, tensors: Iterable[Any]) -> float:
+    """Returns the tolerance of the least precise floating-point type in use."""
     kinds = {tensor.dtype for tensor in (*tensors, *workload.tensors)}
-    return tolerances.relative_for(torch, kinds | {getattr(torch, n) for n in workload.autocast})
+    names = [runtime.dtype_name(k) for k in kinds if k.is_floating_point or k.is_complex]
+    return tolerances.relative_for([*names, *workload.autocast])
 
 
 def difference(
@@ -249,19 +243,17 @@ def difference(
     expected: Observation,
     exact: Callable[[], Observation] = dict,
 ) -> str | None:
-    """`exact` gives the same call in float64. It is asked only where that decides."""
+    """Describes the first difference, or returns None. `exact` gives the call in float64."""
     torch, spec = workload.torch, workload.spec
     if odd := sorted(actual.keys() ^ expected.keys()):
-        return (
-            f"{odd[0]} is {'missing, but eager has it' if odd[0] in expected else 'not in eager'}"
-        )
+        problem = "missing, but eager has it" if odd[0] in expected else "not in eager"
+        return f"{odd[0]} is {problem}"
     tensors = {name: value for name, value in expected.items() if isinstance(value, torch.Tensor)}
-    relative = _relative(workload, expected) if spec.rtol is None else spec.rtol
+    relative = _relative(workload, tensors.values()) if spec.rtol is None else spec.rtol
     for_outputs = tolerances.Tolerance(relative, spec.atol, precision=relative)
     # A gradient that should be zero is rounding noise, so its siblings set the scale.
-    sizes = sorted(
-        tolerances.typical_size(t) for n, t in tensors.items() if n.startswith(_GRADIENT)
-    )
+    gradients = [tensor for name, tensor in tensors.items() if name.startswith(_GRADIENT)]
+    sizes = sorted(map(tolerances.typical_size, gradients))
     for_gradients = tolerances.Tolerance(
         min(relative * _GRADIENT_SLACK, max(relative, 0.2)),
         spec.atol,
@@ -269,16 +261,18 @@ def difference(
         relative,
     )
     # In float64, other random numbers would be drawn.
-    is_free = spec.rtol is None and spec.atol is None and not workload.draws_random
+    may_use_float64 = spec.rtol is None and spec.atol is None and not workload.draws_random
 
-    def truth(name: str) -> Any:
-        return exact().get(name) if is_free else None
+    def in_float64(name: str) -> Any:
+        return exact().get(name) if may_use_float64 else None
 
     for name, wanted in expected.items():
         got = actual[name]
         if name in tensors and isinstance(got, torch.Tensor):
             tolerance = for_gradients if name.startswith(_GRADIENT) else for_outputs
-            if found := tolerance.difference(torch, got, wanted, functools.partial(truth, name)):
+            if found := tolerance.difference(
+                torch, got, wanted, functools.partial(in_float64, name)
+            ):
                 return f"{name} {found}"
         elif type(got) is not type(wanted) or got != wanted:
             return f"{name} is {got!r:.60} where eager's is {wanted!r:.60}"

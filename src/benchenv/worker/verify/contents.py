@@ -1,7 +1,5 @@
 """Finds the values inside an output, whatever kind of object holds them."""
 
-from __future__ import annotations
-
 import array
 import collections
 import contextlib
@@ -30,13 +28,13 @@ class Numbers(NamedTuple):
 
 
 class Unknown(NamedTuple):
-    """Something that cannot be looked into."""
+    """A value whose contents cannot be inspected."""
 
     what: str
 
 
 class Mark(NamedTuple):
-    """What is known of a holder of other values, so that its loss or its length shows."""
+    """Stands for an object or a length, so that a change to the container itself is seen."""
 
     what: str
 
@@ -50,7 +48,7 @@ class Found(NamedTuple):
 
 
 def find(torch: Any, root: Any, path: str) -> Iterator[Found]:
-    """Each value other than None, in a fixed order."""
+    """Yields each value inside `root` except None, in a fixed order."""
     pending: list[tuple[Found, tuple[int, ...]]] = [(Found(path, root), ())]
     entered: dict[int, Any] = {}  # objects often refer to one another
     containers: dict[int, Any] = {}  # held, so that no other object gets their ids
@@ -113,7 +111,7 @@ def _has_state_in_c(kind: type) -> bool:
 
 
 def _as_value(torch: Any, value: Any) -> Any:
-    """None for what holds other values."""
+    """Returns a value in the form that is compared, or None if it holds other values."""
     kind, numpy = type(value), sys.modules.get("numpy")
     if isinstance(value, enum.Enum):
         return f"{kind.__name__}.{value.name}"
@@ -146,7 +144,7 @@ def _numbered(parts: Iterable[Any]) -> list[tuple[str, Any]]:
 
 
 def _items(value: Any) -> list[tuple[str, Any]] | None:
-    """What a container holds, each with its step in the path."""
+    """Returns a container's items, each with its step in the path. None for other values."""
     numpy = sys.modules.get("numpy")
     if isinstance(value, Mapping):
         return [(f"[{key!r}]", part) for key, part in value.items()]
@@ -162,7 +160,7 @@ def _items(value: Any) -> list[tuple[str, Any]] | None:
 
 
 def _as_array(value: Any) -> Any:
-    """Of a table or an image, for example."""
+    """Converts an object such as a table or an image to a NumPy array, if it can."""
     numpy = sys.modules.get("numpy")
     if numpy and any(hasattr(type(value), name) for name in ("__array__", "__array_interface__")):
         with contextlib.suppress(TypeError, ValueError, RuntimeError):  # it may be on a GPU
@@ -173,7 +171,8 @@ def _as_array(value: Any) -> Any:
 def _attributes(value: Any) -> dict[str, Any]:
     found = {str(name): part for name, part in getattr(value, "__dict__", {}).items()}
     for kind in type(value).__mro__:
-        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
-            if isinstance(slot, types.MemberDescriptorType):
-                found[name] = getattr(value, name, None)
+        if "__slots__" in vars(kind):
+            for name, slot in vars(kind).items():
+                if isinstance(slot, types.MemberDescriptorType):
+                    found[name] = getattr(value, name, None)
     return found

@@ -1,6 +1,4 @@
-"""A workload's first calls once more, in float64, as the truth to judge by."""
-
-from __future__ import annotations
+"""Repeats a workload's first calls in float64, to have exact values to judge by."""
 
 import fcntl
 import os
@@ -14,7 +12,7 @@ from . import checks
 
 
 def calls(workload: Workload, changed: list[int]) -> list[checks.Observation] | str:
-    """They are made once for a run. Returns the reason if there are none."""
+    """Returns the float64 calls, which are made once for each run, or else why there are none."""
     if workload.spec.is_solitary:
         return "its limits leave no room for a copy in float64"
     file = f"{workload.spec.reference}.float64"
@@ -30,7 +28,7 @@ def calls(workload: Workload, changed: list[int]) -> list[checks.Observation] | 
 
 
 def widened(built: Built, file: str, changed: list[int]) -> None:
-    """Runs in a child job. It is built in its own type first, so that it has the same weights."""
+    """Runs in a child job. It converts the tensors after `build`, to keep the same weights."""
     workload, torch, seen = built.workload, built.workload.torch, []
     try:
         for tensor in workload.dense:

@@ -1,10 +1,8 @@
-"""Makes sure that a workload has the type, the device and the mode that its row will name."""
-
-from __future__ import annotations
+"""Checks that a workload really uses the type, the device and the mode that its case names."""
 
 from typing import Any
 
-from .. import devices
+from .. import devices, runtime
 from ..outcomes import Stop
 from ..workload import Workload
 from . import contents
@@ -15,16 +13,13 @@ def _tensors(workload: Workload, output: Any) -> list[Any]:
     return [*workload.tensors, *(v for v in found if isinstance(v, workload.torch.Tensor))]
 
 
-def _type_of(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
-
-
 def check_dtype(workload: Workload, output: Any) -> None:
-    """Float32 is also what a case is called when no type was chosen, so that is not checked."""
+    """Raises Stop if the case's type is unused. The default, float32, is not checked."""
     spec = workload.spec
     if not workload.torch or (spec.dtype == "float32" and "dtype" not in spec.params):
         return
-    seen = {*map(_type_of, _tensors(workload, output)), *workload.autocast}
+    seen = {runtime.dtype_name(tensor.dtype) for tensor in _tensors(workload, output)}
+    seen.update(workload.autocast)
     if not _includes(seen, spec.dtype):
         seen |= _types_within_a_call(workload)
     inner = (part for module in workload.modules for part in module.modules())
@@ -45,7 +40,7 @@ def _includes(seen: set[str], wanted: str) -> bool:
 
 
 def _types_within_a_call(workload: Workload) -> set[str]:
-    """The workload may convert its tensors only as it runs."""
+    """Returns the types seen during one call, since a workload may convert as it runs."""
     seen: set[str] = set()
 
     class Noting(workload.torch.overrides.TorchFunctionMode):  # type: ignore[name-defined,misc]
@@ -53,7 +48,7 @@ def _types_within_a_call(workload: Workload) -> set[str]:
             self, function: Any, _: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
             result = function(*args, **(kwargs or {}))
-            seen.update(map(_type_of, workload.tensors_in(result)))
+            seen.update(runtime.dtype_name(t.dtype) for t in workload.tensors_in(result))
             return result
 
     if workload.reset:
@@ -64,7 +59,7 @@ def _types_within_a_call(workload: Workload) -> set[str]:
 
 
 def check_device(workload: Workload, output: Any) -> None:
-    """A parameter called device puts its value into the case's name, so it counts too."""
+    """Raises Stop if the case's device, or that of a parameter `device`, is unused."""
     named = str(workload.spec.params.get("device")).partition(":")[0]
     device = devices.load(named, workload.torch) if named in devices.NAMES else workload.device
     if not (workload.torch and device.is_accelerator):

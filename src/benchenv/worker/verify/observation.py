@@ -4,8 +4,6 @@ The record is a JSON file. The numbers of each array lie beside it, in a file th
 their digest, so that what two sides agree on is written once and never read.
 """
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 import json
@@ -14,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .. import runtime
 from ..workload import Workload
 from . import checks, contents, sampling, tolerances, values
 from .contents import Found
@@ -35,7 +34,7 @@ class Record:
 
 
 class Observation:
-    """Made before the first call, which may change the inputs."""
+    """Records one arm. Create it before the first call, which may change the inputs."""
 
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
@@ -68,7 +67,7 @@ class Observation:
         return found.path, described
 
     def _without_own_paths(self, text: str) -> str:
-        """Each side lies in other folders."""
+        """Replaces this side's folders in a text, because they differ between sides."""
         spec = self.workload.spec
         if os.sep in text:
             root = spec.import_spec["root"] if spec.import_spec else spec.root
@@ -82,7 +81,7 @@ class Observation:
 
     def _inputs(self) -> Iterator[tuple[str, Described]]:
         for name, described in map(self._describe, self._arguments()):
-            # An object's other attributes are its library's affair, and excuse no change.
+            # Of an object, only the arrays count. Its other attributes must not excuse a change.
             if described.value.shape or not described.value.in_object:
                 yield name, described
         for name, tensor in self.weights.items():
@@ -97,7 +96,9 @@ class Observation:
         return found
 
     def _changed_in_place(self) -> Iterator[tuple[str, Described]]:
-        for name, described in self._inputs() if self.file else ():
+        if not self.file:
+            return
+        for name, described in self._inputs():
             before = self.inputs.get(name)
             if before and before.digest != described.value.digest:
                 described.value.weight = name
@@ -113,7 +114,7 @@ class Observation:
                 yield f"the gradient of {name}", described
 
     def _updates(self) -> Iterator[tuple[str, Value]]:
-        """Only whether there was one, since Adam turns rounding noise into full-sized updates."""
+        """Yields which weights changed, but not by how much: Adam amplifies rounding noise."""
         for name, tensor in self.weights.items():
             if tensor.requires_grad and (
                 checks.version(tensor) != self.versions[name]
@@ -130,14 +131,15 @@ class Observation:
         self._calls.append({name: each.value for name, each in found.items()})
         if number == 1:
             self.parts = sampling.of_output(found, with_samples=self.is_full)
-        for each in found.values() if number > 1 and self._is_training_step else ():
-            each.value.slack = _STEP_SLACK
+        elif self._is_training_step:
+            for each in found.values():
+                each.value.slack = _STEP_SLACK
         self._keep(found, "" if number == 1 else f"in call {number}, ")
         if number == _STEP_CALLS:
             self.outputs.update(self._updates())
 
     def see_last(self, output: Any) -> None:
-        """The sides have made different numbers of calls, so only one without state can count."""
+        """Keeps the last output only if there is no state, since sides make unequal calls."""
         if self.file and not self._is_training_step and self._calls[0] == self._calls[-1]:
             self._keep(self._output(output), LAST_CALL)
 
@@ -157,7 +159,7 @@ class Observation:
         kinds = {v.kind.partition("[")[0] for v in (*self.inputs.values(), *self.outputs.values())}
         if self.torch and tolerances.precision(self.torch) != tolerances.FULL_PRECISION:
             kinds.add("float16")  # TF32 has as few digits
-        return tolerances.relative_by_name(kinds | set(workload.autocast))
+        return tolerances.relative_for(kinds | set(workload.autocast))
 
     def sample(self) -> dict[str, Any]:
         digests = (f"{name} {value.digest}".encode() for name, value in self.inputs.items())
@@ -171,7 +173,7 @@ class Observation:
 
 
 def _named_tensors(workload: Workload) -> dict[str, Any]:
-    """All but the arguments, under names that do not move when another tensor is added."""
+    """Returns all tensors but the arguments, under names that survive adding a tensor."""
     names: dict[int, str] = {}
     for number, module in enumerate(workload.modules):
         prefix = f" of module {number + 1}" if number else ""
@@ -183,7 +185,7 @@ def _named_tensors(workload: Workload) -> dict[str, Any]:
         if id(tensor) in names:
             found[names[id(tensor)]] = tensor
         elif id(tensor) not in arguments and not tensor.is_nested:
-            kind = f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+            kind = runtime.tensor_kind(tensor)
             counts[kind] += 1
             found[f"held {kind} tensor {counts[kind]}"] = tensor
     return found

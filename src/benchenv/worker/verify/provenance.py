@@ -1,7 +1,5 @@
 """Makes sure that a time belongs to the code and the device that it will be recorded under."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import os
@@ -18,7 +16,7 @@ _OTHER_GPU_LIBRARIES = ("cupy", "numba.cuda", "pycuda", "jax", "warp", "tensorrt
 
 
 def check_imports(spec: Spec) -> None:
-    """A copy of a dep elsewhere on the path would make two sides measure the same code."""
+    """Raises Stop if a dep came from another copy, so that both sides would run the same code."""
     for name, home in spec.dep_modules.items():
         file = getattr(sys.modules.get(name), "__file__", None)
         if file and not os.path.realpath(file).startswith(os.path.realpath(home) + os.sep):
@@ -30,13 +28,12 @@ def check_imports(spec: Spec) -> None:
 
 
 def loose_modules(spec: Spec, since: int = 0) -> list[str]:
-    """The files of modules after the first `since` that are not Python's or the environment's."""
+    """Returns the files of imported modules outside Python and the environment, from `since` on."""
     folders = (*spec.own_folders, os.path.dirname(os.__file__), boot.FOLDER)
     own = tuple(name + os.sep for folder in folders for name in (folder, os.path.realpath(folder)))
     # From the end, since in a fork even looking at an older module copies its page.
-    newest = list(
-        itertools.islice(reversed(sys.modules.values()), max(0, len(sys.modules) - since))
-    )
+    count = max(0, len(sys.modules) - since)
+    newest = list(itertools.islice(reversed(sys.modules.values()), count))
     # Not getattr, which would wake a lazy module.
     files = [vars(module).get("__file__") for module in newest if type(module) is type(os)]
     loose = {os.path.realpath(f) for f in files if isinstance(f, str) and not f.startswith(own)}
@@ -44,21 +41,21 @@ def loose_modules(spec: Spec, since: int = 0) -> list[str]:
 
 
 def code_key(spec: Spec, since: int = 0) -> str:
-    """Changes with the scenario, the helpers and whatever else of the user's has been imported."""
+    """Returns a digest of the scenario, its helpers and the user's other imported code."""
     files = map(Path, loose_modules(spec, since))
     contents = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
     return hashlib.sha256(repr([spec.code, contents]).encode()).hexdigest()[:32]
 
 
 def tag_compile_caches(key: str) -> None:
-    """Torch keys them by the graph, which does not show an edit inside a custom operator."""
+    """Adds a key to torch's compile caches, which miss edits inside a custom operator."""
     os.environ["TORCH_COMPILE_CACHE_KEY_TAG"] = key
     if hasattr(config := sys.modules.get("torch.compiler.config"), "cache_key_tag"):
         config.cache_key_tag = key  # type: ignore[union-attr]
 
 
 def bypasses_torch(spec: Spec, excused: set[str]) -> bool:
-    """Whether the scenario, as against its backend, drives the device by other means."""
+    """Whether the scenario drives the GPU without torch. `excused` are the backend's modules."""
     if any(name in sys.modules and name not in excused for name in _OTHER_GPU_LIBRARIES):
         return True
     # Torch imports cuda.bindings by itself, so only the scenario's code can tell.

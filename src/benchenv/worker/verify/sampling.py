@@ -1,7 +1,5 @@
 """What a journal keeps of an output: digests, and a sample of the values."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +16,7 @@ def of_tensors(torch: Any, tensors: list[Any]) -> str:
 
 
 def of_output(output: Mapping[str, Described], with_samples: bool) -> dict[str, dict[str, Any]]:
-    # A private attribute that is no array is more likely a cache than a result.
+    # A private attribute that is not an array is more likely a cache than a result.
     named = [(n, each) for n, each in output.items() if each.data or not each.value.is_minor]
     shown, rest = named[:_MOST_PARTS], named[_MOST_PARTS:]
     count = max(4, _SAMPLES // max(1, len(shown))) if with_samples else 0

@@ -1,27 +1,28 @@
 """Decides whether a backend's tensor is the one that eager gave."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
 # Room for reordered sums and fused roundings, and far below what a real mistake changes.
-_RELATIVE = {64: 1e-8, 32: 1e-4, 16: 1e-2}
-_BFLOAT16 = 6e-2
-_NARROWER = 0.25
+# A Python float has often come from a float32 tensor.
+_RELATIVE = {
+    **dict.fromkeys(("float64", "complex128"), 1e-8),
+    **dict.fromkeys(("float32", "complex64", "float", "complex"), 1e-4),
+    **dict.fromkeys(("float16", "complex32"), 1e-2),
+    "bfloat16": 6e-2,
+}
+_NARROWER = 0.25  # for types of 8 bits or fewer
 _FEWEST_VALUES = 16
 _FAR_OFF = 0.25
 _NEAR = 0.05
-# For where eager happens to be exact: half of float16's rounding, and a third of float32's room.
+# Used where eager happens to be exact: half of float16's rounding, a third of float32's tolerance.
 _LEAST_NARROW_ERROR, _LEAST_ERROR = 2.5e-4, 3e-5
-
-
 FULL_PRECISION = {"float32_matmul_precision": "highest", "cudnn_allow_tf32": False}
 
 
 def precision(torch: Any) -> dict[str, Any]:
-    """The settings in force. Torch refuses the older question once its newer API was used."""
+    """Returns torch's precision settings. Its older API raises once the newer one was used."""
     try:
         matmul = torch.get_float32_matmul_precision()
     except RuntimeError:
@@ -34,28 +35,11 @@ def precision(torch: Any) -> dict[str, Any]:
     return {"float32_matmul_precision": matmul, "cudnn_allow_tf32": allows_tf32}
 
 
-def relative_by_name(kinds: Iterable[str]) -> float:
-    """As `relative_for`, without torch. A Python float has often come from a float32 tensor."""
-    known = {"bfloat16": _BFLOAT16, "float": _RELATIVE[32], "complex": _RELATIVE[32]}
-    for bits, relative in _RELATIVE.items():
-        known |= {f"float{bits}": relative, f"complex{2 * bits}": relative}
+def relative_for(kinds: Iterable[str]) -> float:
+    """Returns the tolerance of the least precise of the named types. Integers have none."""
     narrow = ("float8", "float4", "qint", "quint")
-    found = (_NARROWER if kind.startswith(narrow) else known.get(kind, 0.0) for kind in kinds)
+    found = (_NARROWER if kind.startswith(narrow) else _RELATIVE.get(kind, 0.0) for kind in kinds)
     return max(found, default=0.0)
-
-
-def relative_for(torch: Any, kinds: Iterable[Any]) -> float:
-    """The tolerance of the least precise of some types."""
-    return max(
-        (
-            _BFLOAT16
-            if kind == torch.bfloat16
-            else _RELATIVE.get(torch.finfo(kind).bits, _NARROWER)
-            for kind in kinds
-            if kind.is_floating_point or kind.is_complex
-        ),
-        default=0.0,
-    )
 
 
 def typical_size(tensor: Any) -> float:
@@ -75,7 +59,7 @@ class Tolerance:
     def difference(
         self, torch: Any, actual: Any, expected: Any, exact: Callable[[], Any] = lambda: None
     ) -> str | None:
-        """How two tensors differ, or None if they agree. `exact` gives the result in float64."""
+        """Describes how two tensors differ, or returns None. `exact` gives the float64 one."""
         if actual.shape != expected.shape:
             return f"has shape {list(actual.shape)} where eager's has {list(expected.shape)}"
         if actual.dtype != expected.dtype:
@@ -86,7 +70,7 @@ class Tolerance:
             actual, expected = actual.to(wide), expected.to(wide)
             if (actual.isnan() & ~expected.isnan()).any():
                 return "has NaN where eager's does not"
-            if self.precision >= _RELATIVE[16] and self._can_judge_by(exact, expected):
+            if self.precision >= _RELATIVE["float16"] and self._can_judge_by(exact, expected):
                 return self._beyond_eagers_error(actual, expected, exact(), least)
             absolute = self.absolute
             if absolute is None:
@@ -94,7 +78,7 @@ class Tolerance:
             off = ~torch.isclose(actual, expected, self.relative, absolute, equal_nan=True)
             # Float32 too can be ill-conditioned. A near miss passes if eager is as far off.
             if (
-                self.precision == _RELATIVE[32]
+                self.precision == _RELATIVE["float32"]
                 and off.any()
                 and _spread(actual - expected) <= _NEAR * max(_spread(expected), self.least_size)
                 and self._can_judge_by(exact, expected)
@@ -114,14 +98,13 @@ class Tolerance:
         )
 
     def _can_judge_by(self, give_exact: Callable[[], Any], expected: Any) -> bool:
-        """Not for a few values, where eager may be exact by luck, nor where eager is far off."""
+        """Whether to judge by float64. Not if eager is far off, or could be exact by luck."""
         if expected.numel() < _FEWEST_VALUES or not expected.isfinite().all():
             return False
-        if getattr(exact := give_exact(), "shape", None) != expected.shape:
+        exact = give_exact()
+        if getattr(exact, "shape", None) != expected.shape or not exact.isfinite().all():
             return False
-        return bool(exact.isfinite().all()) and _spread(expected - exact) <= _FAR_OFF * max(
-            _spread(exact), self.least_size
-        )
+        return _spread(expected - exact) <= _FAR_OFF * max(_spread(exact), self.least_size)
 
     def _beyond_eagers_error(
         self, actual: Any, expected: Any, exact: Any, least: float

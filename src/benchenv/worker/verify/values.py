@@ -1,7 +1,5 @@
 """Describes one value of an input or an output, so that another environment can compare it."""
 
-from __future__ import annotations
-
 import array
 import ctypes
 import dataclasses
@@ -11,6 +9,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from .. import runtime
 from . import checks
 from .contents import Mark, Numbers, Unknown
 
@@ -25,10 +24,10 @@ _LONGEST_TEXT = 80
 
 @dataclasses.dataclass
 class Value:
-    kind: str  # its type and shape; empty for what cannot be looked into
+    kind: str  # its type and shape; empty if it cannot be inspected
     digest: str
-    text: str = ""  # how a message shows it, if it is no array
-    code: str = ""  # of the numbers in the file that is named after its digest
+    text: str = ""  # how a message shows it, if it is not an array
+    code: str = ""  # the struct format of its numbers, whose file is named after its digest
     shape: list[int] = dataclasses.field(default_factory=list)
     in_object: bool = False
     is_private: bool = False
@@ -52,7 +51,7 @@ def digest(chunks: Iterable[Any]) -> str:
 
 
 def describe(torch: Any, leaf: Any) -> Described:
-    """Takes what `contents.find` gives."""
+    """Describes one of the values that `contents.find` yields."""
     if isinstance(leaf, Unknown):
         return Described(Value("", "", leaf.what))
     if isinstance(leaf, Mark):
@@ -71,7 +70,7 @@ def describe(torch: Any, leaf: Any) -> Described:
         # Python refuses to write a huge integer in decimal.
         text = hex(leaf) if isinstance(leaf, int) and leaf.bit_length() > 256 else repr(leaf)
         kind = next(k for k in (bool, int, str, bytes, bytearray) if isinstance(leaf, k))
-        # Not a part of it, since half of a secret would not be found and blanked.
+        # Never show only a part, because half of a secret would escape redaction.
         shown = text if len(text) <= _LONGEST_TEXT else f"a long {kind.__name__}"
         return Described(Value(kind.__name__, digest([text.encode(errors="replace")]), shown))
     try:
@@ -99,14 +98,14 @@ def _of_array(given: Any) -> Described:
 def _of_tensor(torch: Any, given: Any) -> Described:
     tensor = checks.as_tensor(torch, given)
     shape = list((tensor if given.is_nested else given).shape)
-    kind = f"{str(given.dtype).removeprefix('torch.')}{shape}"
+    kind = f"{runtime.dtype_name(given.dtype)}{shape}"
     if "sparse" in str(given.layout):
         # Where its values lie matters as much as they do.
         places = given.detach().to_sparse().coalesce().indices().cpu().contiguous()
         kind += f", sparse at {_of_tensor(torch, places).value.digest[:8]}"
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
-    code = _CODES.get(str(tensor.dtype).removeprefix("torch."))
+    code = _CODES.get(runtime.dtype_name(tensor.dtype))
     tensor = (tensor if code else tensor.float()).cpu().resolve_neg().contiguous()
     if type(tensor) is not torch.Tensor:  # a subclass may have no memory of its own
         tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)

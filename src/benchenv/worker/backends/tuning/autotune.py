@@ -1,7 +1,5 @@
 """Backends that choose, for each captured graph, the fastest candidate that is right."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import os
@@ -17,24 +15,22 @@ from ...process import child_jobs
 from ...verify import checks
 from ...workload import Function, Workload
 from .. import Compiled
-from ..capture import capture
+from ..torch_compile import capture
 from . import candidates
-from .contest import Choice, Contest
-from .graphs import GraphRecord
-from .rewrites import self_contained
+from .tuner import Choice, GraphRecord, Tuner
 
 _CANDIDATE_TIMEOUT = 300
 _MOST_NOTED = 8
-_SIGNAL_SPREAD = 0.5
+_SIGNAL_DELAY = 0.5
 
-_Tune = Callable[[Contest, GraphRecord, Choice], Function]
+_Tune = Callable[[Tuner, GraphRecord, Choice], Function]
 
 
 def online(workload: Workload) -> Compiled:
     """Tunes in the arm's own process, once for a run."""
 
-    def tune(contest: Contest, record: GraphRecord, choice: Choice) -> Function:
-        winner = contest.decide(choice)
+    def tune(tuner: Tuner, record: GraphRecord, choice: Choice) -> Function:
+        winner = tuner.decide(choice)
         record.write(choice)
         return winner
 
@@ -44,12 +40,12 @@ def online(workload: Workload) -> Compiled:
 def offline(workload: Workload) -> Compiled:
     """Tunes each graph in a process of its own, once for a toolchain and a machine."""
 
-    def tune(contest: Contest, record: GraphRecord, choice: Choice) -> Function:
+    def tune(tuner: Tuner, record: GraphRecord, choice: Choice) -> Function:
         while True:
             record.write(choice)
-            _tune_elsewhere(workload, record)
+            _tune_in_child(workload, record)
             vars(choice).update(vars(record.read()))
-            if choice.winner and (winner := contest.admit(choice.winner, choice)):
+            if choice.winner and (winner := tuner.build_checked(choice.winner, choice)):
                 return winner
             choice.winner = None
 
@@ -61,47 +57,45 @@ def _store(workload: Workload) -> Path:
 
 
 def _autotuned(workload: Workload, folder: Path, tune: _Tune) -> Compiled:
-    candidates.chosen(workload)  # a mistake in them is clearer from here than from inside dynamo
+    candidates.chosen(workload)  # check the names now, since dynamo would obscure the error
     report: dict[str, dict[str, Any]] = {}
     notes: list[str] = []
-    is_first_round = not (file := workload.workdir / "choices.json").exists()
+    file = workload.workdir / "choices.json"
+    is_first_round = not file.exists()
 
     def choose(graph: Any, inputs: list[Any]) -> Function:
-        record, contest = (
-            GraphRecord(folder, workload, graph, inputs),
-            Contest(workload, graph, inputs),
-        )
+        record = GraphRecord(folder, workload, graph, inputs)
+        tuner = Tuner(workload, graph, inputs)
         choice = record.read()
         # A stored winner is verified again, since the code behind an operator may have changed.
-        winner = contest.admit(choice.winner, choice) if choice.winner else None
+        winner = tuner.build_checked(choice.winner, choice) if choice.winner else None
         facts = {"operators": record.operators, "reused": winner is not None}
         if not winner:
             choice.winner = None
-            winner = tune(contest, record, choice)
+            winner = tune(tuner, record, choice)
         report.setdefault(record.name, facts | dataclasses.asdict(choice))
         notes[:] = [_note(name, entry) for name, entry in report.items()][:_MOST_NOTED]
-        notes.extend(["choices.json in its work folder has the rest"] * (len(report) > _MOST_NOTED))
+        if len(report) > _MOST_NOTED:
+            notes.append("choices.json in its work folder has the rest")
         if is_first_round or not all(entry["reused"] for entry in report.values()):
             file.write_text(json.dumps(report, indent=2))
         return winner
 
-    return dataclasses.replace(
-        capture(workload, backend=self_contained(choose), dynamic=False), notes=notes
-    )
+    compiled = capture(workload, backend=candidates.self_contained(choose), dynamic=False)
+    return dataclasses.replace(compiled, notes=notes)
 
 
 def _note(name: str, entry: dict[str, Any]) -> str:
     times = sorted(entry["seconds"].items(), key=lambda pair: pair[1])
-    parts = [
-        f"{who} {seconds * 1e3:.3g} ms" for who, seconds in times if who not in entry["rejected"]
-    ]
-    parts += [f"{who} {why.partition(':')[0]}" for who, why in entry["rejected"].items()]
+    rejected = entry["rejected"]
+    parts = [f"{each} {seconds * 1e3:.3g} ms" for each, seconds in times if each not in rejected]
+    parts += [f"{each} {why.partition(':')[0]}" for each, why in rejected.items()]
     how = "kept" if entry["reused"] else "chose"
     return f"graph {name[:6]}: {how} {entry['winner']}; {', '.join(parts)}"
 
 
-def _tune_elsewhere(workload: Workload, record: GraphRecord) -> None:
-    """Ends with a winner in the record, or with one more rejected candidate."""
+def _tune_in_child(workload: Workload, record: GraphRecord) -> None:
+    """Tunes in a child process. The record then has a winner, or one more rejected candidate."""
     limit = float(workload.options.get("candidate-timeout", _CANDIDATE_TIMEOUT))
     with tempfile.NamedTemporaryFile() as file:
         trying = Path(file.name)
@@ -109,42 +103,41 @@ def _tune_elsewhere(workload: Workload, record: GraphRecord) -> None:
         def is_late() -> bool:
             return bool(trying.read_bytes()) and time.time() - trying.stat().st_mtime > limit
 
+        arguments = {"name": record.name, "trying": file.name, "facts": workload.facts}
         try:
-            child_jobs.run(
-                workload.spec,
-                tune_graph,
-                is_late,
-                name=record.name,
-                trying=file.name,
-                facts=workload.facts,
-            )
+            child_jobs.run(workload.spec, tune_graph, is_late, **arguments)
         except Stop as stop:
             is_crowded = DEVICE_FULL in stop.codes and not workload.spec.is_solitary
-            if (culprit := trying.read_text().strip()) in ("", "eager") or is_crowded:
+            culprit = trying.read_text().strip()
+            if culprit in ("", "eager") or is_crowded:
                 raise stop.reworded(f"tuning graph {record.name[:6]}: {stop.reason}") from None
-            time.sleep(_SIGNAL_SPREAD)  # if the whole job is being ended, no candidate is at fault
+            time.sleep(_SIGNAL_DELAY)  # if the whole job is being ended, no candidate is at fault
             choice = record.read()
             choice.rejected[culprit] = f"{stop.status}: {stop.reason}"
             record.write(choice)
 
 
 def tune_graph(built: Built, name: str, trying: str, facts: dict[str, Any]) -> None:
-    """Runs in a child job, which gets the graph as the arm did, with real inputs."""
+    """Runs in a child job: captures the graph again and tunes it. `trying` names the candidate."""
     workload, mark, tuned = built.workload, os.open(trying, os.O_WRONLY), []
     vars(workload).update(facts)
 
     def on_trying(candidate: str) -> None:
         os.pwrite(mark, candidate.ljust(500).encode(), 0)
 
-    def look(graph: Any, inputs: list[Any]) -> Any:
-        if (record := GraphRecord(_store(workload), workload, graph, inputs)).name == name:
-            Contest(workload, graph, inputs, on_trying).decide(choice := record.read())
+    def tune_if_wanted(graph: Any, inputs: list[Any]) -> Any:
+        record = GraphRecord(_store(workload), workload, graph, inputs)
+        if record.name == name:
+            tuner = Tuner(workload, graph, inputs, on_trying)
+            choice = record.read()
+            tuner.decide(choice)
             record.write(choice)
             on_trying("eager")
             tuned.append(name)
         return graph.forward
 
-    call = workload.bind(capture(workload, backend=self_contained(look), dynamic=False).fn)
+    backend = candidates.self_contained(tune_if_wanted)
+    call = workload.bind(capture(workload, backend=backend, dynamic=False).fn)
     for _ in range(checks.CALLS):
         built.start_call()
         call()
