@@ -21,7 +21,8 @@ def unknown(names: Iterable[str], known: Mapping[str, Backend]) -> list[str]:
 
 
 def _entry(value: Any) -> str:
-    if not re.fullmatch(r"\w+(\.\w+)*:\w+", entry := values.text(value)):
+    entry = values.text(value)
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+", entry):
         raise ValueError(f'expected "module:function", as in "_backends:compile", not {value!r}')
     return entry
 

@@ -44,6 +44,7 @@ def find_configuration(start: Path) -> tuple[Place, Mapping[str, Any]]:
 
 
 def configuration_in(folder: Path) -> tuple[Place, Mapping[str, Any]] | None:
+    """Returns this folder's configuration, if any. Raises UsageError for a bad one, or for two."""
     mistakes: list[str] = []
     found = list(_configurations_in(folder, mistakes))
     raise_mistakes(mistakes)

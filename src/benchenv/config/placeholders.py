@@ -1,5 +1,6 @@
 """Checks and fills the `{name}` placeholders in the words of a command."""
 
+import itertools
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -27,7 +28,7 @@ def spell(value: object) -> str:
 
 
 def check(commands: Iterable[Command], known: Collection[str], place: Place) -> None:
-    for word in (word for command in commands for word in command):
+    for word in itertools.chain(*commands):
         for _, name in _PLACEHOLDER.findall(word):
             if name and name not in known:
                 place.complain(

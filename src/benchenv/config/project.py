@@ -90,10 +90,11 @@ class Project(Limits):
         return Path(shared).expanduser().absolute() / own
 
     def clone_folder(self, dep: Dep) -> Path:
-        """A clone may be edited, so it is kept with the runs and not with the caches."""
+        """Returns a git dep's folder. It may be edited, so it is not among the caches."""
         return self.data / "deps" / slug(dep.name)
 
     def toolchain(self, name: str) -> Toolchain:
+        """Returns a configured, implied or bisection toolchain. Raises UsageError if unknown."""
         if found := self.toolchains.get(name) or self.implied.get(name):
             return found
         if parts := re.fullmatch(r"([^=]+)\+([a-z0-9-]+)=(.+)", name):
@@ -146,6 +147,7 @@ class Project(Limits):
         return next(iter(self.suites.values())) if len(self.suites) == 1 else None
 
     def suite(self, name: str | None) -> Suite:
+        """Returns the named suite, or the defaults for None. Raises UsageError if unknown."""
         if name is None:
             return Suite()
         for spelling in (name, name.replace("_", "-"), name.replace("-", "_")):

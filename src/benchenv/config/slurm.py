@@ -20,7 +20,8 @@ def _word(value: Any) -> str:
 
 
 def _gpus(value: Any) -> str:
-    if not re.fullmatch(r"([\w.-]+:)?\d+", word := _word(value)):
+    word = _word(value)
+    if not re.fullmatch(r"([\w.-]+:)?\d+", word):
         raise ValueError(f'expected a number, or a type and a number as in "a100:1", not {value!r}')
     return word
 

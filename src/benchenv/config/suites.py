@@ -19,6 +19,7 @@ _OPTIONS: dict[str, Callable[[Any], Any]] = {
 
 
 def against(value: Any) -> str:
+    """Parses a reference side into `baseline:NAME`, `git:REF` or `none`. Raises ValueError."""
     kind, colon, name = (part.strip() for part in values.text(value).partition(":"))
     kind = kind.lower()
     if kind == "baseline" and (name or not colon):

@@ -48,6 +48,7 @@ class Place:
 
 
 def raise_mistakes(mistakes: list[str]) -> None:
+    """Raises one UsageError that lists the mistakes, if there are any."""
     unique = list(dict.fromkeys(mistakes))
     if len(unique) == 1:
         raise UsageError(unique[0])

@@ -66,7 +66,8 @@ def exact_build(value: str) -> Version:
 
 
 def variant_name(value: Any) -> str:
-    if not re.fullmatch(r"cpu|cu\d{3}|rocm[\d.]+|xpu", word := values.text(value).lower()):
+    word = values.text(value).lower()
+    if not re.fullmatch(r"cpu|cu\d{3}|rocm[\d.]+|xpu", word):
         raise ValueError(
             f'unknown accelerator {value!r}; write "cpu", or a variant such as "cu126" or "cu130"'
         )
@@ -175,7 +176,7 @@ def without_pin(requirement: Requirement) -> Requirement:
 def read_toolchain(name: str, table: Mapping[str, Any], place: Place, root: Path) -> Toolchain:
     found = read_keys(Toolchain, table, place)
     if "interpreter" in found:
-        for clash in (field for field in _RECIPE_KEYS if field in found):
+        for clash in [field for field in _RECIPE_KEYS if field in found]:
             (place / clash.replace("_", "-")).complain(
                 "has no effect beside interpreter, which is used as it is; remove one of them"
             )

@@ -17,7 +17,8 @@ def mend(variables: Mapping[str, str]) -> None:
 
 def drop_stale_locks(variables: Mapping[str, str]) -> None:
     """Removes the lock files of dead extension builds. Torch would wait for them forever."""
-    if os.path.isdir(folder := variables["TORCH_EXTENSIONS_DIR"]):
+    folder = variables["TORCH_EXTENSIONS_DIR"]
+    if os.path.isdir(folder):
         _drop_abandoned(path for path in Path(folder).rglob("lock") if path.is_file())
 
 

@@ -30,8 +30,8 @@ def _loose_files(project: Project) -> Iterator[Path]:
     yield from listed
     # Git lists an ignored folder as a whole, and it may be a data set or an environment.
     folders = [path for path in listed if path.is_dir()] if git.is_versioned(top) else [top]
-    for folder in (each for each in folders if not each.is_relative_to(project.data)):
-        for pattern in ("*", "*/*", "*/*/*"):
+    for folder, pattern in itertools.product(folders, ("*", "*/*", "*/*/*")):
+        if not folder.is_relative_to(project.data):
             yield from itertools.islice(folder.glob(pattern), _MOST_IN_A_FOLDER)
 
 

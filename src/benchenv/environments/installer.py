@@ -71,7 +71,7 @@ def install(
     usual = context.sources.index_arguments()
     usual += [f"--find-links={url}" for url in wheels.remote(links)]
     # A source archive is built with whatever the folders and indexes offer.
-    folders = [f"--find-links={folder}" for folder in filter(None, map(wheels.as_folder, links))]
+    folders = [f"--find-links={folder}" for folder in wheels.folders(links)]
     with tempfile.TemporaryDirectory(prefix="benchenv-") as scratch:
 
         def take(pins: Sequence[Pin], origin: str, arguments: Sequence[str]) -> None:

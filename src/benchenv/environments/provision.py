@@ -40,7 +40,7 @@ def default_log(project: Project, name: str) -> Path:
 def provisioned(
     context: ProvisionContext, toolchain: Toolchain, log: Path, builds_as: str | None = None
 ) -> Iterator[Environment]:
-    """Yields the toolchain's environment. Other runs may share it, and none may change it."""
+    """Builds the environment if needed, and guards it during the block. Raises ProvisionError."""
     hosting = context.project.hosting
     slot = context.project.slot_of(toolchain)
     with contextlib.ExitStack() as in_use:
@@ -129,7 +129,8 @@ class _Provisioning:
             nightlies.tell_age(context, toolchain, lock)
         for name in dict.fromkeys([toolchain.name, self.slot]):
             folder = context.project.home / "envs" / slug(name)
-            if not isinstance(stamp := stamps.check(folder, target, lock), str):
+            stamp = stamps.check(folder, target, lock)
+            if not isinstance(stamp, str):
                 break
         if isinstance(stamp, str):
             context.say(f"{self.slot}: building the environment, because {stamp}")

@@ -20,6 +20,7 @@ _TOOLS = ("CC", "CXX")
 
 
 def state_of(path: Path) -> str:
+    """Returns a digest of a file, or a large one's size and time. Empty if it is unreadable."""
     try:
         if path.is_file() and (status := path.stat()).st_size > _LARGE:
             return f"{status.st_size} {int(status.st_mtime)}"
@@ -74,18 +75,18 @@ def _is_code(path: Path) -> bool:
 def scenario_code(files: Mapping[str, str], project: Project) -> dict[str, str]:
     """Picks the files that each round reads again. Deps and settings are read only once."""
     scenarios = project.scenarios_folder.resolve()
-    return {
-        name: state
-        for name, state in files.items()
-        if (path := path_of(name, project)).is_relative_to(scenarios)
-        and _is_code(path)
-        and path.suffix != ".toml"
-    }
+
+    def is_read_again(path: Path) -> bool:
+        return path.is_relative_to(scenarios) and _is_code(path) and path.suffix != ".toml"
+
+    return {name: state for name, state in files.items() if is_read_again(path_of(name, project))}
 
 
 def altered(files: Mapping[str, str], project: Project) -> Iterator[str]:
+    """Yields the files whose state now differs from that in `files`."""
     for name, state in files.items():
-        if state_of(path := path_of(name, project)) == state:
+        path = path_of(name, project)
+        if state_of(path) == state:
             continue
         # If git ignores a data file, we assume that a scenario writes it.
         if _is_code(path) or not (_is_output(path) or git.ignores(path)):

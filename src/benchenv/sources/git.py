@@ -56,6 +56,7 @@ def top_of(folder: Path) -> Path:
 
 
 def state(folder: Path) -> dict[str, Any] | None:
+    """Returns the commit, the branch and whether there are edits. None outside a repository."""
     if not is_versioned(folder):
         return None
     return {

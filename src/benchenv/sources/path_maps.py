@@ -20,12 +20,13 @@ class PathMap:
     def __init__(self, source: Project, target: Project) -> None:
         self._roots = source.root.resolve(), target.root.resolve()
         self._trees = tree_of(source), tree_of(target)
-        folders = (
-            (Path(dep.path).resolve(), Path(other.path).resolve())
-            for name, dep in source.deps.items()
-            if dep.path and (other := target.deps.get(name)) and other.path
-        )
-        self._deps = [(own, theirs) for own, theirs in folders if own != theirs]
+        self._deps = []
+        for name, dep in source.deps.items():
+            other = target.deps.get(name)
+            if dep.path and other and other.path:
+                own, theirs = Path(dep.path).resolve(), Path(other.path).resolve()
+                if own != theirs:
+                    self._deps.append((own, theirs))
 
     def of(self, path: Path) -> Path | None:
         """Returns the matching path, which need not exist. None if it is outside the sources."""

@@ -15,7 +15,7 @@ _SIBLING = re.compile(r"(?:\bfrom\s+|\bimport\s+|\.\./)([\w-]+)")
 
 
 class ScenarioFolder:
-    """One side's scenarios folder, by its entries."""
+    """One side's scenarios folder. `entries` has the files of each scenario and helper."""
 
     def __init__(self, project: Project) -> None:
         self.folder = project.scenarios_folder.resolve()
@@ -56,7 +56,7 @@ class ScenarioFolder:
         return digest(self._part(scenario), self._part(None), length=32)
 
     def code_of(self, scenario: str) -> str:
-        """A digest of its own code, without its settings and the shared helpers."""
+        """Returns a digest of a scenario's own code, without its settings or the helpers."""
         files = {
             str(name): path.read_text("utf-8-sig", errors="replace")
             for name, path in self.own_files(scenario).items()

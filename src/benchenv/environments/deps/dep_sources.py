@@ -93,7 +93,8 @@ def _declared(project: Mapping[str, Any], package: str, dep: Dep) -> Iterable[st
     pending = [*project.get("dependencies", ()), f"{package}[{','.join(dep.extras)}]"]
     seen: set[str] = set()
     while pending:
-        if name_of(line := pending.pop()) != package:
+        line = pending.pop()
+        if name_of(line) != package:
             yield line
             continue
         for extra in set(map(canonicalize_name, Requirement(line).extras)) - seen:

@@ -71,9 +71,10 @@ def recipe_of(
         recipe["torch"] = toolchain.torch
         recipe["accelerator"] = toolchain.variant
         recipe["torch-build"] = "pypi" if toolchain.torch_index == "pypi" else "pytorch"
-    for source in (source for source in sources if source.is_package):
-        recipe[_recipe_key(source)] = list(source.to_run)
-        recipe[f"{_recipe_key(source)}, to build"] = list(source.to_build)
+    for source in sources:
+        if source.is_package:
+            recipe[_recipe_key(source)] = list(source.to_run)
+            recipe[f"{_recipe_key(source)}, to build"] = list(source.to_build)
     return recipe
 
 

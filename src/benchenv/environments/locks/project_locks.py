@@ -96,9 +96,10 @@ def _versions_in(file: Path, target: Target) -> dict[str, set[Version]]:
     found = defaultdict(set)
     try:
         pins = _requirements(file, {file.resolve()}) if file.suffix == ".txt" else _packages(file)
-        for name, version, _ in (pin for pin in pins if _applies(pin[2], target)):
-            with contextlib.suppress(InvalidVersion):  # such as 1.*
-                found[str(canonicalize_name(name))].add(Version(version))
+        for name, version, marker in pins:
+            if _applies(marker, target):
+                with contextlib.suppress(InvalidVersion):  # such as 1.*
+                    found[str(canonicalize_name(name))].add(Version(version))
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise ProvisionError(
             f"{shown(file)} cannot be read ({error}); fix it and save it as UTF-8, or set "

@@ -24,7 +24,7 @@ def _wheel_cache(project: Project, toolchain: Toolchain) -> Path:
 
 
 def links_for(context: ProvisionContext, toolchain: Toolchain) -> list[str]:
-    """Every wheel folder, in the order that they are tried."""
+    """Returns every wheel folder, in the order in which they are tried."""
     links = [*toolchain.find_links, *context.sources.find_links]
     if toolchain.is_nightly:
         saved = sorted(context.project.data.glob("baselines/*/*/*/wheels"))

@@ -96,7 +96,7 @@ class Releases:
 
     def _files(self, toolchain: Toolchain) -> Iterator[str]:
         sources, links = self.context.sources, nightlies.links_for(self.context, toolchain)
-        for folder in filter(None, map(wheels.as_folder, links)):
+        for folder in wheels.folders(links):
             yield from (unquote(path.name) for path in folder.iterdir())
         if sources.offline:
             return

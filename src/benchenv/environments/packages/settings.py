@@ -58,6 +58,7 @@ class Sources:
 
 
 def read_sources(root: Path) -> Sources:
+    """Reads pip's and uv's settings for a project. Raises ProvisionError for a broken file."""
     pip, uv = _pip_settings(), _uv_settings(root)
     variables = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)}
     if certificates := pip.get("cert"):
@@ -66,7 +67,7 @@ def read_sources(root: Path) -> Sources:
         variables["UV_INSECURE_HOST"] = " ".join(hosts)
     if pip.get("extra-index-url") and not uv["index"]:
         variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # which is how pip reads them
-    for option in (option for option in _UV_OPTIONS if option in uv):
+    for option in uv.keys() & _UV_OPTIONS:
         value = str(uv[option]).lower() if isinstance(uv[option], bool) else str(uv[option])
         variables[f"UV_{option.upper().replace('-', '_')}"] = value
     for name, value in os.environ.items():
@@ -165,14 +166,15 @@ def _uv_settings(root: Path) -> dict[str, Any]:
         indexes[:0] = table.get("extra-index-url", [])
         for index in reversed(table.get("index", [])):
             url = absolute(index.get("url", ""), base)
+            named = f"{index['name']}={url}" if "name" in index else url
             if index.get("explicit"):
                 continue  # it serves only the packages that the user's own project assigns to it
             if index.get("format") == "flat":
                 links.insert(0, url)
             elif index.get("default"):
-                found["default-index"] = f"{index['name']}={url}" if "name" in index else url
+                found["default-index"] = named
             else:
-                indexes.insert(0, f"{index['name']}={url}" if "name" in index else url)
+                indexes.insert(0, named)
     variable = os.environ.get
     if default := variable("UV_DEFAULT_INDEX") or variable("UV_INDEX_URL"):
         found["default-index"] = default

@@ -33,7 +33,7 @@ def loosened(requirement: str, toolchain: Toolchain) -> str:
 
 
 def local_tag(toolchain: Toolchain, target: Target) -> str | None:
-    """The end of the version, such as `cpu`. Builds for PyPI and for macOS have none."""
+    """Returns the end of torch's version, such as `cpu`. Builds for PyPI and macOS have none."""
     untagged = toolchain.torch_index == "pypi" or target.platform.startswith("macos")
     return None if untagged else toolchain.variant
 

@@ -33,18 +33,19 @@ def recognise(filename: str, location: str, target: Target) -> Wheel | None:
     return Wheel(name, version, filename, location) if target.accepts(tags) else None
 
 
-def as_folder(link: str) -> Path | None:
-    path = unquote(urlsplit(link).path) if link.startswith("file:") else link
-    return Path(path) if os.path.isdir(path) else None
+def folders(links: Iterable[str]) -> list[Path]:
+    """Returns the links that are local folders."""
+    paths = (unquote(urlsplit(link).path) if link.startswith("file:") else link for link in links)
+    return [Path(path) for path in paths if os.path.isdir(path)]
 
 
 def remote(links: Iterable[str]) -> list[str]:
-    """The links that are pages, not folders. uv reads those itself."""
+    """Returns the links that are pages, not folders. uv reads those itself."""
     return [link for link in links if link.startswith("http") or os.path.isfile(link)]
 
 
 def scan(links: Iterable[str], target: Target) -> Iterator[Wheel]:
-    for folder in filter(None, map(as_folder, links)):
+    for folder in folders(links):
         for path in sorted(folder.iterdir()):
             if wheel := recognise(unquote(path.name), str(path), target):
                 yield wheel
@@ -54,6 +55,7 @@ def gather(wheels: Iterable[Wheel], folder: Path) -> Path:
     """Links chosen wheels into one folder, so that uv sees no others. The first of a name wins."""
     folder.mkdir()
     for wheel in wheels:
-        if not os.path.lexists(link := folder / wheel.filename):
+        link = folder / wheel.filename
+        if not os.path.lexists(link):
             link.symlink_to(wheel.location)
     return folder

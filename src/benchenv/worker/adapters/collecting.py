@@ -139,8 +139,8 @@ def plain(value: Any) -> Any:
         text = str.__str__(value)
     elif isinstance(value, set | frozenset):
         text = f"{{{', '.join(sorted(str(plain(part)) for part in value))}}}"
-    elif isinstance(name := getattr(value, "__name__", None), str):
-        text = name
+    elif isinstance(getattr(value, "__name__", None), str):
+        text = value.__name__
     else:
         text = re.sub(r" (object )?at 0x[0-9a-fA-F]+", "", repr(value))
         text = type(value).__name__ if "\n" in text else text

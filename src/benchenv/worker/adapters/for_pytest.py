@@ -209,10 +209,11 @@ def collect(spec: ImportSpec, only: str | None, then: Then) -> NoReturn:
     paths = [path for path in spec.paths if os.path.exists(path)]  # an older commit may lack some
     if not paths:
         then(Collected([], {}))
-    if only and os.path.isfile(file := only.partition("::")[0]):
+    file = (only or "").partition("::")[0]
+    if os.path.isfile(file):
         paths = [file]
     _stand_in_for_the_package()
-    # pytest's bytecode cache would write among the sources, and miss an edit made within the second.
+    # pytest's bytecode cache would write among the sources, and miss an edit in the same second.
     with contextlib.suppress(ImportError):
         rewriting = vars(importlib.import_module("_pytest.assertion.rewrite"))
         rewriting.update(_read_pyc=lambda *_, **__: None, try_makedirs=lambda *_: False)

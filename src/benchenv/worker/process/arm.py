@@ -86,11 +86,13 @@ class Arm:
         else:
             ready = job.get_ready()
         self._answer(ready)
-        while isinstance(message := self.host.receive(), protocol.TimeBlock | protocol.Profile):
+        message = self.host.receive()
+        while isinstance(message, protocol.TimeBlock | protocol.Profile):
             if isinstance(message, protocol.TimeBlock):
                 self._send(job.block(message.calls, message.lead))
             elif isinstance(job, CallJob):
                 self._send(job.profile(message.calls, message.trace))
+            message = self.host.receive()
         if isinstance(job, CallJob):
             job.end_turns()
 

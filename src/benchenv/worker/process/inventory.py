@@ -1,6 +1,6 @@
 """Reports what an interpreter is, and what it can really import."""
 
-from __future__ import annotations
+from __future__ import annotations  # it must load on an old Python too, to report the version
 
 import importlib.metadata
 import importlib.util

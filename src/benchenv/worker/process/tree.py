@@ -28,7 +28,7 @@ def die_with_parent() -> None:
 
 
 def watch_children() -> int:
-    """A descriptor that becomes readable whenever a child ends."""
+    """Returns a descriptor that becomes readable whenever a child ends."""
     readable, writable = os.pipe()
     os.set_blocking(writable, False)
     signal.signal(signal.SIGCHLD, lambda *_: None)

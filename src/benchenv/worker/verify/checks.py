@@ -209,7 +209,8 @@ class Checker:
 
     @functools.cached_property
     def _exact(self) -> list[Observation]:
-        if isinstance(found := self._in_float64(self.workload, self.changed), str):
+        found = self._in_float64(self.workload, self.changed)
+        if isinstance(found, str):
             self.workload.notes.append(f"{found}, so fixed tolerances judged its output")
             return [{}] * CALLS
         return found

@@ -50,7 +50,8 @@ def code_key(spec: Spec, since: int = 0) -> str:
 def tag_compile_caches(key: str) -> None:
     """Adds a key to torch's compile caches, which miss edits inside a custom operator."""
     os.environ["TORCH_COMPILE_CACHE_KEY_TAG"] = key
-    if hasattr(config := sys.modules.get("torch.compiler.config"), "cache_key_tag"):
+    config = sys.modules.get("torch.compiler.config")
+    if hasattr(config, "cache_key_tag"):
         config.cache_key_tag = key  # type: ignore[union-attr]
 
 

@@ -114,7 +114,7 @@ class Tolerance:
         ours, eagers = ((tensor - exact).abs() / scale for tensor in (actual, expected))
 
         def median(errors: Any) -> float:
-            """A few rows where eager chose another maximum inflate the other two measures."""
+            # The other two measures are inflated by a few rows where eager chose another maximum.
             return float(errors[exact != 0].median()) if exact.any() else 0.0
 
         measures = (("typical", _spread, 3), ("median", median, 4), ("largest", _largest, 6))

@@ -27,7 +27,8 @@ def _from_project(survey: Survey, allowed: SpecifierSet) -> Iterator[tuple[Versi
     had = [(version, f"which is {where}") for version, where in survey.versions_of("torch")]
     for text, why in (*asked, *had):
         with contextlib.suppress(InvalidVersion):
-            if allowed.contains(version := Version(text), prereleases=True):
+            version = Version(text)
+            if allowed.contains(version, prereleases=True):
                 yield version, why
 
 

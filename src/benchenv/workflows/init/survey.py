@@ -129,9 +129,9 @@ class Survey:
         except InvalidSpecifier:
             supported = SpecifierSet()
         places = [text_of(self.root / ".python-version"), *(s.parent.name for s in self._sites())]
-        found = [match[0] for text in places if (match := re.search(r"3\.[1-9]\d", text))]
+        matches = (re.search(r"3\.[1-9]\d", text) for text in places)
+        found = [match[0] for match in matches if match]
         running = f"{sys.version_info.major}.{sys.version_info.minor}"
-        fitting = (
-            v for v in (*found, running, *_PYTHONS) if f"{v}.99" in supported or v in supported
-        )
+        choices = (*found, running, *_PYTHONS)
+        fitting = (v for v in choices if f"{v}.99" in supported or v in supported)
         return next(fitting, running)

@@ -152,7 +152,9 @@ def in_float64(module: Any) -> Function:
         return torch.float64 if is_real else value
 
     graph = copy.deepcopy(module.graph)
-    for node in (node for node in graph.nodes if "autocast" not in str(node.target)):
+    for node in graph.nodes:
+        if "autocast" in str(node.target):
+            continue
         node.args, node.kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), widen)
         if node.op == "call_method" and node.target in ("float", "half", "bfloat16"):
             node.target = "double"
