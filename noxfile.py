@@ -41,14 +41,16 @@ def sources() -> list[str]:
     return [*found.index_arguments(), *(f"--find-links={link}" for link in links), *offline]
 
 
-def tools(session: nox.Session, folder: Path = ROOT / ".nox/tools") -> Path:
+def tools(
+    session: nox.Session, folder: Path = ROOT / ".nox/tools", base: str = sys.executable
+) -> Path:
     """The bin folder of an environment with the locked development tools."""
     pins, stamp = ROOT / "constraints/tools.txt", folder / "tools.stamp"
     python, wanted = folder / "bin/python", f"{folder}\n{pins.read_text()}"
     if not (python.exists() and stamp.exists() and stamp.read_text() == wanted):
         session.log(f"Installing the development tools into {folder.relative_to(ROOT)}")
         if not python.exists():
-            run_uv(session, "venv", "--clear", "--no-project", "--python", sys.executable, folder)
+            run_uv(session, "venv", "--clear", "--no-project", "--python", base, folder)
         install = ["pip", "install", "--python", python, "--reinstall", "--require-hashes"]
         run_uv(session, *install, "-r", pins, *sources())
         next(folder.glob("lib/*/site-packages")).joinpath("benchenv.pth").write_text(f"{ROOT}/src")
@@ -72,12 +74,27 @@ def lint(session: nox.Session) -> None:
     clang_format(session, "--dry-run", "--Werror")
 
 
+def run_pytest(session: nox.Session, folder: Path, *flags: str) -> None:
+    _, for_pytest = split_run_flags(session.posargs)
+    session.run(folder / "python", "-m", "pytest", "-n2", "--dist=loadgroup", *flags, *for_pytest)
+
+
 @nox.session
 def test(session: nox.Session) -> None:
-    """Run the tests, apart from the slow ones. Arguments after -- go to pytest."""
-    _, for_pytest = split_run_flags(session.posargs)
-    flags = ["-n", "2", "--dist=loadgroup", "-m", "not slow", *for_pytest]  # the last -m counts
-    session.run(tools(session) / "python", "-m", "pytest", *flags)
+    """Run every test. Arguments after -- go to pytest."""
+    run_pytest(session, tools(session))
+
+
+@nox.session(name="test-fast", default=False)
+def test_fast(session: nox.Session) -> None:
+    """Run the tests that need no torch and do not wait."""
+    run_pytest(session, tools(session), "-m", "fast")
+
+
+@nox.session(name="test-oldest", default=False)
+def test_oldest(session: nox.Session) -> None:
+    """Run the fast tests on Python 3.10, the oldest that benchenv supports."""
+    run_pytest(session, tools(session, ROOT / ".nox/tools-3.10", "3.10"), "-m", "fast")
 
 
 def setup_lint(session: nox.Session) -> None:
@@ -131,6 +148,7 @@ def lock_tools(session: nox.Session) -> None:
 def clean(session: nox.Session) -> None:
     """Remove environments, caches and build products; keep runs and baselines."""
     sessions.call(session, lambda _: ["clean"])
+    remove(ROOT / ".nox/tools-3.10")
     for name in (".nox/tools", ".mypy_cache", ".pytest_cache", ".ruff_cache", "build", "dist"):
         remove(ROOT / name)
 

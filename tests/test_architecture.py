@@ -1,14 +1,18 @@
 import ast
+import graphlib
 import json
+import re
 import shutil
 import subprocess
 import sys
 import venv
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from support.projects import REPOSITORY, TRIVIAL
+from benchenv.worker.backends import BACKENDS
+from support.projects import REPOSITORY, TRIVIAL, seen
 
 SOURCE = REPOSITORY / "src/benchenv"
 
@@ -16,12 +20,17 @@ SOURCE = REPOSITORY / "src/benchenv"
 LAYERS = [
     ["__main__", "sessions"],
     ["cli"],
-    ["reports", "starter"],
-    ["engine"],
-    ["environments"],
-    ["processes", "results", "config"],
-    ["trees", "checkouts"],
-    ["git", "gpu", "machine"],
+    ["workflows"],
+    ["reports"],
+    ["execution"],
+    ["planning"],
+    ["store"],
+    ["analysis", "environments"],
+    ["sources"],
+    ["config"],
+    ["devices"],
+    ["processes"],
+    ["model"],
     ["command_lines", "errors", "files", "wording", "__init__"],
     ["worker"],
 ]
@@ -53,6 +62,73 @@ def test_imports_only_point_down_the_layers():
     assert upward == []
 
 
+def test_no_folder_has_much_more_than_a_dozen_modules():
+    sizes = Counter(path.parent for path in SOURCE.rglob("[!_]*.py"))
+    assert [folder for folder, size in sizes.items() if size > 13] == []
+
+
+def test_the_source_has_none_of_the_words_that_the_manual_lacks():
+    words = "bout|heat|station|shelf|ticket|fleet|ledger|errand|workshop|tally|dossier|duel|bereft"
+    text = "".join(path.read_text() for path in SOURCE.rglob("*.py"))
+    assert re.findall(rf"(?<![a-z])(?:{words})s?(?![a-z])", text.lower()) == []
+
+
+def test_only_a_devices_own_modules_compare_its_name():
+    comparing = [
+        str(path)
+        for path in SOURCE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Compare) and re.search("'(cuda|mps)'", ast.unparse(node))
+        if "device" in ast.unparse(node)
+    ]
+    assert comparing == []
+
+
+def test_every_module_can_be_the_first_that_is_imported():
+    """A cycle of imports fails only when it is entered at the wrong module."""
+    modules = {
+        ".".join(p.relative_to(SOURCE.parent).with_suffix("").parts): p
+        for p in SOURCE.rglob("*.py")
+    }
+    graph = {}
+    for module, path in modules.items():
+        at_the_top = [n for n in ast.parse(path.read_text()).body if isinstance(n, ast.ImportFrom)]
+        names = {
+            n
+            for node in at_the_top
+            for a in node.names
+            for n in (node.module, f"{node.module}.{a.name}")
+        }
+        graph[module] = names & modules.keys()
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(modules)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_each_backend_names_a_function_that_exists(backend):
+    """They are imported by name, and only inside a toolchain."""
+    module, _, function = BACKENDS[backend].entry.partition(":")
+    file = SOURCE / "worker/backends" / f"{module[1:].replace('.', '/') or '__init__'}.py"
+    assert f"\ndef {function}(" in file.read_text()
+
+
+@pytest.mark.fast
+def test_a_parent_loads_the_workers_code_once_for_all_its_forks(project):
+    code = """
+    import gc, sys
+
+    def build(ctx):
+        late = [name for name in sys.modules if name.startswith("_benchenv")]
+        unfrozen = set(map(id, gc.get_objects()))  # a parent freezes all that it has loaded
+        ctx.metric("value", sum(id(sys.modules[name]) in unfrozen for name in late))
+        ctx.metric("modules", len(late))
+        return int
+    """
+    project.scenario("s", code)
+    ran = project.run()
+    assert seen(ran) == {"working": 0}
+    assert ran.result("s")["metrics"]["modules"]["value"] > 20
+
+
 def test_the_worker_imports_only_the_standard_library_and_what_toolchains_provide():
     used = {
         name.split(".")[0] for path in SOURCE.glob("worker/**/*.py") for name in imports_of(path)
@@ -72,6 +148,7 @@ def test_the_source_names_no_suite_or_scenario_of_this_repository():
     assert [name for name in names if name in text] == []
 
 
+@pytest.mark.fast
 def test_the_worker_starts_in_an_empty_environment_and_sees_nothing_of_the_host(project):
     venv.create(project.root / "empty", symlinks=True)
     project.configure('toolchains.empty.interpreter = "empty/bin/python"')

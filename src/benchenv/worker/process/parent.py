@@ -20,7 +20,7 @@ from typing import NoReturn
 
 from .. import boot, devices, metrics, protocol
 from ..outcomes import describe
-from . import tree
+from . import arm, tree
 from .channel import Channel
 
 
@@ -148,7 +148,11 @@ def _become_arm(parent: Channel) -> None:
     os.dup2(log, 2)
     os.close(log)
     if order.env is None:
-        importlib.import_module(f"{__package__}.{order.program}").main(str(channel))
+        # The arm's code is imported at the top, so that no fork has to load it.
+        is_arm = order.program == "arm"
+        (arm if is_arm else importlib.import_module(f".{order.program}", __package__)).main(
+            str(channel)
+        )
     os.set_inheritable(channel, True)
     argv = [sys.executable, boot.SCRIPT, order.program, str(channel)]
     os.execve(sys.executable, argv, {**os.environ, **(order.env or {})})

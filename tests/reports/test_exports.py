@@ -3,7 +3,6 @@ import io
 import json
 import re
 import shutil
-from pathlib import Path
 
 import junitparser
 import pyperf
@@ -14,7 +13,7 @@ from benchenv.cli.flags import FORMATS
 from benchenv.reports.exports import markdown
 from benchenv.wording import printable
 from support.mixed_run import HOSTILE
-from support.projects import claiming
+from support.projects import REPOSITORY, claiming
 
 NUMERIC = ("pyperf", "pytest-benchmark", "github-action-benchmark", "bencher")
 GITHUB_MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -127,11 +126,12 @@ def test_a_run_that_measured_nothing_exports_no_number_and_no_pass(project):
 
 @pytest.mark.parametrize("kind", FORMATS)
 def test_every_format_serves_stored_runs_and_their_comparison(project, kind):
-    (journal,) = Path(__file__).with_name("stored").glob("format-1/**/journal.jsonl")
+    (journal,) = (REPOSITORY / "tests/stored").glob("format-1/**/journal.jsonl")
     run = shutil.copytree(journal.parent, project.root / "run")
-    case = "n=1"
+    case = r"s\[n=1\]" if kind == "markdown" else "s[n=1]"
     assert case in project.benchenv("report", run, "--format", kind).stdout
-    assert case in project.benchenv("compare", run, run, "--format", kind, expect=None).stdout
+    # The sample has a failed arm, so a comparison with it exits 1 in every format.
+    assert case in project.benchenv("compare", run, run, "--format", kind, expect=1).stdout
 
 
 def test_github_gets_a_summary_annotations_and_outputs(mixed, export):

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import psutil
 import pytest
@@ -15,7 +14,7 @@ import pytest
 from benchenv.environments import caches
 from benchenv.processes import interrupts
 from benchenv.processes.event_loop import EventLoop
-from support.projects import FAST, claiming, eventually, processes_in
+from support.projects import FAST, REPOSITORY, claiming, eventually, processes_in
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the full guarantee is Linux's")
 
@@ -295,7 +294,7 @@ IMPORT_FAULTS = {
 
 def with_faulty_torch(project, index, code):
     """It passes the inspection at provisioning, and misbehaves only in a parent."""
-    torch = Path(__file__).with_name("support").joinpath("simulated_torch.py").read_text()
+    torch = (REPOSITORY / "tests/support/simulated_torch.py").read_text()
     extras = "version = None\n"
     fault = program(code).replace("'BAD' in", "'PYTHONHASHSEED' in os.environ and 'BAD' in")
     index.publish("torch", "2.13.0+cpu", "whl", code=torch + extras + fault)

@@ -17,9 +17,9 @@ from benchenv.store import baselines, journal
 from benchenv.store.bisections import Bisection
 from benchenv.store.explanations import Explanation, folder_for
 from benchenv.store.runs import ResumeState
-from support.projects import seen
+from support.projects import REPOSITORY, seen
 
-SAMPLES = sorted(Path(__file__).with_name("stored").glob("format-*"))
+SAMPLES = sorted((REPOSITORY / "tests/stored").glob("format-*"))
 
 
 def holds(now, then):

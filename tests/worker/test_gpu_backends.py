@@ -58,8 +58,9 @@ def test_a_replay_sees_new_inputs_and_keeps_state_and_random_numbers_right(proje
     project.scenario("waiting", workload("return x * x.sum().item()"), 'backends = "as-cudagraphs"')
     ran = project.run(*with_backends(*backends), expect=1)
     for name in backends:
-        found = statuses(ran, name)
-        assert found == dict.fromkeys(found, "ok") | {"waiting": found["waiting"]}, ran.output
+        working = dict.fromkeys(["moving", "in_place", "counting", "random", "layers"], "ok")
+        waiting = "failed" if name == "as-cudagraphs" else "skipped"
+        assert statuses(ran, name) == working | {"waiting": waiting}, ran.output
     assert "when stream is capturing" in reason(ran, "waiting", "as-cudagraphs")
     assert ran.result("layers", backend="as-fixed2")["metrics"]["graphs"]["value"] == 1
 

@@ -1,13 +1,20 @@
-"""Seeded simulations of the whole procedure: turns, rounds, and a look after each."""
+"""Seeded simulations that drive the product's own statistics and stopping rule."""
 
 import math
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from benchenv.analysis import statistics
+from benchenv.analysis.results import RunResults
+from benchenv.analysis.stopping import arms_due
+from benchenv.execution.run import header_of
+from benchenv.model import records
+from benchenv.store.runs import RunStore
+from support.fakes import plan_for
 
-FIRST, LAST, THRESHOLD, TURNS = 3, 30, 0.03, 10
+THRESHOLD, TURNS = 0.03, 10
 
 
 def heavy(rng):
@@ -32,28 +39,40 @@ def one_round(rng, noise, slowdown=1.0, in_turns=True):
             rng.uniform(1.5, 3) if burst else 1
         )
         blocks[arm].append(seconds * (slowdown if arm else 1))
-    return statistics.evidence(*blocks, in_turns)
+    return blocks
 
 
-def until_decided(rounds, cases=1):
-    level = statistics.confidence_each_look(statistics.confidence_among(cases), FIRST, LAST)
-    seen = [rounds() for _ in range(FIRST)]
-    while (found := statistics.weigh(seen, level, THRESHOLD)).verdict == "inconclusive":
-        if len(seen) == LAST:
-            break
-        seen.append(rounds())
-    return found
+@pytest.fixture(scope="module")
+def header(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    return header_of(plan_for(folder), RunStore(folder), None)
+
+
+def until_decided(header, blocks_of_a_round, among=1):
+    """The comparison of one case, in a run of `among` cases, after its last round."""
+    (case,), shard = header.cases, records.Shard(1, 1, [""] * among)
+    built = [records.Provisioned(side, "", "", {}, None) for side in header.sides]
+    results = RunResults(replace(header, shard=shard), built)
+    number = 1
+    while arms := arms_due(results, case, number, lambda _: False):
+        timings = [
+            records.Timing(arm, blocks, 1, 1, True, [], None, {}, [], "")
+            for arm, blocks in zip(arms, blocks_of_a_round(), strict=True)
+        ]
+        results.add(records.Timed(case.name, number, timings))
+        number += 1
+    return next(results.comparisons(case))
 
 
 def covers(found, truth):
-    return found.estimate.low <= truth <= found.estimate.high
+    return found.low <= truth <= found.high
 
 
 @pytest.mark.parametrize("noise", ["drift", "bursts", "heavy tails", "round bias"])
-def test_the_interval_at_which_a_run_stops_covers_the_truth(noise):
+def test_the_interval_at_which_a_run_stops_covers_the_truth(header, noise):
     rng = random.Random(noise)
-    unchanged = [until_decided(lambda: one_round(rng, noise)) for _ in range(1000)]
-    slowed = [until_decided(lambda: one_round(rng, noise, 1.06)) for _ in range(500)]
+    unchanged = [until_decided(header, lambda: one_round(rng, noise)) for _ in range(1000)]
+    slowed = [until_decided(header, lambda: one_round(rng, noise, 1.06)) for _ in range(500)]
     assert sum(covers(found, 1) for found in unchanged) >= 985
     assert sum(covers(found, 1.06) for found in slowed) >= 490
     assert sum(found.verdict in ("slower", "faster") for found in unchanged) <= 5
@@ -77,14 +96,14 @@ def test_the_intervals_of_all_looks_hold_together(first, last):
     assert 0.005 < sum(misses() for _ in range(40_000)) / 40_000 < 0.011
 
 
-def test_a_run_of_100_unchanged_cases_seldom_fails():
+def test_a_run_of_100_unchanged_cases_seldom_fails(header):
     rng = random.Random(0)
 
     def rounds():
-        return statistics.Evidence(*[rng.gauss(0, 0.04)] * 2)
+        return [1.0], [math.exp(rng.gauss(0, 0.04))]
 
     failed = sum(
-        any(until_decided(rounds, cases=100).verdict == "slower" for _ in range(100))
+        any(until_decided(header, rounds, among=100).verdict == "slower" for _ in range(100))
         for _ in range(60)
     )
     assert failed <= 4
@@ -95,10 +114,17 @@ def test_arms_that_alternate_as_whole_processes_get_a_wider_interval_that_still_
     widths = {}
     for in_turns in (True, False):
         found = [
-            statistics.weigh([one_round(rng, "drift", 1, in_turns) for _ in range(10)], 0.99, 0.03)
+            statistics.weigh(
+                [
+                    statistics.evidence(*one_round(rng, "drift", 1, in_turns), in_turns)
+                    for _ in range(10)
+                ],
+                0.99,
+                0.03,
+            )
             for _ in range(300)
         ]
-        assert sum(covers(each, 1) for each in found) >= 291
+        assert sum(covers(each.estimate, 1) for each in found) >= 291
         widths[in_turns] = sum(each.estimate.high - each.estimate.low for each in found)
     assert widths[False] > 3 * widths[True]
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -46,7 +45,7 @@ def stand_in(project, output, code=0, state="1965, 1965, 3996, 41, 0x00000000000
 
 @pytest.fixture
 def project(project, index):
-    code = Path(__file__).with_name("support").joinpath("simulated_torch.py").read_text()
+    code = (REPOSITORY / "tests/support/simulated_torch.py").read_text()
     index.publish("torch", "2.13.0+cu130", "whl/cu130", code=code)
     project.configure(
         f"""

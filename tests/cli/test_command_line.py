@@ -1,0 +1,65 @@
+import json
+import shlex
+
+import pytest
+
+from support.projects import claiming
+
+pytestmark = pytest.mark.fast
+
+
+def test_verbose_logs_each_step_to_stderr_without_secrets(project):
+    project.scenario("s")
+    project.configure('suites.only.prepare = [["{python}", "-c", "", "opensesame123"]]')
+    env = {"MY_PASSWORD": "opensesame123"}
+    ran = project.run("-v", env=env)
+    assert "round 1: starting s eager on default" in ran.stderr
+    assert "-c '' ****" in ran.stderr
+    assert "starting s eager" not in ran.stdout
+    assert project.run(env=env).stderr == ""
+
+
+def test_a_bare_command_uses_the_only_suite_and_says_so(project):
+    project.scenario("s")
+    project.configure("suites.one.threads = 1")
+    ran = project.run()
+    assert "using one, the only suite of this project" in ran.stdout
+    assert ran.json["suite"] == "one"
+    project.configure("suites.one.threads = 1\nsuites.two.threads = 1")
+    assert project.run().json["suite"] is None
+
+
+def test_a_run_of_format_1_without_a_suite_is_not_resumed_with_the_only_one(project):
+    project.scenario("s")
+    ran = project.run()
+    state = json.loads((ran.folder / "resume.json").read_text())
+    del state["request"]
+    (ran.folder / "resume.json").write_text(json.dumps(state | {"files": {}}))
+    (ran.folder / "journal.jsonl").write_text("")
+    project.configure("suites.one.threads = 1")
+    assert project.resume(ran.folder).json["suite"] is None
+
+
+def test_the_last_lines_say_what_failed_and_give_a_command_that_works(project):
+    project.scenario("good")
+    project.scenario("bad", "raise ValueError('no')")
+    *_, failure, log, command, outcome = project.run(expect=1).stdout.splitlines()
+    assert failure == "failed: bad eager: ValueError: no"
+    assert log.startswith("  log: ")
+    assert outcome.startswith("1 arm did not work")
+    project.scenario("bad")
+    words = shlex.split(command.removeprefix("next: benchenv"), comments=True)
+    assert project.benchenv(*words).stdout.splitlines()[-1] == "1 ok"
+
+
+def test_every_report_says_a_slowdown_in_the_same_words(project):
+    project.scenario("s", None, claiming(0.001))
+    project.commit()
+    project.scenario("s", None, claiming(0.0031))
+    ran = project.run("--against", "git:main", flags=("--rounds", "2", "--time", "0.001"), expect=3)
+    *_, failure, explain, bisect, _ = ran.stdout.splitlines()
+    assert failure.startswith("s eager is 3.1× slower [3.1, 3.1] against git:")
+    assert (explain.split()[2], bisect.split()[2]) == ("explain", "bisect")
+    for kind in ("markdown", "junit", "html"):
+        assert "3.1× slower" in project.benchenv("report", ran.folder, "--format", kind).stdout
+    assert ran.json["comparisons"][0]["ratio"] == pytest.approx(3.1)

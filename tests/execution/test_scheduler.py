@@ -1,0 +1,156 @@
+"""The scheduler with fake workers and a fake clock."""
+
+import itertools
+
+import pytest
+
+from benchenv.errors import ProvisionError
+from benchenv.execution.workers import NotLaunched, ParentDied
+from benchenv.worker.outcomes import DEVICE_FULL, PREPARE_FAILED, Stop
+from support.fakes import COMPILE_SECONDS, ROUND_SECONDS, FakeLauncher, plan_for, run_with
+
+CALL = 0.001
+
+
+def is_new(job):
+    return job.arm.side.toolchain == "new"
+
+
+def by_name(job, _step):
+    """On the new side, each case takes as long as its name says."""
+    factors = {"same": 1, "slow": 1.5, "noisy": 1.5 if job.round % 2 else 1 / 1.5}
+    return CALL * (factors[job.planned.case.name] if is_new(job) else 1)
+
+
+def verdicts(summary):
+    return {found.case: found.verdict for found in summary.comparisons if found.gates}
+
+
+def statuses(summary):
+    return {(result.case, result.toolchain): result.status for result in summary.results}
+
+
+def test_a_tie_stops_first_a_change_is_confirmed_and_noise_takes_every_round(tmp_path):
+    launcher = FakeLauncher(by_name)
+    summary = run_with(launcher, plan_for(tmp_path, ["same", "slow", "noisy"], "max-rounds = 12"))
+    assert verdicts(summary) == {"same": "same", "slow": "slower", "noisy": "inconclusive"}
+    assert launcher.rounds() == {"same": 3, "slow": 6, "noisy": 12}
+    assert summary.exit == 3
+
+
+def test_a_fixed_number_of_rounds_holds_for_every_case(tmp_path):
+    launcher = FakeLauncher(by_name)
+    run_with(launcher, plan_for(tmp_path, ["same", "noisy"], rounds=4))
+    assert launcher.rounds() == {"same": 4, "noisy": 4}
+
+
+def test_no_round_starts_after_the_budget_and_an_open_case_does_not_pass(tmp_path):
+    launcher = FakeLauncher(by_name)
+    summary = run_with(launcher, plan_for(tmp_path, ["noisy"], f"budget = {4.5 * ROUND_SECONDS}"))
+    assert launcher.rounds() == {"noisy": 5}
+    assert "the budget of 13.5 s ran out after 5 rounds" in summary.notes
+    assert summary.exit == 5
+
+
+def test_arms_take_turns_and_neither_is_always_first(tmp_path):
+    launcher = FakeLauncher(by_name)
+    run_with(launcher, plan_for(tmp_path, ["same"], rounds=2, time=0.1))
+    blocks = [is_new(job) for step, job in launcher.events if step == "block"]
+    turns = list(zip(blocks[::2], blocks[1::2], strict=True))
+    assert len(turns) >= 100
+    assert set(turns) == {(True, False), (False, True)}
+    assert abs(turns.count((True, False)) - len(turns) / 2) <= 1
+
+
+@pytest.mark.parametrize("when", ["start", "block", "finish"])
+def test_an_arm_that_fails_in_a_later_round_costs_only_itself(tmp_path, when):
+    def behaviour(job, step):
+        if (job.planned.case.name, is_new(job), job.round, step) == ("a", True, 2, when):
+            raise Stop("crashed", "it was killed")
+        return CALL
+
+    launcher = FakeLauncher(behaviour)
+    summary = run_with(launcher, plan_for(tmp_path, ["a", "b"]))
+    assert statuses(summary)["a", "new"] == "crashed"
+    assert verdicts(summary) == {"b": "same"}
+    assert max(j.round for _, j in launcher.events if j.planned.case.name == "a" and is_new(j)) == 2
+    assert summary.exit == 1
+
+
+@pytest.mark.parametrize(("deaths", "status"), [(1, "ok"), (100, "crashed")])
+def test_a_case_starts_again_when_a_parent_dies_but_not_for_ever(tmp_path, deaths, status):
+    counter = itertools.count()
+
+    def behaviour(job, step):
+        if is_new(job) and step == "block" and next(counter) < deaths:
+            raise ParentDied("crashed", "the parent interpreter was killed")
+        return CALL
+
+    summary = run_with(FakeLauncher(behaviour), plan_for(tmp_path))
+    assert statuses(summary)["s", "new"] == status
+
+
+@pytest.mark.parametrize(("codes", "status"), [([DEVICE_FULL], "ok"), ([], "failed")])
+def test_arms_run_apart_by_the_code_of_a_failure_and_not_by_its_words(tmp_path, codes, status):
+    def behaviour(job, step):
+        if step == "start" and len(launcher.alive) > 1:
+            raise Stop("failed", "out of GPU memory" if status == "failed" else "any words", codes)
+        return CALL
+
+    launcher = FakeLauncher(behaviour)
+    summary = run_with(launcher, plan_for(tmp_path, settings='suites.g.device = "mps"', suite="g"))
+    assert {result.status for result in summary.results} == {"ok", status}
+    assert any("do not fit" in note for note in summary.notes) == (status == "ok")
+
+
+def test_a_preparation_that_fails_after_a_round_ends_the_run_and_keeps_that_round(tmp_path):
+    def behaviour(job, step):
+        if job.round == 2:
+            raise Stop("failed", "any words", [PREPARE_FAILED])
+        return CALL
+
+    plan = plan_for(tmp_path)
+    with pytest.raises(ProvisionError, match="cannot be prepared again"):
+        run_with(FakeLauncher(behaviour), plan)
+    launcher = FakeLauncher(lambda *_: CALL)
+    assert verdicts(run_with(launcher, plan)) == {"s": "same"}
+    assert launcher.rounds() == {"s": 2}
+
+
+def test_an_arm_that_cannot_be_launched_is_recorded_with_its_reason(tmp_path):
+    class Refusing(FakeLauncher):
+        def launch(self, job):
+            if is_new(job):
+                raise NotLaunched(Stop("failed", "no parent"))
+            return super().launch(job)
+
+    summary = run_with(Refusing(lambda *_: CALL), plan_for(tmp_path))
+    assert [result.reason for result in summary.results] == [None, "no parent"]
+
+
+def test_an_interrupted_run_goes_on_where_it_stopped(tmp_path):
+    def behaviour(job, step):
+        if (job.planned.case.name, job.round, step) == ("slow", 2, "block"):
+            raise KeyboardInterrupt
+        return by_name(job, step)
+
+    plan, first, second = (
+        plan_for(tmp_path, ["same", "slow"]),
+        FakeLauncher(behaviour),
+        FakeLauncher(by_name),
+    )
+    with pytest.raises(KeyboardInterrupt):
+        run_with(first, plan)
+    assert first.alive == []
+    assert verdicts(run_with(second, plan)) == {"same": "same", "slow": "slower"}
+    assert first.rounds() + second.rounds() == {"same": 3, "slow": 6}
+
+
+@pytest.mark.parametrize("jobs", [2, 4])
+def test_cases_compile_at_the_same_time_but_never_while_one_is_timed(tmp_path, jobs):
+    launcher = FakeLauncher(lambda *_: CALL)  # a fake worker asserts that all others are paused
+    flags = {"toolchains": ["new"], "backends": ["inductor"], "jobs": jobs, "rounds": 1}
+    summary = run_with(launcher, plan_for(tmp_path, "abcd", **flags))
+    assert {result.status for result in summary.results} == {"ok"}
+    assert launcher.most_compiling == jobs
+    assert launcher.now == pytest.approx(ROUND_SECONDS + 4 / jobs * COMPILE_SECONDS, abs=1)
