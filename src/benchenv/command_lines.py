@@ -11,7 +11,7 @@ _SWITCHES = ("--flush-l2",)
 
 
 def split_off(arguments: Sequence[str], *flags: str) -> tuple[list[str], list[str]]:
-    """These flags with their values, and the rest."""
+    """Returns these flags with their values, and then all other words."""
     taken: list[str] = []
     rest: list[str] = []
     for before, word in zip(["", *arguments], arguments, strict=False):

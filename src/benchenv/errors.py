@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 
 
 class BenchenvError(Exception):
-    """Something that the user can put right. The message names the cause and the remedy."""
+    """An error that the user can fix. The message names the cause and the remedy."""
 
     exit = Exit.USAGE
 
@@ -38,7 +38,7 @@ class UsageError(BenchenvError):
 
 
 class NoVerdict(BenchenvError):
-    """An arm that a bisection or a profile stands on did not work."""
+    """An arm that a bisection or a profile needs did not work."""
 
     exit = Exit.FAILED
 

@@ -23,7 +23,8 @@ _Arguments = Callable[[Sequence[str]], list[str]]
 def register(prefix: str = "") -> None:
     """Adds a session for each suite, `baseline`, and those that look after environments.
 
-    A name that one of your sessions has stays yours. None runs by default.
+    A name that one of your sessions has stays yours. None runs by default. `prefix` goes
+    before each name. If the project has no configuration that can be read, it exits with code 2.
     """
     try:
         # Only names are read here, so that a mistake elsewhere leaves other sessions usable.
@@ -32,12 +33,8 @@ def register(prefix: str = "") -> None:
         print(f"{PREFIX}{error}", file=sys.stderr)
         raise SystemExit(error.exit) from None
     suites, toolchains, hardware = (
-        {name: _folded(part) for name, part in found.items() if isinstance(part, dict)}
-        if isinstance(found := _folded(table).get(section), dict)
-        else {}
-        for section in ("suites", "toolchains", "hardware")
+        _tables(table, key) for key in ("suites", "toolchains", "hardware")
     )
-
     yours = set(_session_names(sys._getframe(1).f_code.co_filename))
 
     def add(name: str, purpose: str, arguments: _Arguments) -> None:
@@ -55,18 +52,18 @@ def register(prefix: str = "") -> None:
                 )
 
     # A suite may be called baseline too, and then the session runs that suite and saves it.
-    own = ["baseline"] * ("baseline" in suites)
+    own = ["baseline"] if "baseline" in suites else []
     add("baseline", "Measure, and save the run as the baseline.", _passing("baseline", *own))
     for name, suite in suites.items():
         saves = suite.get("save") is True
         purpose = str(suite.get("description", f"Run the suite {name}."))
         add(name, purpose, _passing("baseline" if saves else "run", name))
-    add(
-        "setup",
-        "Build the first toolchain's environment.",
-        _picking("provision", [*toolchains][:1]),
-    )
-    if nightly := [n for n, t in toolchains.items() if "nightly" in str(t.get("torch")).lower()]:
+    first = [*toolchains][:1]
+    add("setup", "Build the first toolchain's environment.", _picking("provision", first))
+    nightly = [
+        name for name, each in toolchains.items() if "nightly" in str(each.get("torch")).lower()
+    ]
+    if nightly:
         add(
             "setup_nightly",
             "Build the first nightly toolchain.",
@@ -76,13 +73,15 @@ def register(prefix: str = "") -> None:
     add("pull-deps", "Move git deps to their newest commits, and relock.", _picking("pull-deps"))
     add("build-deps", "Build deps, in order.", _picking("build-deps", []))
     if hardware:
-        add(
-            "build-binaries",
-            "Build the artifacts of $HARDWARE_CATEGORY.",
-            _picking("build-binaries"),
-        )
+        add("build-binaries", "Build for $HARDWARE_CATEGORY.", _picking("build-binaries"))
     add("doctor", "Say what can run here, and what adds noise.", lambda _: ["doctor"])
     add("clean", "Remove environments and caches; keep runs and baselines.", lambda _: ["clean"])
+
+
+def _tables(table: Mapping[str, object], section: str) -> dict[str, dict[str, object]]:
+    found = _folded(table).get(section)
+    parts = found.items() if isinstance(found, dict) else ()
+    return {name: _folded(part) for name, part in parts if isinstance(part, dict)}
 
 
 def _folded(table: Mapping[str, object]) -> dict[str, object]:
@@ -90,7 +89,7 @@ def _folded(table: Mapping[str, object]) -> dict[str, object]:
 
 
 def _session_names(noxfile: str) -> Iterator[str]:
-    """Read from its text, since Nox knows nothing yet of those that come after the call."""
+    """Reads the noxfile's text, since Nox does not know yet the sessions after `register()`."""
     for node in ast.walk(ast.parse("".join(linecache.getlines(noxfile)))):
         for mark in node.decorator_list if isinstance(node, ast.FunctionDef) else ():
             if ast.unparse(getattr(mark, "func", mark)).endswith("session"):
@@ -103,7 +102,7 @@ def _passing(*words: str) -> _Arguments:
 
 
 def _picking(command: str, toolchains: Sequence[str] | None = None) -> _Arguments:
-    """For a command that takes only some of a run's flags, and toolchains if it has a default."""
+    """Passes on only --locked, --offline and, if `toolchains` is not None, toolchains."""
 
     def arguments(flags: Sequence[str]) -> list[str]:
         options, rest = split_run_flags(flags)
@@ -116,7 +115,7 @@ def _picking(command: str, toolchains: Sequence[str] | None = None) -> _Argument
 
 
 def call(session: nox.Session, arguments: _Arguments) -> None:
-    """Runs a command in Nox's own process, since Nox would kill a child before it had saved."""
+    """Runs a command in Nox's own process. Nox would kill a child before it had saved its run."""
     try:
         outcome = cli.invoke(arguments(session.posargs))
     except BenchenvError as error:

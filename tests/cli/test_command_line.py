@@ -1,8 +1,11 @@
+import importlib
+import inspect
 import json
 import shlex
 
 import pytest
 
+from benchenv.cli.parser import COMMANDS, parse
 from support.projects import claiming
 
 pytestmark = pytest.mark.fast
@@ -17,6 +20,16 @@ def test_verbose_logs_each_step_to_stderr_without_secrets(project):
     assert "-c '' ****" in ran.stderr
     assert "starting s eager" not in ran.stdout
     assert project.run(env=env).stderr == ""
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_workflow_takes_what_its_command_gives(command):
+    needed = {"report": "a", "reproduce": "a", "merge": "a", "compare": "a b", "explain": "a b"}
+    parsed = parse([command, *needed.get(command, "").split()])
+    module, _, name = parsed.workflow.partition(":")
+    workflow = getattr(importlib.import_module(f"benchenv.workflows.{module}"), name)
+    bound = inspect.signature(workflow).bind(parsed.request, **parsed.others)
+    assert bound.args[0].command == command
 
 
 def test_a_bare_command_uses_the_only_suite_and_says_so(project):

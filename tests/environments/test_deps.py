@@ -338,7 +338,7 @@ def test_no_value_can_forge_an_output_or_a_workflow_command(tmp_path, monkeypatc
     text = (tmp_path / "output").read_bytes().decode()
     delimiter = text.partition("\n")[0].removeprefix("path<<")
     assert text == f"path<<{delimiter}\n{value}\n{delimiter}\nnext=b\n"
-    assert github.error_annotation("5%0A\n::stop") == "::error::5%250A%0A::stop"
+    assert github.annotation("error", "5%0A\n::stop") == "::error::5%250A%0A::stop"
 
 
 def test_a_package_that_pins_torch_is_still_tried_on_the_next(project, index):

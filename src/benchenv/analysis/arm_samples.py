@@ -1,4 +1,4 @@
-"""What is kept of one arm's rounds of one case."""
+"""The samples of one arm of one case, over all its rounds."""
 
 import contextlib
 import dataclasses
@@ -13,7 +13,7 @@ from benchenv.worker.metrics import Metric
 
 @dataclasses.dataclass
 class ArmSamples:
-    """The blocks themselves stay in the journal."""
+    """It keeps the median of each round. The blocks stay in the journal."""
 
     first: records.Timing
     medians: list[float] = dataclasses.field(default_factory=list)

@@ -10,7 +10,7 @@ from benchenv.model.summary import ArmId, Comparison, Difference, Mean, Result
 
 
 def reference_of(side: Side, sides: Sequence[Side]) -> Side:
-    """A live run has one reference. Two stored runs have one for each toolchain."""
+    """Returns a side's reference. When two stored runs are compared, each toolchain has one."""
     return next((s for s in sides if s.is_past and s.toolchain == side.toolchain), sides[0])
 
 
@@ -42,11 +42,10 @@ def difference(reference: Provisioned, candidate: Provisioned) -> Difference:
 
 
 def _versions(entry: Provisioned) -> dict[str, str]:
-    deps = {
-        f"dep {name}": f"sources {str(dep['sources'])[:8]}"
-        + (f" at {commit[:10]}" if (commit := dep["commit"]) else "")
-        for name, dep in entry.deps.items()
-    }
+    deps = {}
+    for name, dep in entry.deps.items():
+        at = f" at {dep['commit'][:10]}" if dep["commit"] else ""
+        deps[f"dep {name}"] = f"sources {str(dep['sources'])[:8]}{at}"
     return {"python": entry.python, **entry.packages, **deps}
 
 

@@ -1,4 +1,4 @@
-"""How far a run has come, which is all that resuming it needs beside its results."""
+"""How far a run has come. A resumed run continues from here."""
 
 import dataclasses
 from collections import defaultdict
@@ -9,9 +9,9 @@ from benchenv.model.records import Side
 
 @dataclasses.dataclass
 class Done:
-    rounds: dict[str, int] = dataclasses.field(default_factory=dict)  # each case's last
-    elapsed: float = 0.0  # in rounds
-    seconds: float = 0.0  # in all, as far as is known
+    rounds: dict[str, int] = dataclasses.field(default_factory=dict)  # the last round of each case
+    elapsed: float = 0.0  # the seconds spent in rounds
+    seconds: float = 0.0  # the seconds of the whole run so far
     prepared: set[Side] = dataclasses.field(default_factory=set)
     saved: set[Side] = dataclasses.field(default_factory=set)
     imported: dict[Side, dict[str, str]] = dataclasses.field(

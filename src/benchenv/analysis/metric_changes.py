@@ -46,7 +46,9 @@ def _of_rounds(
         estimate = statistics.estimate_apart(old, new, time.confidence)
         (ratio, low, high), direction = estimate, statistics.judge(estimate, metric.threshold)
     elif len(set(old)) == len(set(new)) == 1 and min(len(old), len(new)) > 1:  # an exact count
-        direction = "same" if old[0] == new[0] else "slower" if new[0] > old[0] else "faster"
+        direction = "slower" if new[0] > old[0] else "faster"
+        if new[0] == old[0]:
+            direction = "same"
     else:
         direction = "inconclusive"
     verdict: MetricVerdict

@@ -1,4 +1,4 @@
-"""A run's exit code, and the same in words. A run passes only if it compared, and all was fine."""
+"""Decides a run's exit code and last line. A run passes only if it compared and found no fault."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ def _with_reference(summary: Summary) -> Iterator[tuple[Result, Result | None]]:
 
 
 def broken(summary: Summary) -> list[Result]:
-    """Arms that work on the reference side only. A skip counts, lest it hide a break."""
+    """Arms that work only on the reference side. A skip counts, since it could hide a break."""
     return [
         result
         for result, reference in _with_reference(summary)
@@ -58,10 +58,10 @@ def doubts(summary: Summary) -> Iterator[Doubt]:
             cause = found.advice or str(found.reason)
             yield Doubt(found.case, found.candidate, str(found.verdict), cause, found.undecided)
     for result, reference in _alone(summary):
-        # What is new may well need today's code, and has nothing to be slower than.
+        # A new case may need today's code, so it is fine if its reference arm does not work.
         if summary.scenario_changes.get(result.case) != "new":
             state = f"is {reference.status} ({reference.reason})" if reference else "is missing"
-            cause = f"its reference arm {state}; mend that, or choose another reference"
+            cause = f"its reference arm {state}; fix that, or choose another reference"
             yield Doubt(result.case, result.arm_id, "not compared", cause, True)
 
 
@@ -80,7 +80,7 @@ def changed(summary: Summary) -> list[Comparison]:
 
 
 def concluded(summary: Summary, others_compare: bool = False) -> Summary:
-    """With its exit code and last line. `others_compare` is for one shard among several."""
+    """Adds the exit code and the last line. `others_compare`: other shards can get a verdict."""
     code, words = _stopped(summary) or _judged(summary, others_compare)
     return replace(summary, exit=code, outcome="; ".join([words, *summary.caveats]))
 
@@ -97,15 +97,15 @@ def _statuses(summary: Summary) -> str:
     return _counted([result.status for result in _own(summary)])
 
 
-def _bad_news(summary: Summary) -> list[str]:
+def _regressions(summary: Summary) -> list[str]:
     slower = [found for found in summary.comparisons if found.gates and found.verdict == "slower"]
     return ["slower"] * len(slower) + ["with changed outputs"] * len(changed(summary))
 
 
 def _stopped(summary: Summary) -> tuple[Exit, str] | None:
-    """The outcomes that come before any verdict."""
+    """Returns the outcome if the run failed before any verdict counts, and else None."""
     own, reference = _own(summary), summary.sides[0].label
-    facts = "; ".join(filter(None, [_statuses(summary), _counted(_bad_news(summary))]))
+    facts = "; ".join(filter(None, [_statuses(summary), _counted(_regressions(summary))]))
     if not summary.complete:
         return Exit.INTERRUPTED, f"interrupted; what was finished is saved ({facts})"
     if failures := summary.environment_failures:
@@ -132,7 +132,7 @@ def _judged(summary: Summary, others_compare: bool) -> tuple[Exit, str]:
         cases = brief(list(dict.fromkeys(found.case for found in changes)), 3)
         remedy = "if that is intended, add a waiver"
         return Exit.SLOWER, f"{counts}; the outputs of {cases} changed; {remedy}"
-    if _bad_news(summary):
+    if _regressions(summary):
         return Exit.SLOWER, counts
     if failing:
         code = Exit.SLOWER if strict else Exit.UNDECIDED

@@ -1,4 +1,4 @@
-"""Folds a journal's entries into results and comparisons."""
+"""Computes results and comparisons from a journal's entries."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -168,7 +168,9 @@ class RunResults:
         )
 
     def comparisons(self, case: Case) -> Iterator[Comparison]:
-        for axis, reference, candidate in () if case.figure else self.pairs:
+        if case.figure:
+            return
+        for axis, reference, candidate in self.pairs:
             works = all((case.name, arm) not in self.stopped for arm in (reference, candidate))
             if works and (rounds := self._evidence.get((case.name, reference, candidate))):
                 samples = {arm: self.samples[case.name, arm] for arm in (reference, candidate)}
@@ -185,7 +187,7 @@ class RunResults:
         self, found: Comparison, case: Case, samples: dict[Arm, ArmSamples]
     ) -> Comparison:
         both, doubts = list(samples.values()), self.doubts_about(case.name)
-        # Each backend is held to its own side's eager, so eager's outputs speak for all.
+        # Each backend is checked against its side's eager, so eager's outputs count for all.
         checked = self.checked.get((case.name, found.candidate.side))
         outputs = checked.outputs if checked else None
         if self.header.format == 1:
@@ -193,7 +195,7 @@ class RunResults:
         return verdicts.across_sides(found, case, self.started.settings, both, outputs, doubts)
 
     def _settings_in_force(self) -> records.Settings:
-        """A scenario may choose another precision than each arm starts with."""
+        """The settings with the precision that the arms really had, since a scenario may set it."""
         seen: dict[str, set[str | bool]] = defaultdict(set)
         for taken in self.samples.values():
             for name, value in taken.first.precision.items():

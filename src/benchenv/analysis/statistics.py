@@ -1,4 +1,4 @@
-"""Ratios and intervals. The round is the unit of evidence: its blocks share their parent's bias."""
+"""Ratios and intervals. A round is one sample, since its blocks share the bias of their parent."""
 
 import functools
 import math
@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from benchenv.model.summary import Verdict
 
-CONFIRMING = 6  # rounds
+CONFIRMING = 6  # the rounds that a verdict of slower or faster takes
 CONFIDENCE = 0.99
-_FALSE_ALARM = 0.05  # the most that a whole run risks, however many comparisons it has
-_UNEVEN = 1.1  # a gap between the ratios of means and of medians that noise does not sustain
+_FALSE_ALARM = 0.05  # the highest chance that a run with many comparisons wrongly says slower
+_UNEVEN = 1.1  # noise alone does not keep the ratios of means and of medians this far apart
 _MOST_ADVISED = 500
 _LARGE_SLOWDOWN = 0.2
 
@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """What one round says of two arms, as logarithms of ratios."""
+    """The ratio of two arms in one round, as logarithms: by typical blocks, and by mean time."""
 
     typical: float
     mean: float
@@ -75,7 +75,7 @@ def _variance(values: Sequence[float]) -> float:
 
 
 def _around(centre: float, margin: float) -> Estimate:
-    margin = min(margin, 50)  # two far-apart rounds would overflow, and say no more than this
+    margin = min(margin, 50)  # a wider one would overflow, and say nothing more
     return Estimate(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
 
 
@@ -114,19 +114,19 @@ def judge(found: Estimate, threshold: float) -> Verdict:
 
 
 def weigh(rounds: Sequence[Evidence], confidence: float, threshold: float) -> Finding:
-    """Judges by typical blocks, which shrug off noise, unless the mean time contradicts them."""
+    """Judges by typical blocks, which resist noise, unless the mean time contradicts them."""
     typical = estimate([each.typical for each in rounds], confidence)
     means = [each.mean for each in rounds]
     mean = estimate(means, confidence)
     verdict, limit = judge(typical, threshold), 1 + threshold
     if mean.low is None or mean.high is None:
         return Finding(typical, verdict)
-    # A stall of the reference side in a few rounds is noise, and must not excuse the candidate.
-    # A stall of the candidate may be the very fault, so it counts however rare it is.
+    # A stall of the reference side in a few rounds is noise, and must not hide a slowdown.
+    # A stall of the candidate may be the fault itself, so it counts even if it is rare.
     ratio = max(mean.ratio, math.exp(statistics.median(means)))
     if (verdict == "slower" and ratio > 1) or (verdict == "faster" and ratio < 1):
         return Finding(typical, verdict)
-    # This is a second test, so it must clear the threshold and not merely exclude 1.
+    # This is a second test, so its interval must be above the threshold, and not only above 1.
     if mean.low > limit:
         return Finding(mean, "slower", uneven=True)
     is_always_over = verdict == "same" and min(means) > math.log(limit)
@@ -152,7 +152,7 @@ def is_narrow(found: Estimate, threshold: float) -> bool:
 def rounds_to_settle(
     log_ratios: Sequence[float], confidence: float, threshold: float
 ) -> int | None:
-    """How many rounds would give a verdict if ratio and spread stayed; None if far too many."""
+    """Estimates the rounds that a verdict would take. None if they are far too many."""
     centre, limit = abs(statistics.fmean(log_ratios)), math.log1p(threshold)
     room = centre if centre > limit else limit - centre
     spread, rounds = math.sqrt(_variance(log_ratios)), len(log_ratios) + 1
@@ -165,7 +165,7 @@ def rounds_to_settle(
 
 @functools.cache
 def student_t(confidence: float, freedom: int) -> float:
-    """The two-sided critical value. Worked out here, since SciPy would outweigh the runner."""
+    """The two-sided critical value. It is computed here, since SciPy is a large dependency."""
     low, high = 0.0, math.pi / 2
     for _ in range(60):
         angle = (low + high) / 2

@@ -21,7 +21,7 @@ _ADVICE = "give both runs more rounds, or measure them together with --against"
 
 
 def _pair_sides(old: RunResults, new: RunResults) -> dict[Side, Side]:
-    """The first run's side for each of the second's that has one."""
+    """Maps each side of the second run to its side in the first run."""
     before, after = ([side for side in run.sides if not side.is_past] for run in (old, new))
     if len(before) == len(after) == 1:
         return {after[0]: before[0]}
@@ -124,7 +124,7 @@ def compare(old: RunResults, new: RunResults, request: Request) -> Summary:
 
 
 def _over_eager(run: Summary, sides: Mapping[Side, Side]) -> Iterator[Comparison]:
-    """A run's own speed-ups, under the names that its sides have in the comparison."""
+    """A run's own comparisons with eager, with the side names of the combined summary."""
     for found in run.comparisons:
         if found.axis == "backend" and (side := sides.get(found.candidate.side)):
             yield replace(

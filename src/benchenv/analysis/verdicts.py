@@ -1,4 +1,4 @@
-"""The verdict on two arms of a case, and what would settle an open one."""
+"""The verdict on the times of two arms, and advice if there is none."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,7 @@ def compare(
     gates = axis != "backend"
     confidence = level = statistics.CONFIDENCE
     if gates:
-        # A shard takes the risk of the whole run, so that merging changes no verdict.
+        # A shard counts the cases of all shards, so that merging changes no verdict.
         cases = (run.shard or run).cases
         count = len(cases) * len(run.backends) * (sides - 1)
         confidence = statistics.confidence_among(count)
@@ -64,7 +64,7 @@ def across_sides(
     outputs: Outputs | None,
     doubts: Sequence[Doubted] = (),
 ) -> Comparison:
-    """Completes a gating comparison with all that is known beside the two arms' times."""
+    """Adds outputs and doubts to a comparison of two sides. Either can change its verdict."""
     found = replace(found, outputs=_gated(outputs, case))
     certain = [doubt.reason for doubt in doubts if not doubt.hides_only]
     if reason := case.mismatch or next(iter(certain), None) or differences.mismatch(*samples):
@@ -91,7 +91,7 @@ def _gated(outputs: Outputs | None, case: Case) -> Outputs | None:
 
 
 def _as_stored_in_format_1(found: statistics.Estimate, threshold: float) -> str:
-    """Its results name a wider threshold. That is kept, unless it could hide a large slowdown."""
+    """Format 1 advised a wider threshold. That is kept, unless it could hide a large slowdown."""
     if not (found.low and found.high) or statistics.allows_a_large_slowdown(found.high, threshold):
         return ""
     covering = math.ceil((max(found.high, 1 / found.low) - 1) * 200) / 2

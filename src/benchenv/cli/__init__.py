@@ -27,7 +27,7 @@ _MACHINE_TROUBLE = {
     errno.ESTALE: "check the network file system",
     errno.ENOLCK: "set BENCHENV_HOME and --out to a file system that has locks",
     errno.ENAMETOOLONG: "use a shorter name or folder",
-    errno.ELOOP: "mend the link",
+    errno.ELOOP: "fix the link",
     errno.EISDIR: "check the path",
     errno.EACCES: "check its permissions",
     errno.EPERM: "check its permissions",
@@ -96,7 +96,7 @@ def _complain(code: Exit, message: str) -> Outcome:
     if os.environ.get("GITHUB_ACTIONS") == "true":
         from benchenv.reports.exports import github  # which is slow to import
 
-        print(github.error_annotation(f"benchenv: {message}"), file=sys.stderr)
+        print(github.annotation("error", f"benchenv: {message}"), file=sys.stderr)
     return Outcome(code, message.splitlines()[0].rstrip(":"))
 
 

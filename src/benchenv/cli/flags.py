@@ -1,12 +1,11 @@
-"""The flags, in the groups that commands share."""
+"""Every flag and positional argument, in one table. Commands name those that they take."""
 
 import argparse
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
 from benchenv.config import suites, toolchains, values
-from benchenv.errors import UsageError
 
 FORMATS = (
     *("table", "markdown", "csv", "json", "junit", "html"),
@@ -14,234 +13,116 @@ FORMATS = (
 )
 
 
-class Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
-        self.flags: list[str] = []
-        # An abbreviation that works today would break when a flag is added.
-        super().__init__(allow_abbrev=False, **settings)
-
-    def add_argument(self, *names: Any, **settings: Any) -> argparse.Action:
-        self.flags += [name for name in names if name.startswith("--")]
-        return super().add_argument(*names, **settings)
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(message.removeprefix("argument "))
+class Flag(NamedTuple):
+    names: list[str]
+    settings: dict[str, Any]  # for argparse
 
 
-def _checked(parser: values.Parser[Any]) -> Callable[[str], Any]:
+def flag(usage: str, text: str, parse: values.Parser[Any] = str, **settings: Any) -> Flag:
+    """`usage` is as in "-t --toolchain NAME". A flag without a value in capitals is a switch."""
+    *names, last = usage.split()
+    if last.startswith("-"):
+        return Flag([*names, last], {"help": text, "action": "store_true", **settings})
+    return Flag(names, {"help": text, "metavar": last, "type": _checked(parse), **settings})
+
+
+def _checked(parse: values.Parser[Any]) -> Callable[[str], Any]:
     def convert(word: str) -> Any:
         try:
-            return parser(word)
+            return parse(word)
         except ValueError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return convert
 
 
-def _add_offline(parser: Parser) -> None:
-    parser.add_argument(
-        "--offline", action="store_true", help="use only wheel folders and uv's cache"
-    )
+def _repeated(usage: str, dest: str, text: str, parse: values.Parser[Any] = str) -> Flag:
+    return flag(usage, text, parse, dest=dest, action="append", default=[])
 
 
-def add_provision(parser: Parser) -> None:
-    parser.add_argument("--locked", action="store_true", help="fail instead of changing a lock")
-    _add_offline(parser)
-
-
-def add_run(parser: Parser) -> None:
-    flag = parser.add_argument
-    repeated: dict[str, Any] = {"action": "append", "default": []}
+VERBOSE = flag("-v --verbose", "log each step to stderr")
+OFFLINE = flag("--offline", "use only wheel folders and uv's cache")
+PROVISION = [flag("--locked", "fail instead of changing a lock"), OFFLINE]
+INTERPRETER = flag("--interpreter PATH", "use this Python, as it is, in place of the toolchains")
+OUT = flag("--out DIR", "its folder (default: under .benchenv)")
+PLACE = [*PROVISION, INTERPRETER, OUT]
+STORED_RUN = flag("run RUN", "a run's folder, or its name")
+JSON = flag("--json", "print one JSON object; all else goes to stderr", dest="as_json")
+THRESHOLD = flag("--threshold P", "the smallest change that counts, as in 3%%", values.percentage)
+STRICTNESS = [
+    flag("--strict", "exit 3 on any case that has no verdict, or is gone"),
+    flag("--allow-undecided", "exit 0, not 5, where there is no verdict"),
+]
+BACKENDS = _repeated(
+    "-b --backend NAME", "backends", "replaces the suite's; eager always runs", suites.backend
+)
+MEASURING = [
+    flag("--timeout T", "for each arm of each case, as in 90s or 10m", values.duration),
+    THRESHOLD,
+    flag("--rounds N", "exactly this many rounds", values.rounds),
+    flag("--time SECONDS", "timed for each arm in each round", values.duration),
+    flag("--batch N", "replaces each scenario's batch", values.count),
+    flag("--compile-batch N", "the batch that aoti compiles at", values.count),
+    flag("--flush-l2", "evict the GPU's cache before each call", default=None),
+]
+RUN = [
+    _repeated("-t --toolchain NAME", "toolchains", "replaces the suite's; repeat it to compare"),
+    BACKENDS,
+    _repeated("--only GLOB", "only", "only these cases or scenarios; * and ? match"),
     flag(
-        *("-t", "--toolchain"),
-        dest="toolchains",
-        metavar="NAME",
-        help="replaces the suite's toolchains; repeat it to compare each with the first",
-        **repeated,
-    )
-    _add_backends(parser)
-    flag("--only", metavar="GLOB", help="only these cases or scenarios; * and ? match", **repeated)
+        "--against SIDE",
+        "baseline[:NAME], git:REF or none (default: the baseline, if one is saved)",
+        suites.against,
+    ),
+    *MEASURING,
+    *STRICTNESS,
+    flag("--jobs N", "how many arms compile at once", values.jobs),
+    flag("--cold", "compile each arm from empty caches, one at a time"),
+    flag("--quick", "one short round, with no verdict"),
+    flag("--allow-skip", "exit 0, not 77, if everything is skipped"),
+    flag("--tracked-only", "keep no file that git does not track"),
+    flag("--shard I/N", "only this share of the cases", values.shard),
+    flag("--slurm N", "as N shards on Slurm", values.shards),
+    *PLACE,
+    flag("--resume DIR", "finish this run, with the flags that it was given"),
+]
+BASELINE = [*RUN, flag("--name NAME", "save it under this name", values.name, default="default")]
+BISECT = [
+    flag("case CASE", "of several that match, the worst is followed", nargs="?"),
+    flag("--package NAME", "search this one's versions", values.package),
+    flag("--git", "search the project's commits"),
+    flag("--good X", "a version, a nightly's date as in 2026-12-20, or a commit"),
+    flag("--bad Y", "one at which the case is slower, fails or is wrong"),
+    flag("--suite NAME", "whose device, threads and backends to use"),
+    _repeated("-t --toolchain NAME", "toolchains", "to start from (default: the suite's first)"),
+    *(BACKENDS, *MEASURING, JSON, OFFLINE, INTERPRETER, OUT),
+    flag("--resume DIR", "finish this bisection, with the flags that it was given"),
+]
+EXPLAIN = [
+    STORED_RUN,
+    flag("case CASE", "of several that match, the one that slowed most"),
+    flag("-t --toolchain NAME", "the side to compare with the reference"),
+    flag("-b --backend NAME", "default: the worst", suites.backend),
+    *(JSON, *PROVISION, INTERPRETER),
+]
+OUTPUT = [
     flag(
-        "--against",
-        metavar="SIDE",
-        type=_checked(suites.against),
-        help="baseline[:NAME], git:REF or none (default: the baseline, if one is saved)",
-    )
-    _add_measuring(parser)
-    _add_strict(parser)
-    flag("--jobs", metavar="N", type=_checked(values.jobs), help="how many arms compile at once")
-    flag("--cold", action="store_true", help="compile each arm from empty caches, one at a time")
-    flag("--quick", action="store_true", help="one short round, with no verdict")
-    flag("--allow-skip", action="store_true", help="exit 0, not 77, if everything is skipped")
-    flag("--tracked-only", action="store_true", help="keep no file that git does not track")
-    flag("--shard", metavar="I/N", type=_checked(values.shard), help="only this share of the cases")
-    flag("--slurm", metavar="N", type=_checked(values.shards), help="as N shards on Slurm")
-    add_place(parser)
-    flag("--resume", metavar="DIR", help="finish this run, with the flags that it was given")
-
-
-def _add_backends(parser: Parser) -> None:
-    parser.add_argument(
-        *("-b", "--backend"),
-        dest="backends",
-        metavar="NAME",
-        type=_checked(suites.backend),
-        action="append",
-        default=[],
-        help="replaces the suite's backends, and may be repeated; eager always runs",
-    )
-
-
-def _add_measuring(parser: Parser) -> None:
-    flag, duration, count = parser.add_argument, _checked(values.duration), _checked(values.count)
-    flag(
-        "--timeout", metavar="T", type=duration, help="for each arm of each case, as in 90s or 10m"
-    )
-    _add_threshold(parser)
-    flag("--rounds", metavar="N", type=_checked(values.rounds), help="exactly this many rounds")
-    flag("--time", metavar="SECONDS", type=duration, help="timed for each arm in each round")
-    flag("--batch", metavar="N", type=count, help="replaces each scenario's batch")
-    flag("--compile-batch", metavar="N", type=count, help="the batch that aoti compiles at")
-    flag(
-        "--flush-l2",
-        action="store_const",
-        const=True,
-        help="evict the GPU's cache before each call",
-    )
-
-
-def _add_threshold(parser: Parser) -> None:
-    parser.add_argument(
-        "--threshold",
-        metavar="P",
-        type=_checked(values.percentage),
-        help="the smallest change worth reporting, as in 3%%",
-    )
-
-
-def _add_strict(parser: Parser) -> None:
-    parser.add_argument(
-        "--strict", action="store_true", help="exit 3 on any case that has no verdict, or is gone"
-    )
-    parser.add_argument(
-        "--allow-undecided", action="store_true", help="exit 0, not 5, where there is no verdict"
-    )
-
-
-def add_gate(parser: Parser) -> None:
-    _add_threshold(parser)
-    _add_strict(parser)
-
-
-def _add_interpreter(parser: Parser) -> None:
-    parser.add_argument(
-        "--interpreter",
-        metavar="PATH",
-        help="use this Python, as it is, in place of the toolchains",
-    )
-
-
-def add_out(parser: Parser) -> None:
-    parser.add_argument("--out", metavar="DIR", help="its folder (default: under .benchenv)")
-
-
-def add_place(parser: Parser) -> None:
-    add_provision(parser)
-    _add_interpreter(parser)
-    add_out(parser)
-
-
-def add_bisect(parser: Parser) -> None:
-    flag = parser.add_argument
-    flag("case", nargs="?", metavar="CASE", help="of several that match, the worst is followed")
-    flag(
-        "--package",
-        metavar="NAME",
-        type=_checked(values.package),
-        help="search this one's versions",
-    )
-    flag("--git", action="store_true", help="search the project's commits")
-    flag("--good", metavar="X", help="a version, a nightly's date as in 2026-12-20, or a commit")
-    flag("--bad", metavar="Y", help="one at which the case is slower, fails or is wrong")
-    flag("--suite", metavar="NAME", help="whose device, threads and backends to use")
-    flag(
-        "-t",
-        "--toolchain",
-        dest="toolchains",
-        metavar="NAME",
-        action="append",
-        default=[],
-        help="to start from (default: the suite's first)",
-    )
-    _add_backends(parser)
-    _add_measuring(parser)
-    flag(
-        "--json",
-        dest="as_json",
-        action="store_true",
-        help="print one JSON object; all else goes to stderr",
-    )
-    _add_offline(parser)
-    _add_interpreter(parser)
-    add_out(parser)
-    flag("--resume", metavar="DIR", help="finish this bisection, with the flags that it was given")
-
-
-def add_explain(parser: Parser) -> None:
-    flag = parser.add_argument
-    flag("run", metavar="RUN", help="a run's folder, or its name")
-    flag("case", metavar="CASE", help="of several that match, the one that slowed most")
-    flag("-t", "--toolchain", metavar="NAME", help="the side to set against the reference")
-    flag(
-        "-b", "--backend", metavar="NAME", type=_checked(suites.backend), help="default: the worst"
-    )
-    flag(
-        "--json",
-        dest="as_json",
-        action="store_true",
-        help="print one JSON object; all else goes to stderr",
-    )
-    add_provision(parser)
-    _add_interpreter(parser)
-
-
-def add_output(parser: Parser) -> None:
-    parser.add_argument(
-        "--format",
+        "--format FORMAT",
+        f"one of {', '.join(FORMATS)}",
+        values.choice("format", FORMATS),
         dest="format_name",
-        metavar="FORMAT",
-        type=_checked(values.choice("format", FORMATS)),
         default="table",
-        help=f"one of {', '.join(FORMATS)}",
-    )
-    parser.add_argument("--output", metavar="FILE", type=Path, help="default: standard output")
-
-
-def add_baseline(parser: Parser) -> None:
-    add_run(parser)
-    parser.add_argument(
-        "--name", type=_checked(values.name), default="default", help="save it under this name"
-    )
-
-
-def add_init(parser: Parser) -> None:
-    flag = parser.add_argument
+    ),
+    flag("--output FILE", "default: standard output", Path),
+]
+INIT = [
     flag(
-        "--torch",
-        metavar="VERSION",
-        type=_checked(toolchains.exact_build),
-        help="as in 2.13.0 or 2.13.0+cu130 (default: the project's, else the newest in your "
-        "wheel folders, else the newest release)",
-    )
-    flag(
-        "--torch-index",
-        metavar="URL",
-        type=_checked(toolchains.index_url),
-        help="where torch comes from, or pypi (default: PyTorch's index)",
-    )
-    flag("--github", action="store_true", help="write workflows for pull requests and nightlies")
-    flag(
-        "--source",
-        metavar="URL",
-        help="where Nox and CI get benchenv (default: where this one was installed from)",
-    )
+        "--torch VERSION",
+        "as in 2.13.0 or 2.13.0+cu130 (default: the project's, else the newest in your wheel "
+        "folders, else the newest release)",
+        toolchains.exact_build,
+    ),
+    flag("--torch-index URL", "a URL, or pypi (default: PyTorch's index)", toolchains.index_url),
+    flag("--github", "write workflows for pull requests and nightlies"),
+    flag("--source URL", "where Nox and CI get benchenv (default: where this one came from)"),
+]

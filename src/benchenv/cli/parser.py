@@ -2,11 +2,11 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from benchenv import __version__
 from benchenv.cli import flags
-from benchenv.cli.flags import Parser
+from benchenv.cli.flags import Flag, flag
 from benchenv.errors import UsageError
 from benchenv.model.request import Request, Search
 from benchenv.wording import suggest
@@ -33,102 +33,115 @@ class Command(NamedTuple):
     is_verbose: bool
 
 
-def _build() -> tuple[Parser, dict[str, Parser]]:
-    main = Parser(
+_SUITE = flag("suite SUITE", "default: the only suite; without one, every scenario", nargs="?")
+_TOOLCHAINS = flag("toolchains TOOLCHAIN", "default: all", nargs="*")
+_BUILDING = [_TOOLCHAINS, *flags.PROVISION]
+
+# Each command's workflow, its purpose, and its flags.
+COMMANDS: dict[str, tuple[str, str, list[Flag]]] = {
+    "init": ("init.command:init", "set up this folder; overwrites nothing", flags.INIT),
+    "run": ("run:run", "measure scenarios", [_SUITE, *flags.RUN]),
+    "baseline": (
+        "run:run",
+        "run, then save as a baseline",
+        [
+            flag("suite SUITE", "default: baseline-suite; else as for run", nargs="?"),
+            *flags.BASELINE,
+        ],
+    ),
+    "lock": (
+        "environments:lock",
+        "resolve toolchains into hashed locks",
+        [*_BUILDING, flag("--upgrade", "take the newest versions allowed")],
+    ),
+    "provision": ("environments:provision", "build toolchains' environments", _BUILDING),
+    "clone-deps": (
+        "environments:clone_deps",
+        "clone git deps at their locked commits",
+        flags.PROVISION,
+    ),
+    "pull-deps": (
+        "environments:clone_deps",
+        "move git deps to their newest commits, and relock",
+        flags.PROVISION,
+    ),
+    "build-deps": ("environments:build_deps", "build deps, in order", _BUILDING),
+    "build-binaries": (
+        "binaries:build",
+        "build a hardware category's artifacts",
+        [flag("category CATEGORY", "default: $HARDWARE_CATEGORY", nargs="?"), *flags.PROVISION],
+    ),
+    "doctor": ("doctor:examine", "say what can run here, what is missing and what adds noise", []),
+    "report": ("report:report", "show a stored run", [flags.STORED_RUN, *flags.OUTPUT]),
+    "compare": (
+        "report:compare",
+        "compare two stored runs",
+        [
+            flag("reference RUN", "the earlier run's folder, or its name"),
+            flag("run RUN", "the run to judge"),
+            *(flags.THRESHOLD, *flags.STRICTNESS, *flags.OUTPUT),
+        ],
+    ),
+    "reproduce": (
+        "run:reproduce",
+        "rebuild a stored run, and run it again",
+        [flags.STORED_RUN, *flags.PLACE],
+    ),
+    "merge": (
+        "shards:merge",
+        "join a run's shards into one run",
+        [flag("runs RUN", "each shard's folder, or its name", nargs="+"), flags.OUT],
+    ),
+    "bisect": ("bisect.command:bisect", "find the first bad version or commit", flags.BISECT),
+    "explain": ("explain:explain", "list the operators that changed", flags.EXPLAIN),
+    "list": ("listing:show", "list toolchains, suites, backends and cases", [flags.JSON]),
+    "clean": ("environments:clean", "remove environments and caches; keep runs and baselines", []),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, known: Sequence[Flag] = (), **settings: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(allow_abbrev=False, **settings)
+        for each in known:
+            self.add_argument(*each.names, **each.settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message.removeprefix("argument "))
+
+
+def _main_parser() -> _Parser:
+    main = _Parser(
         prog="benchenv",
         description="Does the next torch, or my change, slow or break my models?",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     main.add_argument("--version", action="version", version=f"benchenv {__version__}")
-    group = main.add_subparsers(metavar="COMMAND", required=True)
-    commands: dict[str, Parser] = {}
-
-    def command(name: str, workflow: str, purpose: str) -> Parser:
-        commands[name] = group.add_parser(
-            name, help=purpose, description=f"{purpose.capitalize()}."
-        )
-        commands[name].set_defaults(workflow=workflow, command=name)
-        commands[name].add_argument(
-            "-v", "--verbose", action="store_true", help="log each step to stderr"
-        )
-        return commands[name]
-
-    flags.add_init(command("init", "init.command:init", "set up this folder; overwrites nothing"))
-    run = command("run", "run:run", "measure scenarios")
-    run.add_argument(
-        "suite",
-        nargs="?",
-        help="default: the only suite; else every scenario, the first toolchain, eager",
-    )
-    flags.add_run(run)
-    baseline = command("baseline", "run:run", "run, then save as a baseline")
-    baseline.add_argument("suite", nargs="?", help="default: baseline-suite; else as for run")
-    flags.add_baseline(baseline)
-    lock = command("lock", "environments:lock", "resolve toolchains into hashed locks")
-    lock.add_argument("toolchains", nargs="*", metavar="TOOLCHAIN", help="default: all")
-    lock.add_argument("--upgrade", action="store_true", help="take the newest versions allowed")
-    flags.add_provision(lock)
-    provision = command("provision", "environments:provision", "build toolchains' environments")
-    provision.add_argument("toolchains", nargs="*", metavar="TOOLCHAIN", help="default: all")
-    flags.add_provision(provision)
-    for name, workflow, purpose in (
-        ("clone-deps", "clone_deps", "clone git deps at their locked commits"),
-        ("pull-deps", "clone_deps", "move git deps to their newest commits, and relock"),
-    ):
-        flags.add_provision(command(name, f"environments:{workflow}", purpose))
-    build = command("build-deps", "environments:build_deps", "build deps, in order")
-    build.add_argument("toolchains", nargs="*", metavar="TOOLCHAIN", help="default: all with deps")
-    flags.add_provision(build)
-    binaries = command("build-binaries", "binaries:build", "build a hardware category's artifacts")
-    binaries.add_argument("category", nargs="?", help="default: the variable HARDWARE_CATEGORY")
-    flags.add_provision(binaries)
-    command(
-        "doctor", "doctor:examine", "say what can run here, what is missing and what adds noise"
-    )
-    report = command("report", "report:report", "show a stored run")
-    report.add_argument("run", metavar="RUN", help="a run's folder, or its name")
-    flags.add_output(report)
-    compare = command("compare", "report:compare", "compare two stored runs")
-    compare.add_argument("reference", metavar="RUN", help="the earlier run's folder, or its name")
-    compare.add_argument("run", metavar="RUN", help="the run to judge")
-    flags.add_gate(compare)
-    flags.add_output(compare)
-    again = command("reproduce", "run:reproduce", "rebuild a stored run, and run it again")
-    again.add_argument("run", metavar="RUN", help="a run's folder, or its name")
-    flags.add_place(again)
-    merge = command("merge", "shards:merge", "join a run's shards into one run")
-    merge.add_argument("runs", nargs="+", metavar="RUN", help="each shard's folder, or its name")
-    flags.add_out(merge)
-    flags.add_bisect(
-        command("bisect", "bisect.command:bisect", "find the first bad version or commit")
-    )
-    flags.add_explain(command("explain", "explain:explain", "list the operators that changed"))
-    listing = command("list", "listing:show", "list toolchains, suites, backends and cases")
-    listing.add_argument("--json", dest="as_json", action="store_true", help="as one JSON object")
-    command(
-        "clean", "environments:clean", "remove environments and caches; keep runs and baselines"
-    )
-    return main, commands
+    group = main.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (_, purpose, known) in COMMANDS.items():
+        description = f"{purpose.capitalize()}."
+        group.add_parser(name, known=[*known, flags.VERBOSE], help=purpose, description=description)
+    return main
 
 
 def parse(arguments: Sequence[str]) -> Command:
     """Raises UsageError for a command line that is wrong in itself."""
-    main, commands = _build()
     if not arguments:
-        raise UsageError(f"give a command; {suggest('', commands)}")
-    if not arguments[0].startswith("-") and arguments[0] not in commands:
-        raise UsageError(f"unknown command {arguments[0]!r}; {suggest(arguments[0], commands)}")
-    options, unknown = main.parse_known_args(arguments)
+        raise UsageError(f"give a command; {suggest('', COMMANDS)}")
+    if not arguments[0].startswith("-") and arguments[0] not in COMMANDS:
+        raise UsageError(f"unknown command {arguments[0]!r}; {suggest(arguments[0], COMMANDS)}")
+    options, unknown = _main_parser().parse_known_args(arguments)
+    workflow, _, known = COMMANDS[options.command]
     if strays := [word.partition("=")[0] for word in unknown if word.startswith("-")]:
-        known = commands[options.command].flags
-        raise UsageError(f"unknown flag {strays[0]}; {suggest(strays[0], known)}")
+        names = [each.names[-1] for each in (*known, flags.VERBOSE) if each.names[0][0] == "-"]
+        raise UsageError(f"unknown flag {strays[0]}; {suggest(strays[0], names)}")
     if unknown:
         raise UsageError(
             f"unexpected {unknown[0]!r}; repeat a flag for each value, and quote any * in it"
         )
     values: dict[str, Any] = vars(options) | {"arguments": list(arguments)}
-    workflow, is_verbose = values.pop("workflow"), values.pop("verbose")
+    is_verbose = values.pop("verbose")
     request = _take(Request, values)
     _refuse_conflicts(request)
     if request.command == "bisect":
@@ -157,6 +170,4 @@ def _refuse_conflicts(request: Request) -> None:
 
 def split_run_flags(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     """Separates the flags of a run from the rest. Nox hands the same ones to every session."""
-    parser = Parser(add_help=False)
-    flags.add_baseline(parser)
-    return parser.parse_known_args(arguments)
+    return _Parser(flags.BASELINE, add_help=False).parse_known_args(arguments)

@@ -46,12 +46,12 @@ def processor() -> tuple[str, str]:
 
 
 def cache_key() -> tuple[object, ...]:
-    """Slurm's nodes share a disk, and none can tell another's live compiler from a dead one."""
+    """What separates compile caches. Slurm's nodes share a disk, so each gets its own."""
     return processor(), *filter(None, [os.environ.get("SLURMD_NODENAME")])
 
 
 def one_for_each_core(cpus: list[int]) -> list[int]:
-    """Leaves out further hardware threads of a core, which would share its arithmetic units."""
+    """Picks one CPU of each core. Further hardware threads would share its arithmetic units."""
     cores: dict[str, int] = {}
     for cpu in cpus:
         cores.setdefault(_read(_CPUS / f"cpu{cpu}/topology/thread_siblings_list") or str(cpu), cpu)
@@ -84,7 +84,7 @@ def _installed_memory() -> int:
 
 @functools.cache
 def usable_memory() -> int:
-    """What is installed, or less if a cgroup says so."""
+    """The installed memory in bytes, or a cgroup's limit if that is lower."""
     limits = _limits(Path("/"), "memory", ["memory.limit_in_bytes"], ["memory.max"])
     return min([_installed_memory(), *(numbers[0] for numbers in limits)])
 
@@ -111,7 +111,7 @@ def describe() -> dict[str, Any]:
 
 
 def differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
-    """What makes two descriptions those of different machines. A name or a clock speed does not."""
+    """Lists how two machines differ. The host name and the clock speed do not count."""
 
     def essence(facts: dict[str, Any]) -> dict[str, object]:
         found = {name: facts.get(name) for name in ("system", "architecture", "cpu", "cpus")}

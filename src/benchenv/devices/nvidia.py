@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 
-_PATIENCE = 30  # without persistence mode, the driver wakes every card to answer
+_TIMEOUT = 30  # without persistence mode, the driver wakes every card to answer
 
 # For each major version of CUDA: the oldest Linux driver, and a variant of torch that uses it.
 _DRIVERS = {13: ("580", "cu130"), 12: ("525.60.13", "cu126"), 11: ("450.80.02", "cu118")}
@@ -27,14 +27,14 @@ class Gpus:
 
 
 def ask(query: str) -> tuple[list[list[str]], str]:
-    """The rows that nvidia-smi answers, and all that it said. It is only ever asked questions."""
+    """Runs a query of nvidia-smi. Returns the rows, and its whole output for messages."""
     done = subprocess.run(
         ["nvidia-smi", f"--query-{query}", "--format=csv,noheader,nounits"],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         errors="replace",
-        timeout=_PATIENCE,
+        timeout=_TIMEOUT,
     )
     rows = csv.reader(done.stdout.splitlines(), skipinitialspace=True)
     return list(rows), done.stdout + done.stderr
@@ -46,7 +46,7 @@ def detect() -> Gpus:
     except OSError:
         return Gpus(absence="no GPU: nvidia-smi is not on PATH, so there is no NVIDIA driver")
     except subprocess.TimeoutExpired:
-        return Gpus(absence=f"no GPU: nvidia-smi did not answer within {_PATIENCE} s")
+        return Gpus(absence=f"no GPU: nvidia-smi did not answer within {_TIMEOUT} s")
     found = [Gpu(*row) for row in rows if len(row) == 4 and row[0].isdecimal()]
     if not found:
         said = said.strip().partition("\n")[0]
@@ -58,7 +58,7 @@ def detect() -> Gpus:
 
 
 def _chosen(found: list[Gpu], setting: str) -> tuple[Gpu, ...]:
-    """As CUDA reads it: numbers or starts of UUIDs, up to the first that names nothing."""
+    """Reads CUDA_VISIBLE_DEVICES as CUDA does: up to the first word that names no card."""
     visible: list[Gpu] = []
     for word in (word.strip() for word in setting.split(",")):
         if word.startswith("MIG-"):
@@ -77,7 +77,7 @@ def _numbers(version: str) -> list[int]:
 
 
 def driver_problem(gpu: Gpu, accelerator: str) -> str | None:
-    """Why this driver cannot run a variant such as cu130, with a variant that it can."""
+    """Says why the driver cannot run a variant such as cu130, and names one that it can."""
     major = int(accelerator[2:-1]) if accelerator.startswith("cu") else None
     if major not in _DRIVERS or _numbers(gpu.driver) >= _numbers(_DRIVERS[major][0]):
         return None

@@ -12,7 +12,7 @@ from benchenv.processes.secrets import storable
 _STATE = "index,uuid,name,driver_version,clocks.sm,clocks.max.sm,clocks.mem,temperature.gpu"
 # Drivers from 535 on have the first name.
 _REASONS = ("clocks_event_reasons.active", "clocks_throttle_reasons.active")
-# NVML's bits. Idling and clocks that someone has set on purpose are no throttling.
+# NVML's bits. An idle card, or clocks that someone has set, do not count as throttling.
 _THROTTLING = {
     0x04: "its power cap",
     0x08: "a hardware slowdown",
@@ -31,7 +31,7 @@ _NOTABLE_SHARE = 0.05
 
 
 def _rows(query: str) -> list[list[str]]:
-    """A reading that fails must not cost the measurement."""
+    """Returns no rows if nvidia-smi fails, since the measurement can do without them."""
     try:
         return [row for row in nvidia.ask(query)[0] if len(row) == query.count(",") + 1]
     except (OSError, subprocess.TimeoutExpired):
@@ -40,7 +40,7 @@ def _rows(query: str) -> list[list[str]]:
 
 def _number(word: str) -> float | None:
     try:
-        return number if math.isfinite(number := float(word)) else None
+        return float(word) if math.isfinite(float(word)) else None
     except ValueError:
         return None  # [N/A], [Not Supported] and the like
 

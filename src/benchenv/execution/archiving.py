@@ -26,7 +26,7 @@ _SCRIPT = re.compile(rb"(?<![\w-])[\w-]{1,100}\.py\b")
 
 
 class SourceArchiver:
-    """Files are copied early, so that later edits do not pass for what was measured."""
+    """Copies files early, so that a later edit is not taken for what was measured."""
 
     def __init__(self, plan: Plan, recorder: Recorder, scratch: Path) -> None:
         self._plan = plan
@@ -40,7 +40,7 @@ class SourceArchiver:
 
     @property
     def needs_a_trace(self) -> bool:
-        """Arms list the modules that they import, so mere modules are no reason for one."""
+        """Whether only a trace can tell which untracked files are used. Arms list their modules."""
         if self.for_baseline or self._tracked_only or not self._for_run:
             return bool(self.for_baseline)
         if not (optional := self._sources.optional):
@@ -50,7 +50,7 @@ class SourceArchiver:
             return True
         if any(path.suffix != ".py" for path in optional):
             return True
-        # One that is started as a program is named somewhere, with its suffix.
+        # A Python file that is run as a program is not imported, but some code names it.
         code = [path for path in self._sources.files if path.suffix == ".py" and path.is_file()]
         named = {name for path in code for name in _SCRIPT.findall(path.read_bytes())}
         return any(os.fsencode(path.name) in named for path in optional)
@@ -68,7 +68,7 @@ class SourceArchiver:
             self._archive(_TODAY, self._for_run)
 
     def _code_of_other_scenarios(self) -> list[Path]:
-        """Any case can be compared with a baseline, not only those that this run measures."""
+        """A baseline keeps these too, since any case can later be compared with it."""
         project, chosen = self._plan.project, {p.scenario.name for p in self._plan.cases}
         others = {each.name for found in project.scenarios.values() for each in found} - chosen
         scenario_folder = ScenarioFolder(project)
@@ -80,7 +80,7 @@ class SourceArchiver:
         return {os.path.realpath(digests.path_of(name, self._plan.project)) for name in names}
 
     def finish(self) -> None:
-        """Also when the run is interrupted."""
+        """Adds the files that the run has used. It is also called after an interruption."""
         if self._recorder.results.is_complete:
             return
         with interrupts.deferred():
@@ -128,7 +128,7 @@ class SourceArchiver:
         recorder.record(records.Archived(side.source, file, copy.snapshot.layout, names))
 
     def add_built(self, environment: Environment) -> None:
-        """What today's environment was made from."""
+        """Adds the files that today's environment was built from."""
         read = [path for dep in environment.deps.values() for path in dep.sources_read()]
         for wheel in (path for path in self._sources.optional if path.suffix == ".whl"):
             name, _, rest = wheel.name.partition("-")
@@ -138,7 +138,7 @@ class SourceArchiver:
         self.add_used(set(map(os.path.realpath, read)))
 
     def add_used(self, read: Collection[str]) -> None:
-        """Takes the real paths of files that the working side has read."""
+        """Adds the files that a working side has read, given as real paths."""
         if not (read and (self._for_run or self.for_baseline)):
             return
         project, known = self._plan.project, self._recorder.results.done.used
@@ -167,7 +167,7 @@ class SourceArchiver:
         return used
 
     def _untracked_among(self, read: Collection[str]) -> list[Path]:
-        """With their digests, a later run can tell whether what a baseline lacks has changed."""
+        """Their digests tell a later run whether a file that the baseline lacks has changed."""
         modules = self._real(self._recorder.results.done.modules())
         folders = {tree_of(self._plan.project), *self._sources.folders}
         return [

@@ -97,9 +97,9 @@ class Provisioner:
             self.archiver.keep_reference(side, reference.snapshot)
         self._provision(side, reference.versions)
         if today and (past := self._setups.get(side)):
-            self._tell_unfollowed_moves(past, today)
+            self._note_moves_in_project_lock(past, today)
 
-    def _tell_unfollowed_moves(self, past: SideSetup, today: SideSetup) -> None:
+    def _note_moves_in_project_lock(self, past: SideSetup, today: SideSetup) -> None:
         files = (*project_locks.NAMES, *project_locks.OTHERS)
         try:
             target = Target.of(today.environment.toolchain)
@@ -127,7 +127,7 @@ class Provisioner:
             recorder.progress.say,
             recorder.note,
             recorder.progress.doing,
-            # A stale lock in the past is not the user's to mend, and only a copy of it changes.
+            # A stale lock of the reference side may be renewed, since only a copy changes.
             request.locked and not side.is_past,
             request.offline,
             holds_still=side in recorder.results.provisioned,
@@ -137,7 +137,7 @@ class Provisioner:
         recorder, progress = self.recorder, self.recorder.progress
         project, earlier = self.plan.project_of(side), recorder.results.provisioned.get(side)
         if not earlier and recorder.results.samples:
-            return  # the others have had rounds without it, so it has nothing to take turns with
+            return  # the other sides have had rounds without it, so it cannot be compared
         context = self._context(side)
         progress.doing(f"provisioning {side.label}")
         log = recorder.folder / "logs" / f"{slug(side.label)}.provision.log"
@@ -154,7 +154,7 @@ class Provisioner:
         except ProvisionError as error:
             if earlier:
                 raise  # not recorded, so that the run can still be resumed
-            self._do_without(side, error)
+            self._record_failure(side, error)
             return
         if not earlier:
             self._record(side, environment)
@@ -178,9 +178,9 @@ class Provisioner:
             found = inspect(context, built.python, built.variables, log, kernel=device.name)
             context.say(f"{built.toolchain.name}: a kernel ran on {found.gpu}")
 
-    def _do_without(self, side: Side, error: ProvisionError) -> None:
+    def _record_failure(self, side: Side, error: ProvisionError) -> None:
         recorder = self.recorder
-        # A reference that quietly dropped out would leave a gate with nothing to fail on.
+        # A missing reference side is an error. As a skip, it would let the run pass.
         if isinstance(error, Declined) and not side.is_past:
             arms = [arm for arm in recorder.results.arms if arm.side == side]
             for planned, arm in itertools.product(self.plan.cases, arms):
@@ -230,7 +230,7 @@ class Provisioner:
 
 
 def _changes(then: Mapping[str, str], environment: Environment) -> str:
-    """Deps are left out, since their versions may come from git's history."""
+    """Lists the changed packages. A dep is left out, since git may decide its version."""
     now = {"python": environment.inventory.python, **environment.inventory.packages}
     deps = {dep.package for dep in environment.deps.values()}
     old, new = ({n: v for n, v in found.items() if n not in deps} for found in (then, now))

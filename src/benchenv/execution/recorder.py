@@ -47,7 +47,7 @@ class Recorder:
         progress.recorded(results.started, results, store.folder)
 
     def record(self, entry: records.Entry) -> None:
-        # Only now, so that a refused or needless resumption leaves the journal as it was.
+        # Marked only now, so that a resumption that adds nothing leaves the journal as it was.
         if self._must_mark_resumption:
             self._must_mark_resumption = False
             self.record(records.Resumed(now()))
@@ -72,7 +72,7 @@ class Recorder:
     def doubt(
         self, case: str | None, reason: str, hides_only: bool = False, is_own: bool = False
     ) -> None:
-        """Keeps a case, or every case, from a verdict."""
+        """Records a reason not to give a case a verdict. `None` stands for every case."""
         entry = records.Doubted(case, storable(reason), hides_only, is_own)
         if entry not in self.results.doubts[case]:
             self.record(entry)

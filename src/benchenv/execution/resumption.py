@@ -1,4 +1,4 @@
-"""Makes sure that what a resumed run adds belongs with what it has."""
+"""Checks that the rounds of a resumed run will fit its earlier rounds."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,7 +39,7 @@ def check(plan: Plan, store: RunStore, earlier: RunResults, now: Started) -> Non
     files = list(digests.altered(state.files | earlier.done.modules(), plan.project))
     files += digests.added(state.files, plan.project, plan.scenarios, plan.sources)
     if plan.suite.prepare and not state.is_prepared:
-        # Nothing was measured yet, and its commands may have written any untracked file.
+        # Nothing was measured yet, and the prepare commands may have written untracked files.
         files = [name for name in files if git.ask(plan.project.root, "ls-files", "--", name)]
     variables = digests.variables_of(plan.project).items() ^ state.variables.items()
     found = {
@@ -50,7 +50,8 @@ def check(plan: Plan, store: RunStore, earlier: RunResults, now: Started) -> Non
         "machine": machine.differences(then.machine, now.machine),
     }
     if causes := [f"its {what} changed ({brief(it)})" for what, it in found.items() if it]:
-        refuse(store.folder, causes, ", have git ignore what the run itself writes" * bool(files))
+        remedy = ", have git ignore what the run itself writes" if files else ""
+        refuse(store.folder, causes, remedy)
 
 
 def record_sources(plan: Plan, store: RunStore, with_locks: bool = False) -> None:
@@ -80,7 +81,7 @@ def _changed_settings(then: Started, now: Started) -> Iterator[str]:
     old, new = (
         {
             **msgspec.to_builtins(run.settings),
-            "cpus": len(run.settings.cpus),  # a scheduler hands out other ones each time
+            "cpus": len(run.settings.cpus),  # Slurm gives other CPUs each time
             "benchenv": run.benchenv,
             "sides": [side.label for side in run.sides],
             "backends": run.backends,
@@ -90,8 +91,10 @@ def _changed_settings(then: Started, now: Started) -> Iterator[str]:
     )
     if then.format == 1:
         new |= {name: old[name] for name in _SINCE_FORMAT_2}
-    yield from (changes := differing(old, new))
-    for before, after in zip(then.cases, now.cases, strict=False) if not changes else ():
+    if changes := differing(old, new):
+        yield from changes
+        return
+    for before, after in zip(then.cases, now.cases, strict=False):
         # Files that the run wrote into a scenario's folder make it differ from the reference's.
         derived = {name: getattr(before, name) for name in _FROM_FILES}
         if msgspec.structs.replace(after, **derived) != before:
@@ -103,15 +106,17 @@ def _changed_locks(plan: Plan, folder: Path, earlier: RunResults) -> Iterator[st
         project, entry = plan.project_of(side), earlier.provisioned[side]
         toolchain = project.recipe_for(project.toolchain(side.toolchain))
         paths = [lock_path(project, toolchain, Target.of(toolchain))] if entry.lock else []
-        paths += [clones.lock_path(project)] * any(d["commit"] for d in entry.deps.values())
+        if any(dep["commit"] for dep in entry.deps.values()):
+            paths.append(clones.lock_path(project))
         for path in paths:
-            if not (kept := folder / side.locks_folder / path.name).exists():
+            kept = folder / side.locks_folder / path.name
+            if not kept.exists():
                 yield f"the run has no {path.name}"
             elif project.hosting:  # a copy, for which the lock may have been resolved anew
                 write_atomically(path, kept.read_bytes())
-            elif not path.exists() or _essence(path) != _essence(kept):
+            elif not path.exists() or _content(path) != _content(kept):
                 yield shown(path)
 
 
-def _essence(path: Path) -> object:
+def _content(path: Path) -> object:
     return path.read_text().split() if path.name == DEPS_LOCK else lock_files.read_lock(path)

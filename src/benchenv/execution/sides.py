@@ -27,7 +27,7 @@ from benchenv.worker.spec import ImportSpec
 def not_prepared_again(side: Side, stop: Stop, log: Path | None) -> ProvisionError:
     """This ends the run. Recording a failure would lose the verdict of the finished rounds."""
     return ProvisionError(
-        f"{side.label} cannot be prepared again: {stop.reason}; mend that, and resume the run", log
+        f"{side.label} cannot be prepared again: {stop.reason}; fix that, and resume the run", log
     )
 
 
@@ -58,9 +58,9 @@ class SideSetup:
 
     @functools.cached_property
     def python(self) -> str:
-        """Torch's own folder is among those that it hands to a compiler."""
-        folder = (python := self.environment.python).parent.parent
-        return str(plainly(folder) / python.relative_to(folder))
+        """Its path has no space, since torch passes its own folder to a compiler unquoted."""
+        folder = self.environment.python.parent.parent
+        return str(plainly(folder) / self.environment.python.relative_to(folder))
 
     def own_folders(self) -> tuple[str, ...]:
         environment = self.environment
@@ -68,7 +68,7 @@ class SideSetup:
         return (*environment.inventory.sites, *map(str, (*made, self.project.home / "builds")))
 
     @functools.cached_property
-    def _machinery(self) -> tuple[str, ...]:
+    def _internal_folders(self) -> tuple[str, ...]:
         project, top = self.project, tree_of(self.project.host)
         folders = [
             *map(Path, self.own_folders()),
@@ -84,9 +84,9 @@ class SideSetup:
         real = {os.path.realpath(folder) for folder in folders}
         return tuple(f"{name}{os.sep}" for name in real if not top.is_relative_to(name))
 
-    def is_machinery(self, path: Path) -> bool:
-        """Whether it is of an environment, a cache, git or a copy, and so not the user's file."""
-        return f"{path}{os.sep}".startswith(self._machinery) or ".git" in path.parts
+    def is_internal(self, path: Path) -> bool:
+        """Whether a path belongs to an environment, a cache, git or a copy, and not to the user."""
+        return f"{path}{os.sep}".startswith(self._internal_folders) or ".git" in path.parts
 
     def new_trace(self, name: str) -> Trace:
         file = self.scratch / "traces" / slug(f"{self.side.label}.{name}")

@@ -1,4 +1,4 @@
-"""The lines of a journal."""
+"""The lines of a journal, and the values in them. All field names are stored."""
 
 from typing import Any, Literal
 
@@ -37,7 +37,7 @@ class Side(Struct, frozen=True):
 
     @property
     def is_past(self) -> bool:
-        """Such a side is only there to be compared with."""
+        """Whether it is a commit, a baseline or a stored run, and not the working tree."""
         return self.source != WORKING
 
 
@@ -67,15 +67,15 @@ class Case(Struct, frozen=True):
     file: str | None = None  # that defines it, from the project's folder
     origin: str | None = None  # the import that it comes from
     group: str | None = None
-    figure: str | None = None  # the metric that it is about, if that is not time
+    figure: str | None = None  # the metric that it measures, if that is not time
     renamed_from: str | None = None  # the reference side's name for it
     code: str | None = None  # a digest of its own files, without settings and shared helpers
-    is_edited: bool = False  # whether the reference side runs other such files
+    is_edited: bool = False  # whether its own files differ from the reference side's
     gate_outputs: bool | None = None  # None: unless it is edited
     waiver: str | None = None  # the reason for which changed outputs are accepted
 
     def differs_from(self, reference: "Case") -> str | None:
-        """Which settings make this another workload than the reference's case of that name."""
+        """Says which settings differ from those of the reference side's case. None if none do."""
         changes = [
             f"{name.replace('_', '-')} {getattr(reference, name)} against {getattr(self, name)}"
             for name in ("device", "dtype", "batch", "mode", "timing", "flush_l2")
@@ -157,12 +157,12 @@ class Noted(Record, frozen=True, tag="noted"):
 
 
 class Doubted(Record, frozen=True, tag="doubted"):
-    """Why the sides of a case may not have measured what they stand for."""
+    """A reason to think that the sides of a case did not measure their own code."""
 
     case: str | None  # None: every case
     reason: str
     hides_only: bool = False  # it can hide a slowdown and cannot cause one, so `slower` stands
-    is_own: bool = False  # it is about what was timed, so it holds against any reference
+    is_own: bool = False  # it is about the timed code itself, so `compare` keeps it too
 
 
 class Outputs(Struct, frozen=True):
@@ -182,7 +182,7 @@ class Checked(Record, frozen=True, tag="checked"):
 
 
 class Collected(Record, frozen=True, tag="collected"):
-    """The run's cases, now that each import's stand-in has given way to what it holds."""
+    """The run's cases, with the imported benchmarks in place of each import's placeholder."""
 
     cases: list[Case]
     gone: list[str]
@@ -190,7 +190,7 @@ class Collected(Record, frozen=True, tag="collected"):
 
 
 class Withdrawn(Record, frozen=True, tag="withdrawn"):
-    """A side that turned out not to be worth measuring."""
+    """A reference side that is left out, since it is the same as the working side."""
 
     side: Side
 
@@ -308,7 +308,7 @@ class Prepared(Record, frozen=True, tag="prepared"):
 
 
 class Imported(Record, frozen=True, tag="imported"):
-    """Modules from outside the environment, which a baseline must hold and no one may edit."""
+    """Modules from outside the environment. A baseline keeps them, and they must not change."""
 
     side: Side
     files: dict[str, str]  # a digest of each, by its path from the project

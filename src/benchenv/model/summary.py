@@ -155,7 +155,7 @@ class Mean(Struct, frozen=True):
 
 
 class Difference(Struct, frozen=True):
-    """What two sides' environments do not share, as the reference's and the candidate's version."""
+    """The packages that differ between two sides, each with both versions."""
 
     reference: Side
     candidate: Side

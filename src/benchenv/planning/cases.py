@@ -46,7 +46,7 @@ class PlannedCase:
         return any(map(self.matches, self.scenario.on_request))
 
     def exclusion(self, backend: str) -> str | None:
-        """Why a backend is skipped without being started, if it is."""
+        """Says why a backend is skipped without being started. None if it is to run."""
         scenario = self.scenario
         if self.case.device not in scenario.devices:
             return f"the scenario runs only on {', '.join(scenario.devices)}"
@@ -95,7 +95,7 @@ def plan_case(
 
 
 def all_cases(project: Project, suite: Suite, request: Request) -> Iterator[PlannedCase]:
-    """Those of the scenarios folder."""
+    """The cases of the scenarios folder."""
     for scenario in project.scenarios[suite.device]:
         code = scenario.folder / ("scenario.toml" if scenario.command else "scenario.py")
         file = storable(os.path.relpath(code, project.root))
@@ -115,16 +115,16 @@ def _with_waiver(planned: PlannedCase, project: Project) -> PlannedCase:
 def imported_case(
     entry: Entry, origin: Origin, levels: tuple[Project, Suite, Request]
 ) -> PlannedCase:
-    tags = [origin.kind, *[f"group:{entry.group}"] * bool(entry.group)]
+    tags = [origin.kind, f"group:{entry.group}"] if entry.group else [origin.kind]
     scenario = Scenario(
         storable(entry.family),
         levels[0].root,
         tags=tuple(map(values.folded, tags)),
         timeout=entry.timeout,
-        mode="step",  # gradients stay as its own code has them
+        mode="step",  # so that benchenv does not turn gradients on or off
         static_batch=True,
     )
-    # Its parameters are its own affair, even one called batch or dtype.
+    # benchenv does not act on its parameters, not even on `batch` or `dtype`.
     case = replace(
         plan_case(storable(entry.name), {}, scenario, levels),
         params=cleansed(entry.params),

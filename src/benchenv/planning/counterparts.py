@@ -60,7 +60,7 @@ class _Matcher:
         }
 
     def _is_there(self, scenario: str) -> bool:
-        """Even if its settings cannot be read."""
+        """Whether the reference side has the scenario, even if its settings cannot be read."""
         files = (self._then.folder / scenario / f"scenario.{kind}" for kind in ("py", "toml"))
         return any(file.is_file() for file in files)
 
@@ -117,7 +117,7 @@ class _Matcher:
         return PlannedCase(replace(case, is_edited=is_edited), scenario, other)
 
     def _suits_the_old_code(self, planned: PlannedCase, old_name: str) -> bool:
-        """Old code can take another size. It would ignore a new axis, and misread a new word."""
+        """Old code can take a new size, but would ignore a new parameter or misread a new name."""
         params = planned.case.params
         if (old_name, frozenset(params)) not in self._axes:
             return False

@@ -1,4 +1,4 @@
-"""Says where a change has also changed the gate that judges it."""
+"""Reports when a change also changes the settings of the gate that judges it."""
 
 from collections.abc import Iterator, Sequence
 

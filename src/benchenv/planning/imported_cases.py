@@ -43,7 +43,7 @@ def with_imported_cases(plan: Plan, listings: Mapping[str, list[Listing]]) -> Pl
 
 
 def _wanted(listings: list[Listing]) -> Iterator[Entry]:
-    """Today's benchmarks, the past's that an obstacle hides today, and obstacles that hide none."""
+    """Today's benchmarks, earlier ones that do not load today, and other obstacles."""
     today = [listing for listing in listings if not listing.side.is_past]
     found: dict[str, Entry] = {}
     for listing in sorted(listings, key=lambda listing: listing.side.is_past):
@@ -93,7 +93,7 @@ class _Imports:
 
     def _imported(self, origin: str) -> Iterator[PlannedCase]:
         listings = self.listings[origin]
-        # On every side alike, since a fork and a fresh interpreter need not be equally fast.
+        # No side forks then, since a fork and a new interpreter may differ in speed.
         if problem := next((each.fork_problem for each in listings if each.fork_problem), None):
             text = (
                 f"collecting the {origin} benchmarks {problem}, which a fork would lose, so "
@@ -109,7 +109,7 @@ class _Imports:
             yield planned
 
     def _failed_to_load(self, planned: PlannedCase) -> bool:
-        """It may hide cases that were asked for, so no selection leaves it out."""
+        """Such a part may hide cases that were asked for, so it is always selected."""
         return any(
             each.name == planned.benchmark and each.stop and each.stop[0] != "skipped"
             for listing in self.listings[str(planned.case.origin)]
@@ -122,8 +122,8 @@ class _Imports:
         imported = [planned for origin in self.listings for planned in self._imported(origin)]
         if len(imported) > MAX_CASES:
             raise UsageError(f"[import] has {len(imported):,} cases; the limit is {MAX_CASES:,}")
-        # The scenarios were chosen, and matched with the reference's, before. The rest are here
-        # only so that patterns are judged against every case.
+        # The scenarios were selected when the plan was made. They are passed again only so
+        # that a pattern which matches one of them is no error.
         ahead = {planned.case.name: planned for planned in plan.cases if not planned.case.origin}
         own = plan.scenario_cases
         broken = list(filter(self._failed_to_load, imported))

@@ -41,7 +41,7 @@ class Reference:
     snapshot: Snapshot | None = None
     versions: Mapping[str, str] | None = None  # those that a baseline was saved with
     saving: str | None = None  # the name of a baseline's folder
-    # Today's environment identity and sources' fingerprint that would make it the same side.
+    # If today's environment and sources have these digests, there is nothing to compare.
     redundant_if: tuple[str, str] | None = None
     # Whether a file that a baseline lacks has changed since it was saved.
     has_changed: Callable[[Path], bool] | None = None
@@ -97,7 +97,7 @@ class Plan:
 
     @property
     def timeout(self) -> float:
-        """The limit for work that belongs to no one scenario."""
+        """The time limit for work that does not belong to one scenario."""
         return float(setting("timeout", self.request, self.suite, self.project))
 
 

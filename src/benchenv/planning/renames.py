@@ -25,7 +25,7 @@ def _words(scenario_folder: ScenarioFolder, scenario: str, but: str = "") -> lis
 def of_scenarios(
     new: Iterable[str], gone: Iterable[str], now: ScenarioFolder, then: ScenarioFolder
 ) -> dict[str, str]:
-    """The old name for each new one whose files are mostly the same, as git judges a rename."""
+    """Maps each new name to an old one whose files are mostly the same, as git does."""
     ours = {name: Counter(itertools.pairwise(_words(now, name))) for name in new}
     theirs = {name: Counter(itertools.pairwise(_words(then, name))) for name in gone}
     likeness = {
@@ -47,7 +47,7 @@ def of_scenarios(
 def of_cases(
     new: list[PlannedCase], gone: list[PlannedCase], now: ScenarioFolder, then: ScenarioFolder
 ) -> Iterator[tuple[PlannedCase, PlannedCase]]:
-    """Pairs those of one scenario that agree in the parameters which both have."""
+    """Pairs new and old cases of one scenario that agree in the parameters that both have."""
     ours = Counter(_words(now, new[0].scenario.name, but="scenario.toml"))
     theirs = Counter(_words(then, gone[0].scenario.name, but="scenario.toml"))
     added, removed = ours - theirs, theirs - ours
@@ -66,7 +66,7 @@ def of_cases(
 
 
 def _likeliest(options: list[PlannedCase], other: PlannedCase, moved: Counter[str]) -> PlannedCase:
-    """A constant that became a parameter left the code, and is now one of the values."""
+    """Prefers the case whose new parameter has a value that was a constant in the code."""
 
     def rank(planned: PlannedCase) -> tuple[bool, int]:
         own = (v for name, v in planned.case.params.items() if name not in other.case.params)

@@ -1,4 +1,4 @@
-"""Turns a copy of other sources into a project that can be provisioned and run."""
+"""Makes a replica: a copy of the project at a commit, in a baseline or in a stored run."""
 
 import dataclasses
 import os
@@ -30,7 +30,7 @@ class Replicator:
     slot: str
     scratch: Path
     label: str  # of the source, for messages
-    toolchain: str | None = None  # today's serves if the copy has none of that name
+    toolchain: str | None = None  # if the replica lacks this toolchain, it gets today's
     notes: list[Note] = dataclasses.field(default_factory=list)
 
     def _note(self, code: str, text: str, severity: Severity = "info") -> None:
@@ -61,7 +61,7 @@ class Replicator:
         return self._assemble(settings, root, moved(here / settings.scenarios_dir), deps)
 
     def _head_of(self, dep: Dep, top: Path) -> Path | None:
-        """A dep that is a checkout of its own is compared with its last commit."""
+        """Checks out the last commit of a dep that has a repository of its own."""
         folder = Path(str(dep.path)).resolve()
         repository = git.top_of(folder) if folder.is_dir() and git.is_versioned(folder) else top
         if repository == top or not (commit := git.commit_of(repository, "HEAD")):
@@ -85,31 +85,31 @@ class Replicator:
         return own if own.is_dir() else None
 
     def from_snapshot(self, layout: Layout, kept: Path, is_commit: bool = False) -> Project:
-        """Its sources are in `tree` already. The folder `kept` has its locks, and maybe wheels."""
+        """The sources must be in `tree` already. The folder `kept` has the locks and any wheels."""
         root = self.tree / layout.root
         deps = {name: self.tree / path for name, path in layout.deps.items()}
         for folder in filter(Path.is_dir, sorted({self.tree, *deps.values()})):
             checkouts.adopt(folder)
         settings = self._settings(root, self.today if is_commit else None)
         replica = self._assemble(settings, root, self._within(Path(layout.scenarios)), deps)
-        used = {name: twin for name, twin in replica.implied.items() if locks_in(kept, name)}
+        used = {name: mapped for name, mapped in replica.implied.items() if locks_in(kept, name)}
         varied = (name for name in map(toolchain_of, kept.glob(LOCKS)) if "=" in name)
         used |= {name: replica.toolchain(name) for name in varied}
         toolchains = {**replica.toolchains, **used, **replica.toolchains}
         for name, toolchain in toolchains.items():
             for file in locks_in(kept, name):
-                toolchains[name] = _held_to(file, toolchain, replica)
+                toolchains[name] = _with_only_lock(file, toolchain, replica)
         if (kept / DEPS_LOCK).exists():
             write_atomically(clones.lock_path(replica), (kept / DEPS_LOCK).read_bytes())
         return dataclasses.replace(replica, toolchains=toolchains)
 
     def _within(self, relative: Path) -> Path | None:
-        """None for what leads out of the copy, where a write would reach the user's files."""
+        """Returns None for a path that leaves the replica, and so could reach the user's files."""
         path = (self.tree / relative).resolve()
         return path if path.is_relative_to(self.tree) else None
 
     def _settings(self, root: Path, otherwise: Project | None) -> Project:
-        """Paths are read as from the host's folder, where interpreters and wheel folders are."""
+        """Its paths start at the user's project, which has the interpreters and wheel folders."""
         root.mkdir(parents=True, exist_ok=True)
         try:
             if not (found := configuration_in(root)) and otherwise:
@@ -170,7 +170,7 @@ class Replicator:
         )
 
     def _toolchain(self, then: Toolchain, root: Path) -> Toolchain:
-        """Hashes decide what is installed, so it may come from wherever packages are today."""
+        """It gets today's indexes and folders. Hashes still decide what is installed."""
         host = self.today.host
         now = host.toolchains.get(then.name, then)
         own = [str(root / os.path.relpath(link, host.root)) for link in then.find_links]
@@ -195,14 +195,14 @@ class Replicator:
 
 
 def _with_secrets(then: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
-    """A value that was blanked out when it was stored is today's."""
+    """Replaces each value that was stored without its secret by today's value."""
     today = {**os.environ, **now}
     return {
         name: today.get(name, value) if BLANK in value else value for name, value in then.items()
     }
 
 
-def _held_to(file: Path, toolchain: Toolchain, replica: Project) -> Toolchain:
+def _with_only_lock(file: Path, toolchain: Toolchain, replica: Project) -> Toolchain:
     """Makes a kept lock the toolchain's only one, with the Python that it was made for."""
     folder = Path(replica.constraints_dir)
     for stale in locks_in(folder, toolchain.name):

@@ -35,7 +35,8 @@ def plan_again(
     plan = dataclasses.replace(plan, reproduces=run)
     if (threads := run.started.settings.threads) != plan.settings.threads:
         plan = _on_threads(plan, threads)
-    if not (side := run.sides[0]).is_past or request.against == "none":
+    side = run.sides[0]
+    if not side.is_past or request.against == "none":
         return plan
     replicator = Replicator(
         plan.project, "run-reference", scratch / "past", side.short_source, side.toolchain
@@ -44,7 +45,7 @@ def plan_again(
 
 
 def _on_threads(plan: Plan, threads: int) -> Plan:
-    """The default follows the machine, and would make this another workload."""
+    """Keeps the first run's number of threads, since the default depends on the machine."""
     suite = dataclasses.replace(plan.suite, threads=threads)
     notes: list[Note] = []
     settings = settings_for(plan.project, suite, plan.request, notes)

@@ -40,7 +40,7 @@ def _names_only_scenarios(cases: list[PlannedCase], suite: Suite, request: Reque
 
 
 def selected_among(cases: list[PlannedCase], suite: Suite, request: Request) -> list[PlannedCase]:
-    """As `select`, for a part of a project's cases, so that a pattern need not match any."""
+    """Selects from a part of a project's cases, so a pattern that matches none is no error."""
     cases, requested = _tagged(cases, suite), set[str]()
     for patterns in (suite.only, request.only):
         cases, named = _narrow(cases, patterns)
@@ -55,7 +55,7 @@ def _tagged(cases: list[PlannedCase], suite: Suite) -> list[PlannedCase]:
 def select(
     cases: list[PlannedCase], project: Project, suite: Suite, request: Request
 ) -> list[PlannedCase]:
-    """Refuses a tag or pattern that matches nothing."""
+    """Selects from all cases. Raises UsageError for a tag or pattern that matches nothing."""
     if not cases:
         raise UsageError(
             f"there are no scenarios in {shown(project.scenarios_folder)}; "
@@ -67,7 +67,7 @@ def select(
         raise UsageError(
             (where / "tags").at(f"no scenario has the tag {tag!r}; {suggest(tag, tags)}")
         )
-    tagged, scope = _tagged(cases, suite), f" in the suite {suite.name}" * bool(suite.name)
+    tagged, scope = _tagged(cases, suite), f" in the suite {suite.name}" if suite.name else ""
     _require_matches(tagged, suite.only, (where / "only").at(""), "")
     _require_matches(_narrow(tagged, suite.only)[0], request.only, "--only ", scope)
     if not (chosen := selected_among(cases, suite, request)):
@@ -78,7 +78,7 @@ def select(
 def _require_matches(
     cases: list[PlannedCase], patterns: Sequence[str], origin: str, scope: str
 ) -> None:
-    """Even beside patterns that match, since a renamed scenario would drop out unseen."""
+    """Every pattern must match, or a renamed scenario would be left out unnoticed."""
     for pattern in patterns:
         if not any(planned.matches(pattern) for planned in cases):
             names = [p.case.name if "[" in pattern else p.case.scenario for p in cases]
@@ -90,7 +90,7 @@ def _require_matches(
 def _narrow(
     cases: list[PlannedCase], patterns: Sequence[str]
 ) -> tuple[list[PlannedCase], set[str]]:
-    """The cases that match, and those of them that were asked for rather than swept in."""
+    """Returns the matching cases, and the names of the on-request ones that a pattern asks for."""
     chosen: set[str] = set()
     requested: set[str] = set()
     for pattern in patterns:

@@ -15,7 +15,7 @@ from benchenv.wording import plural
 
 _QUICK_TIME = 0.02
 _MOST_JOBS = 8
-_FEWEST_BLOCKS = 3  # in a round, so that its median can shrug off one
+_FEWEST_BLOCKS = 3  # in a round, so that one disturbed block does not move its median
 
 
 def settings_for(project: Project, suite: Suite, request: Request, notes: list[Note]) -> Settings:
@@ -53,7 +53,7 @@ def settings_for(project: Project, suite: Suite, request: Request, notes: list[N
 
 
 def _variant(project: Project, suite: Suite, request: Request) -> list[str]:
-    """Words that tell this run's workloads from those of another suite with the same cases."""
+    """Words that tell this run's series from those of another suite with the same cases."""
     first = next(iter(project.suites.values()), suite)
     words = {
         suite.mode: suite.mode != "inference",

@@ -1,1 +1,1 @@
-"""Results in, text out. One module for each format."""
+"""Turns results into text, for people and for other programs."""

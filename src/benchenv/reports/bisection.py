@@ -33,8 +33,7 @@ def opening(state: Bisection) -> str:
 
 def step_line(state: Bisection, number: int, step: Step) -> str:
     pair = f"{_short(state, step.candidate)} against {_short(state, step.reference)}"
-    finding = "stepped round" if step.finding == "untestable" else step.finding
-    return f"step {number}: {pair}: {finding}: {step.words}"
+    return f"step {number}: {pair}: {step.finding}: {step.words}"
 
 
 def outcome(state: Bisection) -> tuple[Exit, str]:
@@ -72,7 +71,8 @@ def details(state: Bisection, folder: Path, root: Path) -> Iterator[str]:
         for name, pair in step.packages.items()
         if name != state.package and not name.startswith("dep ")
     ]
-    yield f"what moved with it: {brief(changes, 12)}" * bool(changes)
+    if changes:
+        yield f"what moved with it: {brief(changes, 12)}"
     if state.package == "torch" or "torch" in step.packages:
         yield from _torch_commits(state, step)
     if not state.package:
@@ -86,7 +86,8 @@ def details(state: Bisection, folder: Path, root: Path) -> Iterator[str]:
 def _torch_commits(state: Bisection, step: Step) -> Iterator[str]:
     for version, commit in step.torch_commits.items():
         yield f"torch at {_short(state, version)} was built from {commit or 'an unknown commit'}"
-    if len(known := list(filter(None, step.torch_commits.values()))) == 2:
+    known = list(filter(None, step.torch_commits.values()))
+    if len(known) == 2:
         yield f"between them: https://github.com/pytorch/pytorch/compare/{'...'.join(known)}"
 
 
@@ -105,7 +106,7 @@ def _commit(state: Bisection, root: Path) -> Iterator[str]:
 
 
 def _remainder(state: Bisection, step: Step) -> Iterator[str]:
-    """The first slowdown need not be the largest."""
+    """Tells how to go on if the first slowdown is only a part of the whole."""
     whole, bad = state.steps[0].ratio, str(state.first_bad)
     if state.symptom != "slower" or not (whole and step.ratio) or bad == state.versions[-1]:
         return

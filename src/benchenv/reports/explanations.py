@@ -29,8 +29,10 @@ def arm_names(summary: Summary, found: Explanation) -> tuple[str, str]:
 
 def title(summary: Summary, found: Explanation) -> str:
     old, new = arm_names(summary, found)
-    shared = found.reference.backend == found.candidate.backend
-    return f"{found.case}{f' {found.candidate.backend}' * shared}, from {old} to {new}"
+    backend = (
+        f" {found.candidate.backend}" if found.reference.backend == found.candidate.backend else ""
+    )
+    return f"{found.case}{backend}, from {old} to {new}"
 
 
 def _row(change: Change) -> list[str]:
@@ -39,7 +41,12 @@ def _row(change: Change) -> list[str]:
         units.duration(s) if n else "" for s, n in zip(change.seconds, change.calls, strict=True)
     ]
     calls = " -> ".join(dict.fromkeys(map(units.number, change.calls)))
-    return [change.name, *times, "+-"[new < old] + units.duration(abs(new - old)), calls]
+    return [
+        change.name,
+        *times,
+        ("-" if new < old else "+") + units.duration(abs(new - old)),
+        calls,
+    ]
 
 
 def _listing(kind: str, changes: list[Change]) -> Listing:
@@ -52,7 +59,7 @@ def _listing(kind: str, changes: list[Change]) -> Listing:
 
 
 def listings(found: Explanation) -> Iterator[Listing]:
-    """Functions too, where the operators do not account for the change."""
+    """Lists the operators, and the functions too if the operators do not explain the change."""
     if found.operators:
         yield _listing("operator", found.operators)
     if not found.operators or found.operators[0].name == OUTSIDE:

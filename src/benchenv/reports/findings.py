@@ -1,4 +1,4 @@
-"""What a run has to say beside its table, as lines of text."""
+"""The lines of text that follow a run's table."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ from benchenv.worker.metrics import Metric, known
 
 _MOST_PACKAGES = 12
 _IDLE_MEMORY = 2**30  # a driver or a desktop takes some
-_AT_ODDS = 1.25
+_MOST_DISAGREEMENT = 1.25
 _UNSTEADY = "note: times were unsteady, so the ratio, which pairs turns, is not their quotient"
 
 
@@ -24,11 +24,11 @@ def arm_name(summary_sides: int, case: str, arm_id: ArmId) -> str:
 
 
 def short_name(case: str, backend: str) -> str:
-    return case + f" {backend}" * (backend != "eager")
+    return case if backend == "eager" else f"{case} {backend}"
 
 
 def side_name(summary: Summary, side: Side) -> str:
-    """As short as tells it from the run's other sides."""
+    """The shortest name that tells the side from the others."""
     if len({each.toolchain for each in summary.sides}) == 1:
         return side.short_source.removesuffix(":default")
     return side.label
@@ -48,7 +48,7 @@ class Failure(NamedTuple):
     words: str
     log: str | None
     case: str | None = None
-    gates: bool = True  # an arm that fails in the past is only reported
+    gates: bool = True  # False for an arm of a past side, which does not fail the run
 
 
 def breaks(summary: Summary) -> Iterator[Failure]:
@@ -60,7 +60,7 @@ def breaks(summary: Summary) -> Iterator[Failure]:
 
 
 def problems(summary: Summary) -> Iterator[Failure]:
-    """Each other failure."""
+    """Each failure that `breaks` does not list."""
     for failure in summary.environment_failures:
         side = Side(failure.toolchain, failure.source)
         yield Failure(f"{side.label}: {failure.reason}", failure.log)
@@ -107,14 +107,14 @@ def _gpu(use: GpuUse) -> Iterator[str]:
         and f"{span(use.sm_mhz)} MHz" + (f" of {use.max_sm_mhz:g}" if use.max_sm_mhz else ""),
         use.memory_mhz and f"memory at {span(use.memory_mhz)} MHz",
         use.celsius and f"{span(use.celsius)} °C",
-        "throttling not reported" * (use.throttled is None),
+        "throttling not reported" if use.throttled is None else "",
     ]
     yield f"GPU: {use.name}, {', '.join(filter(None, facts))}"
     for cause, cases in (use.throttled or {}).items():
         yield f"warning: the GPU was throttled by {cause}, which slows it ({brief(cases, 3)})"
     if use.others or use.others_memory > _IDLE_MEMORY:
-        arm_id = f" ({brief(use.others, 3)})" * bool(use.others)
-        yield f"warning: other processes held {units.size(use.others_memory)} of the GPU{arm_id}"
+        names = f" ({brief(use.others, 3)})" if use.others else ""
+        yield f"warning: other processes held {units.size(use.others_memory)} of the GPU{names}"
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> Iterator[str]:
@@ -139,7 +139,11 @@ def _reasons(summary: Summary) -> Iterator[tuple[str, str]]:
         if found.reason:
             kind = "incomparable" if found.verdict == "incomparable" else "note"
             yield f"{kind}: {found.reason}", name_of(summary, found)
-        elif old and new and not 1 / _AT_ODDS < new / old / found.ratio < _AT_ODDS:
+        elif (
+            old
+            and new
+            and not 1 / _MOST_DISAGREEMENT < new / old / found.ratio < _MOST_DISAGREEMENT
+        ):
             yield _UNSTEADY, name_of(summary, found)
         if found.advice:
             rounds = plural(found.rounds, "round")
@@ -149,9 +153,9 @@ def _reasons(summary: Summary) -> Iterator[tuple[str, str]]:
 def _means(summary: Summary) -> Iterator[str]:
     for mean in summary.means:
         if mean.ratio and mean.cases + mean.left_out > 1:
-            arm_id = f"{mean.candidate.backend} on {side_name(summary, mean.candidate.side)}"
+            arm = f"{mean.candidate.backend} on {side_name(summary, mean.candidate.side)}"
             yield (
-                f"geometric mean, {arm_id}: {units.change(mean.ratio)} over "
+                f"geometric mean, {arm}: {units.change(mean.ratio)} over "
                 f"{plural(mean.cases, 'case')}, {mean.left_out} left out"
             )
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from benchenv.reports.exports import (
     csv_table,
-    json_results,
     junit,
     markdown,
     pyperf_suite,
@@ -13,11 +12,12 @@ from benchenv.reports.exports import (
 )
 from benchenv.reports.page import html_page
 from benchenv.reports.report import Report
+from benchenv.store.journal import as_document
 
 RENDERERS: dict[str, Callable[[Report], str]] = {
     "markdown": markdown.render,
     "csv": lambda report: csv_table.render(report.summary),
-    "json": lambda report: json_results.render(report.summary),
+    "json": lambda report: as_document(report.summary),
     "junit": junit.render,
     "html": html_page.render,
     "pyperf": pyperf_suite.render,

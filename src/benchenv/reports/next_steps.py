@@ -49,20 +49,20 @@ def _to_run_again(summary: Summary) -> Iterator[str]:
 
 
 def _to_find_the_cause(summary: Summary, folder: Path) -> Iterator[str]:
-    """For the worst case of each kind."""
+    """Commands for the worst case of each kind of failure."""
     slower = [found for found in summary.comparisons if found.gates and found.verdict == "slower"]
     if worst := max(slower, key=lambda found: found.ratio, default=None):
         explain = ["benchenv", "explain", shown(folder), worst.case]
         yield shlex.join([*explain, *_backend(worst.candidate)])
         yield from _bisect(summary, worst.case, worst.candidate)
-    for found in outcome.changed(summary)[:1] if not worst else ():
-        yield from _bisect(summary, found.case, found.candidate)
+    elif changed := outcome.changed(summary):
+        yield from _bisect(summary, changed[0].case, changed[0].candidate)
     for result in outcome.broken(summary)[:1]:
         yield from _bisect(summary, result.case, result.arm_id)
 
 
 def _backend(arm_id: ArmId) -> list[str]:
-    return ["-b", arm_id.backend] * (arm_id.backend != "eager")
+    return [] if arm_id.backend == "eager" else ["-b", arm_id.backend]
 
 
 def _bisect(summary: Summary, case: str, arm_id: ArmId) -> Iterator[str]:
@@ -78,14 +78,9 @@ def _bisect(summary: Summary, case: str, arm_id: ArmId) -> Iterator[str]:
     remark, head = "", (summary.git or {}).get("commit")
     kind, _, commit = reference.source.partition(":")
     if kind == "git":
-        ends = [
-            "--git",
-            "--good",
-            commit[:10],
-            "--bad",
-            "HEAD" if head == commit else str(head)[:10],
-        ]
-        remark = "  # once the change is committed" * (head == commit)
+        bad = "HEAD" if head == commit else str(head)[:10]
+        ends = ["--git", "--good", commit[:10], "--bad", bad]
+        remark = "  # once the change is committed" if head == commit else ""
     elif moved:
         good, bad = map(str, packages[moved[0]])
         ends = ["--package", moved[0], "--good", good, "--bad", bad]
@@ -94,8 +89,9 @@ def _bisect(summary: Summary, case: str, arm_id: ArmId) -> Iterator[str]:
         remark = "  # with the commit that the baseline was saved at"
     else:
         return
-    where = ["--suite", summary.suite] * bool(summary.suite)
+    where = ["--suite", summary.suite] if summary.suite else []
     flags = split_off(summary.arguments, *MEASURING)[0]
-    where += ["-t", reference.toolchain] * (not split_off(flags, "--interpreter")[0])
-    words = ["benchenv", "bisect", case, *ends, *map(str, where), *_backend(arm_id), *flags]
+    if not split_off(flags, "--interpreter")[0]:
+        where += ["-t", reference.toolchain]
+    words = ["benchenv", "bisect", case, *ends, *where, *_backend(arm_id), *flags]
     yield shlex.join(words) + remark

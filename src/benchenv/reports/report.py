@@ -1,4 +1,4 @@
-"""A run, as every format is given it."""
+"""The input of every format: a run's summary, with its folder."""
 
 import dataclasses
 import functools
@@ -28,10 +28,10 @@ class Report:
         # That run may have had a past side of its own, which is not this comparison's.
         found = RunStore(self.folder).blocks()
         earlier = RunStore(self.reference).blocks() if self.reference else {}
-        for side in self.summary.sides if self.reference else ():
-            for (case, arm_id), rounds in earlier.items() if side.is_past else ():
-                if arm_id.toolchain == side.toolchain and not arm_id.side.is_past:
-                    found[case, ArmId(arm_id.toolchain, side.source, arm_id.backend)] = rounds
+        past = {side.toolchain: side.source for side in self.summary.sides if side.is_past}
+        for (case, arm), rounds in earlier.items():
+            if arm.toolchain in past and not arm.side.is_past:
+                found[case, ArmId(arm.toolchain, past[arm.toolchain], arm.backend)] = rounds
         return found
 
     def rounds(self, result: Result) -> Sequence[Blocks]:
@@ -41,7 +41,7 @@ class Report:
         return self._rounds.get((result.case, result.arm_id)) or [Blocks([result.seconds], 1)]
 
     def tail(self, log: str | None) -> str:
-        """A run from elsewhere may name any file, so only its own are read."""
+        """The end of a log. A run from elsewhere may name any file, so only its own are read."""
         path = Path(os.path.realpath(self.folder / (log or "")))
         homes = [home.resolve() for home in (self.folder, self.reference) if home]
         if not (any(map(path.is_relative_to, homes)) and os.path.isfile(path)):
@@ -53,7 +53,7 @@ class Report:
 
     @property
     def command(self) -> str:
-        """As it was given."""
+        """The command line that made this report."""
         if self.reference:
             return shlex.join(["benchenv", "compare", shown(self.reference), shown(self.folder)])
         return shlex.join(["benchenv", *self.summary.arguments])

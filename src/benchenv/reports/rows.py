@@ -1,4 +1,4 @@
-"""A run's table, with a row for each arm of each case, before any format has its say."""
+"""The rows and columns of a run's table, which all formats share."""
 
 import dataclasses
 
@@ -86,8 +86,8 @@ def rows_of(summary: Summary) -> list[Row]:
         key, change = (result.case, result.arm_id), summary.scenario_changes.get(result.case)
         return Row(
             result,
-            case=result.case + f" ({change})" * bool(change),
-            side=findings.side_name(summary, result.arm_id.side) * several,
+            case=f"{result.case} ({change})" if change else result.case,
+            side=findings.side_name(summary, result.arm_id.side) if several else "",
             gate=comparisons.get((*key, True)),
             over_eager=comparisons.get((*key, False)),
             figures=_figures(result, comparisons.get((*key, True)), compiled.get(key)),
@@ -106,7 +106,7 @@ def worst_first(rows: list[Row]) -> list[Row]:
     def rank(row: Row) -> tuple[int, float]:
         tone = "plain" if row.result.arm_id.side.is_past else row.tone
         ratio = row.gate.ratio if row.gate else float("inf")
-        return TONES.index(tone), -ratio * (tone == "bad")
+        return TONES.index(tone), -ratio if tone == "bad" else 0
 
     worst: dict[str, tuple[int, float]] = {}
     for row in rows:
@@ -122,7 +122,7 @@ class Column:
 
 
 def columns_of(rows: list[Row]) -> list[Column]:
-    """For a page, which has room for both comparisons. Empty columns are left out."""
+    """The columns for Markdown and HTML, which have room for both comparisons."""
 
     def cells(row: Row) -> dict[str, Cell]:
         result, gate, over = row.result, row.gate, row.over_eager
@@ -145,17 +145,15 @@ def columns_of(rows: list[Row]) -> list[Column]:
 
 
 def legend(summary: Summary) -> str:
-    """Of those columns."""
+    """The sentences that explain the columns of `columns_of`."""
     reference = findings.side_name(summary, summary.sides[0])
-    meanings = {
-        True: f"The reference is {reference}",
-        False: "Eager is that of the same side",
-    }
     found = {comparison.gates: comparison for comparison in summary.comparisons}
-    sentences = [
-        meaning
-        + f" ({found[gates].confidence * 100:.4g}% interval in brackets)" * bool(found[gates].low)
-        for gates, meaning in meanings.items()
-        if gates in found
-    ]
+    sentences = []
+    for gates, text in (
+        (True, f"The reference is {reference}"),
+        (False, "Eager is on the same side"),
+    ):
+        if gates in found:
+            interval = f" ({found[gates].confidence * 100:.4g}% interval in brackets)"
+            sentences.append(text + interval if found[gates].low else text)
     return ". ".join([*sentences, f"{findings.effort(summary).capitalize()}."])

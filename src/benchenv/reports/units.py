@@ -42,7 +42,7 @@ def metric(found: MetricValue) -> str:
 
 
 def main_figure(result: Result) -> str:
-    """Its time, unless the case is about another figure."""
+    """The result's time, or its metric if the case does not measure time."""
     if found := result.metrics.get(result.figure or ""):
         return metric(found)
     return "" if result.seconds is None else duration(result.seconds)

@@ -24,7 +24,7 @@ def title(summary: Summary) -> str:
 
 
 def headline(summary: Summary) -> str:
-    """Only a run that leaves no doubt has simply passed."""
+    """The verdict in a few words. It is plain `passed` only if there is no doubt."""
     verdicts = {found.verdict for found in summary.comparisons if found.gates}
     has_doubts = any(outcome.doubts(summary))
     if summary.exit == Exit.SLOWER:
@@ -62,7 +62,7 @@ class Complaint(NamedTuple):
 
 
 def complaints(summary: Summary) -> Iterator[Complaint]:
-    """What is to be said against the arms that work, the worst first. Every format shows these."""
+    """Lists the arms that work but are changed, slower or undecided. The worst is first."""
     for found in outcome.changed(summary):
         words = f"{findings.name_of(summary, found)} has changed outputs"
         where = found.outputs.where if found.outputs else ""

@@ -50,7 +50,7 @@ class Manifest(msgspec.Struct, frozen=True):
     unkept: dict[str, str] = {}  # a digest of each file that its run read, and that sources/ lacks
 
     def has_changed(self, file: Path, project: Project) -> bool:
-        """Whether a file that it lacks may differ from what its run had."""
+        """Whether a file that the baseline lacks may have changed since it was saved."""
         if state := self.unkept.get(digests.name_of(file, project)):
             return digests.state_of(file) != state
         is_inside = file.is_relative_to(tree_of(project))
@@ -60,7 +60,7 @@ class Manifest(msgspec.Struct, frozen=True):
         return file.stat().st_mtime > datetime.datetime.fromisoformat(self.time).timestamp() + 1
 
     def may_lack_a_change(self, project: Project) -> bool:
-        """Its run need not have had every case, so any ignored file that is newer counts."""
+        """Any newer ignored file counts, since the baseline's run may not have had every case."""
         named = (digests.path_of(name, project) for name in self.unkept)
         if self.unsaved or any(self.has_changed(path, project) for path in named):
             return True
@@ -72,7 +72,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
 
 def _files_in(entry: Path) -> Iterator[Path]:
-    """Without caches, environments and runs."""
+    """Lists files, without those of caches, environments and runs."""
     marks = ("pyvenv.cfg", "CACHEDIR.TAG", trees.JOURNAL_FILE)
     if not entry.is_dir():
         yield entry
@@ -101,7 +101,7 @@ def saved(project: Project) -> list[str]:
 def find(
     project: Project, name: str, toolchain: str, saving: str | None = None
 ) -> tuple[Path, Manifest] | None:
-    """The one in force, or the one in the folder named `saving`."""
+    """Returns the current baseline, or the one in `saving`. Raises UsageError if it is damaged."""
     pointer = _folder_of(project, name, toolchain) / "current"
     if not (saving or pointer.exists()):
         return None
@@ -121,7 +121,7 @@ def find(
 
 
 def obstacle(summary: Summary, side: Side) -> str | None:
-    """Why this run cannot become the side's baseline. Other backends than eager may fail."""
+    """Says why the run cannot become a baseline. Only eager has to work."""
     eager = [r for r in summary.results if r.arm_id.side == side and r.backend == "eager"]
     if not summary.complete:
         return "the run was interrupted"

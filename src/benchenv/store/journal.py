@@ -23,7 +23,7 @@ class Versioned(msgspec.Struct):
 
 
 def read_versioned(path: Path, kind: type[T], remedy: str = "start again") -> T:
-    """A stored file of JSON, unless a later release wrote it."""
+    """Reads a JSON file. Raises UsageError if it is damaged, or is from a later release."""
     content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     try:
         require_format(msgspec.json.decode(content, type=Versioned).format, FORMAT, shown(path))
@@ -42,7 +42,7 @@ def append(folder: Path, entry: Entry) -> None:
 
 
 def drop_torn_line(folder: Path) -> None:
-    """What was appended behind it would be unreadable."""
+    """Removes a half-written last line, which would make the next one unreadable."""
     with (folder / NAME).open("r+b") as file:
         file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
 
@@ -55,7 +55,7 @@ def read(folder: Path) -> Iterator[Entry]:
     with path.open("rb") as file:
         for number, line in enumerate(file, start=1):
             if not line.endswith(b"\n"):
-                return  # torn by a kill; all before it stands
+                return  # a kill has cut this line, and the lines before it are whole
             try:
                 if number == 1:
                     found = msgspec.json.decode(line, type=Versioned).format

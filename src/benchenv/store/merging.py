@@ -69,7 +69,8 @@ class Part:
 
 
 def _gaps(parts: Sequence[Part]) -> Iterator[str]:
-    if len(counts := sorted({part.shard.count for part in parts})) > 1:
+    counts = sorted({part.shard.count for part in parts})
+    if len(counts) > 1:
         yield f"they are shards of {' and of '.join(map(str, counts))}; merge those of one run"
         return
     seen = Counter(part.shard.number for part in parts)
@@ -129,7 +130,7 @@ def _clashes(first: Part, other: Part) -> Iterator[str]:
 
 
 def _idle(parts: Sequence[Part]) -> Iterator[str]:
-    """Such as one that found no GPU. Its skips would pass unnoticed beside the others' results."""
+    """Finds shards that skipped everything, as without a GPU, while others measured."""
     made = {side for part in parts for side in part.results.provisioned}
     for part in parts:
         if made - {*part.results.provisioned, *part.results.unprovisioned} and part.results.stopped:
@@ -153,7 +154,7 @@ def check(folders: Sequence[Path]) -> list[Part]:
 
 
 def _header(parts: Sequence[Part], folder: Path) -> records.Started:
-    """A shard that got no further than an import's stand-in knows less of the cases."""
+    """A shard that never collected its imports knows fewer cases, so another one is preferred."""
     lead = max(parts, key=lambda part: part.results.is_collected)
     known = {case.name: case for part in parts for case in part.results.started.cases}
     order = dict.fromkeys([*lead.shard.cases, *known])
@@ -189,15 +190,14 @@ def _untracked(parts: Sequence[Part], source: str) -> list[str]:
 
 def _join_sources(parts: Sequence[Part], folder: Path) -> None:
     """Each shard has kept only the untracked files that its own cases used."""
-    archives = [
-        (part, kept) for part in parts if (kept := part.results.archives.get(records.WORKING))
-    ]
+    found = ((part, part.results.archives.get(records.WORKING)) for part in parts)
+    archives = [(part, kept) for part, kept in found if kept]
     if len({tuple(kept.untracked) for _, kept in archives}) > 1:
         with tempfile.TemporaryDirectory(dir=folder) as name:
             joined = Path(name, "joined")
             for number, (part, kept) in enumerate(archives):
-                snapshots.unpack(part.folder / kept.file, own := Path(name, str(number)))
-                snapshots.move_missing(own, joined)
+                snapshots.unpack(part.folder / kept.file, Path(name, str(number)))
+                snapshots.move_missing(Path(name, str(number)), joined)
             snapshots.pack(joined, folder / archives[0][1].file)
 
 
@@ -233,7 +233,7 @@ def merge(parts: Sequence[Part], folder: Path) -> RunResults:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
     _join_sources(parts, folder)
-    # Last, and whole: a journal is what makes the folder a run.
+    # The journal is written last and at once, since it makes the folder a run.
     lines = (msgspec.json.encode(entry) + b"\n" for entry in _entries(parts, folder))
     write_atomically(folder / journal.NAME, b"".join(lines))
     return RunStore(folder).results()

@@ -24,7 +24,7 @@ def build(request: Request, category: str | None) -> Outcome:
         _build(request, category)
     except (BenchenvError, OSError) as error:
         if not github.is_running():  # where every command's errors are annotated
-            print(github.error_annotation(redact(str(error))), flush=True)
+            print(github.annotation("error", redact(str(error))), flush=True)
         raise
     return Outcome(Exit.OK)
 

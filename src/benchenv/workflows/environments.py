@@ -43,7 +43,7 @@ def provision_context(project: Project, request: Request) -> Iterator[ProvisionC
 
 
 def _for_each(project: Project, request: Request, names: Sequence[str], work: _Work) -> Outcome:
-    """One failure does not stop the others."""
+    """Does the work for each name. One failure does not stop the others."""
     failed, skipped = [], []
     with provision_context(project, request) as context:
         if not names:
@@ -117,7 +117,9 @@ def _clone(context: ProvisionContext, name: str, log: Path, pull: bool) -> None:
     with guards.exclusive(context, f"dep {name}", "clone"):
         commit = clone.ensure(pull)
     context.say(f"{name}: at {commit[:12]} in {shown(clone.folder)}")
-    for toolchain in project.toolchains.values() if pull else ():
+    if not pull:
+        return
+    for toolchain in project.toolchains.values():
         # Its requirements may have moved with it. A lock that does not exist yet can wait.
         uses = clone.dep in project.deps_of(toolchain) and not toolchain.interpreter
         recipe = project.recipe_for(toolchain)

@@ -69,7 +69,7 @@ def explain(
 
 
 def _choose(summary: Summary, case: str, toolchain: str | None, backend: str | None) -> Comparison:
-    """Against another side if there is one, and else against eager."""
+    """Picks the worst comparison with another side, or else with eager."""
     results = [r for r in summary.results if r.case == case] or [
         r for r in summary.results if any(matches(case, n) for n in (r.case, r.scenario))
     ]

@@ -7,10 +7,11 @@ from benchenv.errors import Outcome
 from benchenv.files import shown, write_atomically
 from benchenv.processes import interrupts
 from benchenv.reports import units
-from benchenv.reports.exports import csv_table, github, json_results
+from benchenv.reports.exports import csv_table, github
 from benchenv.reports.page import html_page
 from benchenv.reports.report import Report
 from benchenv.reports.terminal import Terminal, tables
+from benchenv.store.journal import as_document
 from benchenv.wording import printable
 
 
@@ -19,7 +20,7 @@ def save(results: RunResults, folder: Path) -> Report:
     with interrupts.deferred():
         report = Report(results.summary(), folder)
         summary = report.summary
-        write_atomically(folder / "results.json", json_results.render(summary))
+        write_atomically(folder / "results.json", as_document(summary))
         write_atomically(folder / summary.settings.table_file, csv_table.render(summary))
         html_page.save(report)
         return report

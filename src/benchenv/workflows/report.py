@@ -11,7 +11,7 @@ from benchenv.config.project import LOCKS
 from benchenv.errors import Exit, Outcome, UsageError
 from benchenv.files import shown, write_atomically
 from benchenv.model.request import Request
-from benchenv.reports.exports import json_results
+from benchenv.model.summary import Summary
 from benchenv.reports.formats import RENDERERS
 from benchenv.reports.report import Report
 from benchenv.reports.terminal import Terminal, tables
@@ -19,7 +19,7 @@ from benchenv.store import journal
 from benchenv.store.runs import RunStore
 
 _MARKS = (journal.NAME, "resume.json", "baseline.json", "bisect.json")
-_VITAL = (
+_IRREPLACEABLE = (
     *_MARKS,
     "results.json",
     "deps.json",
@@ -36,7 +36,11 @@ def report(request: Request, format_name: str, output: Path | None) -> Outcome:
     store, given = RunStore.find(request.run), Path(request.run)
     file = given if given.suffix == ".json" and given.is_file() else store.folder / "results.json"
     is_alone = file.is_file() and not store.has_journal
-    summary = json_results.read(file) if is_alone else store.results().summary()
+    summary = (
+        journal.read_versioned(file, Summary, "give the run's folder")
+        if is_alone
+        else store.results().summary()
+    )
     _show(Report(summary, store.folder), format_name, output)
     return Outcome(Exit.OK)
 
@@ -56,12 +60,12 @@ def compare(request: Request, reference: str, format_name: str, output: Path | N
 
 
 def _refuse_to_overwrite_a_run(output: Path) -> None:
-    """Only what is derived from the journal, such as the page, can be made again."""
+    """Only files that are derived from the journal, such as the page, may be replaced."""
     for path in (output.absolute(), output.resolve()):
         for folder in path.parents:
             is_stored = any((folder / mark).is_file() for mark in _MARKS)
             is_pointer = path.name == "current" and folder.name == "baselines"
-            is_vital = path.relative_to(folder).parts[0] in _VITAL or path.match(LOCKS)
+            is_vital = path.relative_to(folder).parts[0] in _IRREPLACEABLE or path.match(LOCKS)
             if path.exists() and (is_pointer or (is_stored and is_vital)):
                 raise UsageError(
                     f"--output {output} is a part of what is stored in {shown(folder)}, and would "

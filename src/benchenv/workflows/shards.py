@@ -43,18 +43,18 @@ def run_on_slurm(plan: Plan, store: RunStore, terminal: Terminal) -> Outcome:
     try:
         with progress_on(terminal) as progress:
             jobs = ShardJobs(store.folder, plan.request.slurm or 1, queue, progress)
-            if jobs.orders():
+            if jobs.submission():
                 resumption.check_sources(plan, store)
             else:
                 arguments = _provisioned(plan, store.folder / "slurm/provision", progress)
                 resumption.record_sources(plan, store, with_locks=True)
-                jobs.give_orders(arguments)
+                jobs.save_command(arguments)
             faults = jobs.run()
     except KeyboardInterrupt:
         terminal.show(how_to_resume(store.folder))
         return Outcome(Exit.INTERRUPTED, "interrupted; what the shards finished is saved")
     if faults:
-        remedy = f"mend that, then {how_to_resume(store.folder)}"
+        remedy = f"fix that, then {how_to_resume(store.folder)}"
         raise ProvisionError("\n  ".join(["not every shard finished:", *faults, remedy]))
     return _join(merging.check(jobs.folders), store.folder, plan.project.root, terminal)
 

@@ -30,7 +30,7 @@ def _place(array: Array, flat_index: Any) -> list[int]:
 
 
 def compare_integers(old: Array, new: Array) -> str:
-    """For arrays that are known to differ."""
+    """Describes the difference between two arrays that are known to differ."""
     differs = (old != new).reshape(-1)
     first = differs.argmax()
     change = f"was {old.flat[first]} and is {new.flat[first]}"
@@ -43,7 +43,7 @@ def compare_integers(old: Array, new: Array) -> str:
 
 
 def compare_floats(old: Array, new: Array, rtol: float, atol: float) -> tuple[str | None, float]:
-    """What is beyond the tolerance, and the largest error relative to the largest value."""
+    """Returns what is beyond the tolerance, if anything, and the largest relative error."""
     before, after = old.reshape(-1), new.reshape(-1)
     with numpy.errstate(all="ignore"):
         is_off = ~numpy.isclose(after, before, rtol, atol, equal_nan=True)

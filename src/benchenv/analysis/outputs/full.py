@@ -1,4 +1,4 @@
-"""Compares what two sides' calls gave, value by value, and each side with itself."""
+"""Compares the full outputs of two sides, value by value, and each side with itself."""
 
 import dataclasses
 import math
@@ -11,7 +11,7 @@ from benchenv.model.records import SAME_WORKLOAD, Outputs
 from benchenv.worker.verify.observation import LAST_CALL, Record
 from benchenv.worker.verify.values import Value
 
-# An output that is a coin toss passes for a change in 1 of 2,000 comparisons at most.
+# An output with two random values is taken for a change in at most 1 of 2,000 comparisons.
 ROUNDS_TO_CONFIRM = 6
 _SILENT = "is not meant to be compared"
 
@@ -30,7 +30,7 @@ class Finding(NamedTuple):
 
 @dataclasses.dataclass
 class Sides:
-    """One record of each side for each round, each from fresh interpreters."""
+    """Has one record of each side for each round. Every round had new interpreters."""
 
     reference: Sequence[Record]
     candidate: Sequence[Record]
@@ -49,7 +49,8 @@ class Sides:
         names = list(dict.fromkeys([*old.outputs, *new.outputs]))
         if not names:
             return Finding(None)
-        left_out = {name: why for name in names if (why := self._why_not_compared(name))}
+        reasons = zip(names, map(self._why_not_compared, names), strict=True)
+        left_out = {name: why for name, why in reasons if why}
         found = {n: self._differ(n, old, new) for n in names if n not in left_out}
         rounds, unsettled = min(len(self.reference), len(self.candidate)), None
         for name in (name for name, each in found.items() if each.words):
@@ -88,7 +89,7 @@ class Sides:
         if name.startswith(LAST_CALL) and not self._is_like_the_first_call(name):
             return _SILENT
         if unknown := [each.text for each in (old, new) if each and not each.kind]:
-            # A tensor that became such a thing, or such a thing that became None, has changed.
+            # It has changed if only one side has a value that cannot be looked into.
             is_alike = len(unknown) == 2 or either.in_object
             return f"is {unknown[0]}, which cannot be looked into" if is_alike else None
         if old and new:
@@ -101,7 +102,7 @@ class Sides:
         return None
 
     def _is_like_the_first_call(self, name: str) -> bool:
-        """With state, a last call depends on how many came before, which the sides do not share."""
+        """If a workload has state, its last call depends on the number of calls, which differs."""
         reference = self._first[0]
         if not self._have_last_calls:
             return False
@@ -125,20 +126,19 @@ class Sides:
         return self._always_differs(name) and all(self._is_steady(name, side) for side in sides)
 
     def _other_input(self) -> str | None:
-        """One that varies by itself, such as an empty buffer, cannot explain steady outputs."""
+        """Finds an input that differs between the sides, and is the same in every round of each."""
         for name in self._first[0].inputs:
-            old, new = (
-                {(v.kind, v.digest) if (v := record.inputs.get(name)) else None for record in side}
-                for side in (self.reference, self.candidate)
-            )
+            old, new = (_states_of(name, side) for side in (self.reference, self.candidate))
             if len(old) == len(new) == 1 and old != new and None not in new:
                 return name
         return None
 
     def _differ(self, name: str, first: Record, second: Record) -> Difference:
         old, new = first.outputs.get(name), second.outputs.get(name)
+        if not (old or new):
+            return Difference()
         if not (old and new):
-            return Difference("is gone" if old else "is new" if new else None)
+            return Difference("is gone" if old else "is new")
         if old.kind != new.kind:
             return Difference(f"was {old.kind or old.text} and is {new.kind or new.text}")
         if old.digest == new.digest:
@@ -163,7 +163,7 @@ class Sides:
         return Difference(words, drift if math.isfinite(drift) else 0.0)
 
     def _size_of_gradients(self) -> float:
-        """A gradient that should be zero is rounding noise, so its siblings set the scale."""
+        """The typical size of all gradients. One that should be zero holds only rounding noise."""
         from benchenv.analysis.outputs import arrays
 
         if self._least_size is None:
@@ -171,3 +171,8 @@ class Sides:
             sizes = (arrays.typical_size(arrays.load(self.folder, each)) for each in gradients)
             self._least_size = median(sizes)
         return self._least_size
+
+
+def _states_of(name: str, side: Sequence[Record]) -> set[tuple[str, str] | None]:
+    values = (record.inputs.get(name) for record in side)
+    return {(value.kind, value.digest) if value else None for value in values}

@@ -9,7 +9,7 @@ from benchenv.model.records import Outputs, OutputSample, Part
 
 
 def compare(reference: ArmSamples, candidate: ArmSamples) -> Outputs | None:
-    """For two stored runs, and for the sides of a journal of format 1."""
+    """Compares the outputs of two stored runs, or of the sides in a journal of format 1."""
     old, new = reference.first.output_sample, candidate.first.output_sample
     if not (old and new and (old.parts or new.parts)):
         return None
@@ -68,7 +68,7 @@ def _is_beyond_tolerance(name: str, old: Part, new: Part, reference: OutputSampl
     sizes = [part.size for part in reference.parts.values() if part.size] or [0.0]
     size = old.size or 0
     if not name.startswith("output"):
-        # A gradient that should be zero is rounding noise, so its siblings set the scale.
+        # A gradient that should be zero is rounding noise, so all gradients set the scale.
         rtol, size = max(rtol, min(100 * rtol, 0.2)), max(size, median(sizes))
     atol = rtol * size if reference.atol is None else reference.atol
     pairs = [*_finite_pairs(old, new), (old.size or 0, new.size or 0)]

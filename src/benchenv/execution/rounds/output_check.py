@@ -1,4 +1,4 @@
-"""Gathers what each side's calls gave, until it is known whether the outputs changed."""
+"""Collects each side's outputs, round by round, until it is known whether they changed."""
 
 import json
 from collections import defaultdict
@@ -30,7 +30,7 @@ class OutputCheck:
         return self._folder(case) / f"{slug(side.label)}.json"
 
     def arms_wanted(self, case: Case) -> list[Arm]:
-        """The eager arms whose outputs are still in question, with the reference's first."""
+        """The eager arms whose outputs are not judged yet. The reference side's is first."""
         results = self._recorder.results
         reference, *others = (Arm(side, "eager") for side in results.sides)
         working = [
@@ -44,7 +44,7 @@ class OutputCheck:
         return [reference, *wanted]
 
     def file_for(self, case: Case, arm: Arm) -> str | None:
-        """Where an arm is to record its calls, if it is."""
+        """Returns the file in which an arm is to record its outputs, or None."""
         if arm not in self.arms_wanted(case):
             return None
         file = self._file(case, arm.side)
@@ -56,7 +56,8 @@ class OutputCheck:
         """Takes the records of the arms that `arms_wanted` lists, which have all just run."""
         arms = self.arms_wanted(case)
         for arm in arms:
-            if (file := self._file(case, arm.side)).exists():
+            file = self._file(case, arm.side)
+            if file.exists():
                 # Not msgspec's decoder, which refuses the lone surrogates that a key may have.
                 found = msgspec.convert(json.loads(file.read_bytes()), Record)
                 self._records[case.name, arm.side].append(found)

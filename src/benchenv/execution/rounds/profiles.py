@@ -1,4 +1,4 @@
-"""Profiles two arms in turns, where a run would time them, and says what differs."""
+"""Profiles two arms in turns, in place of timing them, and lists what differs."""
 
 import dataclasses
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The arms of a case take turns, so that whatever disturbs the machine disturbs them alike."""
+"""The arms of a case take turns, so that noise on the machine affects them equally."""
 
 import dataclasses
 import itertools
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 # A shared machine's speed changes within tens of milliseconds, so a turn must be shorter.
 BLOCK_SECONDS = 0.002
-_SHORTEST = 1e-12  # a clock too coarse for a block reads 0, which no ratio survives
+_SHORTEST = 1e-12  # a coarse clock can read 0, and a ratio cannot be taken of that
 
 
 @dataclasses.dataclass(eq=False)
@@ -52,12 +52,12 @@ def take_turns(
     on_stop: Callable[[TimedArm, Stop], None],
     between_turns: Callable[[], None],
 ) -> list[TimedArm]:
-    """Times blocks until every arm has had its share. Returns the arms that lasted."""
+    """Times blocks until every arm has had its time. Returns the arms that did not fail."""
     arms = list(arms)
     _size_blocks(arms, settings)
     orders = balanced_orders(list(arms), rng)
     for turn in itertools.count():
-        # A command's calls cannot be multiplied to match, so the slowest sets the pace.
+        # A command has one call in each block, so a much slower arm may end the turns early.
         spent = [timed.spent for timed in arms]
         enough = not spent or min(spent) >= settings.time or max(spent) >= 4 * settings.time
         if not arms or (enough and turn >= settings.min_blocks):
@@ -80,7 +80,7 @@ def _size_blocks(arms: list[TimedArm], settings: Settings) -> None:
     length = min(max([BLOCK_SECONDS, *steps]), settings.time / settings.min_blocks)
     for timed in arms:
         if step := timed.ready.step:
-            # The first calls of a block can be slower, so arms of like speed get as many.
+            # The first calls of a block can be slower, so arms of similar speed make equally many.
             alike = min(other for other in steps if other > step / 2)
             timed.calls = max(1, int(length / alike))
 

@@ -1,4 +1,4 @@
-"""Submits commands to Slurm, and asks after them. It needs no accounting."""
+"""Submits jobs to Slurm and asks for their state. It does not need Slurm's accounting."""
 
 import contextlib
 import dataclasses
@@ -19,7 +19,7 @@ from benchenv.devices import Device
 from benchenv.errors import ProvisionError, UsageError
 from benchenv.files import digest
 
-_PATIENCE = 120
+_TIMEOUT = 120
 _WHERE = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 _DEFAULTS = ("partition", "account", "qos", "reservation", "constraint")
 _ENDED = (
@@ -57,9 +57,7 @@ def _ask(*argv: str) -> str | None:
     # These would filter what is listed or cancelled.
     variables = {n: v for n, v in os.environ.items() if not n.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
-        done = subprocess.run(
-            argv, env=variables, capture_output=True, text=True, timeout=_PATIENCE
-        )
+        done = subprocess.run(argv, env=variables, capture_output=True, text=True, timeout=_TIMEOUT)
     except subprocess.TimeoutExpired:
         return None
     return None if done.returncode else done.stdout
@@ -89,28 +87,28 @@ class Queue:
             "exclusive": settings.exclusive or None,
             "wckey": None,
             "stderr_to_stdout": True,
-            "use_srun": False,  # whose step would get one CPU of an exclusive node
+            "use_srun": False,  # with srun, a job would get only one CPU of an exclusive node
             "setup": ["unset GITHUB_ACTIONS"],  # only the merged run reports there
             "additional_parameters": {n: v for n, v in settings.options.items() if v is not False},
         }
 
     def _variables_to_keep(self) -> dict[str, str]:
-        """Where the cluster is, and the user's defaults for what the configuration leaves open."""
+        """Those that locate the cluster, and the user's defaults for what [slurm] does not set."""
         given = vars(self.settings) | dict(self.settings.options)
         defaults = [f"SBATCH_{name.upper()}" for name in _DEFAULTS if not given.get(name)]
         return {name: os.environ[name] for name in (*_WHERE, *defaults) if name in os.environ}
 
     def submit(self, commands: Sequence[list[str]]) -> list[str]:
-        """One array, if there are several. Returns each command's job."""
+        """Submits the commands, as an array if there are several. Returns each one's job id."""
         import submitit
         from submitit.core.utils import FailedJobError
 
-        # Each job becomes its command, so that Slurm's signals reach benchenv's own handlers.
+        # Each job runs its command by exec, so that Slurm's signals reach benchenv itself.
         executor = submitit.SlurmExecutor(self.folder, python=f"exec {shlex.quote(sys.executable)}")
         executor.update_parameters(**self._parameters())
         kept = self._variables_to_keep()
         try:
-            # An enclosing job's variables would shape these jobs.
+            # The variables of an enclosing job would change these jobs.
             with submitit.helpers.clean_env(), contextlib.redirect_stderr(io.StringIO()):
                 os.environ.update(kept)
                 jobs = executor.map_array(os.execv, [argv[0] for argv in commands], commands)
@@ -123,7 +121,7 @@ class Queue:
         return self.folder / f"{job}_0_log.out"
 
     def jobs(self) -> dict[str, Job] | None:
-        """Those of this run that Slurm remembers; None if it does not answer."""
+        """This run's jobs, as far as Slurm remembers them. None if it does not answer."""
         ours = [f"--name={self._name}", f"--user={os.getuid()}"]
         listed = _ask("squeue", *ours, "-ahr", "--states=all", "--format=%i|%T|%R")
         if listed is None:
@@ -132,5 +130,5 @@ class Queue:
         return {job: Job(state, place.strip("()")) for job, state, place in rows}
 
     def cancel(self, jobs: Collection[str]) -> bool:
-        """With the name too, since Slurm reuses its numbers."""
+        """Returns whether Slurm answered. The name is given too, since Slurm reuses job ids."""
         return _ask("scancel", "--quiet", f"--name={self._name}", *jobs) is not None

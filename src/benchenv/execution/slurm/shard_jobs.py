@@ -1,4 +1,4 @@
-"""Sees a run's shards through a queue, until each is finished or cannot be."""
+"""Submits a run's shards, and submits them again, until each has finished or cannot finish."""
 
 import dataclasses
 import sys
@@ -18,13 +18,13 @@ from benchenv.store import journal
 from benchenv.store.runs import RunStore
 from benchenv.wording import brief, plural
 
-_MOST_FRUITLESS = 3  # jobs in a row that add nothing to their shard
+_MOST_IDLE_JOBS = 3  # jobs in a row that add nothing to their shard
 _SLOWEST_POLL = 30.0
 _CANCELLING = 15.0
 
 
-class Orders(msgspec.Struct):
-    """What a later `--resume` needs, to take over."""
+class Submission(msgspec.Struct):
+    """The content of `orders.json`, with which `--resume` takes over the jobs."""
 
     format: int
     arguments: list[str]  # of every shard
@@ -36,7 +36,7 @@ class _Shard:
     number: int
     folder: Path
     progress: int = 0  # when its job was submitted
-    fruitless: int = 0
+    idle_jobs: int = 0
     said: str = ""
 
     def results(self) -> RunResults | None:
@@ -62,27 +62,28 @@ class ShardJobs:
         self._file = self.queue.folder / "orders.json"
         self._faults: list[str] = []
 
-    def orders(self) -> Orders | None:
-        return journal.read_versioned(self._file, Orders) if self._file.exists() else None
+    def submission(self) -> Submission | None:
+        return journal.read_versioned(self._file, Submission) if self._file.exists() else None
 
-    def give_orders(self, arguments: list[str]) -> None:
-        write_atomically(self._file, msgspec.json.encode(Orders(FORMAT, arguments)))
+    def save_command(self, arguments: list[str]) -> None:
+        write_atomically(self._file, msgspec.json.encode(Submission(FORMAT, arguments)))
 
     def run(self) -> list[str]:
-        """Returns why some shards are unfinished. Whatever ends it early cancels the jobs."""
-        self._orders = journal.read_versioned(self._file, Orders)
+        """Returns why shards are unfinished, if any are. An exception cancels the jobs."""
+        self._submission = journal.read_versioned(self._file, Submission)
         due = []
         for shard in (_Shard(n, folder) for n, folder in enumerate(self.folders, start=1)):
             results = shard.results()
             if not results or not results.is_complete or results.unprovisioned:
                 due.append(shard)
             elif not results.provisioned:
-                remove(shard.folder)  # it holds only skips, as from a node whose GPU was out
+                remove(shard.folder)  # it holds only skips, as from a node with a broken GPU
                 due.append(shard)
         try:
-            # The jobs of a runner that was killed go on, and must not be doubled.
-            known = self._jobs() if self._orders.jobs and due else {}
-            self._submit([s for s in due if not (job := self._job(s, known)) or job.has_ended])
+            # The jobs of a killed host go on, and must not be submitted twice.
+            known = self._jobs() if self._submission.jobs and due else {}
+            jobs = [(shard, self._job(shard, known)) for shard in due]
+            self._submit([shard for shard, job in jobs if not job or job.has_ended])
             self._watch(due)
         except BaseException:
             self._cancel()
@@ -90,7 +91,7 @@ class ShardJobs:
         return self._faults
 
     def _job(self, shard: _Shard, known: dict[str, Job]) -> Job | None:
-        return known.get(self._orders.jobs.get(shard.number, ""))
+        return known.get(self._submission.jobs.get(shard.number, ""))
 
     def _pause(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -107,15 +108,15 @@ class ShardJobs:
     def _command(self, shard: _Shard) -> list[str]:
         own = ["--shard", f"{shard.number}/{self.count}", "--offline"]
         place = ["--out", str(shard.folder), "--resume", str(shard.folder)]
-        return [sys.executable, "-m", "benchenv", *self._orders.arguments, *own, *place]
+        return [sys.executable, "-m", "benchenv", *self._submission.arguments, *own, *place]
 
     def _submit(self, shards: list[_Shard]) -> None:
         if not shards:
             return
         with interrupts.deferred():  # or a job could be submitted, and never cancelled
             jobs = self.queue.submit(list(map(self._command, shards)))
-            self._orders.jobs.update(zip((shard.number for shard in shards), jobs, strict=True))
-            write_atomically(self._file, msgspec.json.encode(self._orders))
+            self._submission.jobs.update(zip((shard.number for shard in shards), jobs, strict=True))
+            write_atomically(self._file, msgspec.json.encode(self._submission))
         for shard in shards:
             shard.progress = _progress(shard.results())
         self.progress.say(f"submitted {plural(len(shards), 'shard')}: job {brief(jobs)}")
@@ -133,7 +134,7 @@ class ShardJobs:
                     waiting.append(shard)
                 elif results and results.is_complete:
                     self._tell(shard, f"finished: {results.summary().outcome}")
-                elif self._deserves_another(shard, job, results):
+                elif self._should_resubmit(shard, job, results):
                     again.append(shard)
             self._submit(again)
             due = waiting + again
@@ -143,21 +144,21 @@ class ShardJobs:
             shard.said = words
             self.progress.say(f"shard {shard.number}: {words}")
 
-    def _deserves_another(self, shard: _Shard, job: Job | None, results: RunResults | None) -> bool:
-        log = self.queue.log(self._orders.jobs[shard.number])
+    def _should_resubmit(self, shard: _Shard, job: Job | None, results: RunResults | None) -> bool:
+        log = self.queue.log(self._submission.jobs[shard.number])
         lines = log.read_text(errors="replace").splitlines()[-30:] if log.exists() else []
         errors = [line.removeprefix(PREFIX) for line in lines if line.startswith(PREFIX)]
         state = job.state.lower().replace("_", " ") if job else "gone"
-        shard.fruitless = 0 if _progress(results) > shard.progress else shard.fruitless + 1
+        shard.idle_jobs = 0 if _progress(results) > shard.progress else shard.idle_jobs + 1
         if state == "cancelled":
             cause = "its job was cancelled"
         elif not (job or log.exists()):  # Slurm forgets an array's waiting task at once
             cause = "its job was cancelled before it started"
         elif state == "failed" and errors and errors[-1] != INTERRUPTED:
             cause = errors[-1]
-        elif shard.fruitless >= _MOST_FRUITLESS:
-            cause = f"{_MOST_FRUITLESS} jobs in a row measured nothing, the last ending as {state}"
-            cause += "; raise slurm.time" * (state == "timeout")
+        elif shard.idle_jobs >= _MOST_IDLE_JOBS:
+            cause = f"{_MOST_IDLE_JOBS} jobs in a row measured nothing, the last ending as {state}"
+            cause += "; raise slurm.time" if state == "timeout" else ""
         else:
             self._tell(shard, f"its job ended early ({state}), and is queued again")
             return True
@@ -168,11 +169,11 @@ class ShardJobs:
     def _cancel(self) -> None:
         def going() -> list[str]:
             known = self.queue.jobs()
-            ours = self._orders.jobs.values()
+            ours = self._submission.jobs.values()
             return [j for j in ours if known is None or (j in known and not known[j].has_ended)]
 
         with interrupts.deferred():
-            if not (jobs := going() if self._orders.jobs else []):
+            if not (jobs := going() if self._submission.jobs else []):
                 return
             is_cancelled, deadline = self.queue.cancel(jobs), time.monotonic() + _CANCELLING
             while is_cancelled and going() and time.monotonic() < deadline:
@@ -186,6 +187,6 @@ class ShardJobs:
 
 def _activity(job: Job, results: RunResults | None) -> str:
     if job.state != "RUNNING":
-        return job.state.lower() + f" ({job.place})" * (job.state == "PENDING")
+        return f"pending ({job.place})" if job.state == "PENDING" else job.state.lower()
     rounds = results.done.rounds.values() if results else ()
     return f"running on {job.place}" + (f", round {max(rounds)}" if rounds else "")

@@ -35,7 +35,7 @@ class Generators:
     def possible_source_of(self, path: Path) -> Path | None:
         if path.name in _VERSION_FILES or credentials.has_such_a_name(path) or not self._changed:
             return None
-        # Code that a case runs names the data that it reads, and that is no sign of making it.
+        # Code that a case runs names the data that it reads. That does not mean it makes it.
         suspects = self._changed if is_program(path) else self._unused
         named = (each for each in suspects if trees.is_code(each) and self._names(each, path))
         return next(named, None) or next(

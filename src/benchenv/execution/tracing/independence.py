@@ -1,4 +1,4 @@
-"""Judges from the traces whether each side ran its own files, so that a change could show."""
+"""Decides from the traces whether each side ran its own files. If not, no change can show."""
 
 import functools
 import os
@@ -41,7 +41,7 @@ class Independence:
         self._reference, self._past = plan.reference, setups[plan.reference.side]
         self._changes = SourceChanges(plan, plan.reference)
         self._sharing: dict[str | None, _Sharing] = {}  # by case
-        self._twins = {
+        self._path_map = {
             side: PathMap(setup.project.host, setup.project)
             for side, setup in setups.items()
             if setup.project.hosting
@@ -54,23 +54,23 @@ class Independence:
         return set(map(self._resolve, paths))
 
     def judge_preparation(self) -> None:
-        for side in self._twins:
+        for side in self._path_map:
             if probe := self._probes.preparations.get(side):
                 self._judge(None, self._setups[side], [probe])
 
     def judge_case(self, planned: PlannedCase) -> bool:
-        """Returns whether the sides share anything that `conclude` will have to weigh."""
-        for side in self._twins:
+        """Returns whether the sides share any file that `conclude` must judge."""
+        for side in self._path_map:
             self._judge(planned, self._setups[side], self._probes.of_case(planned, side))
         if planned.case.change == "new" and self._have_the_same_packages():
             self._leave_out_if_all_is_new(planned)
-        self._tell_of_outside_modules(planned)
+        self._note_outside_modules(planned)
         return bool(self._sharing)
 
     def _judge(self, planned: PlannedCase | None, setup: SideSetup, probes: list[Probe]) -> None:
         for probe in (probe for probe in probes if probe.outside is None):
-            probe.outside = [p for p in self._real(probe.uses.read) if not setup.is_machinery(p)]
-        case, twins = planned.case.name if planned else None, self._twins[setup.side]
+            probe.outside = [p for p in self._real(probe.uses.read) if not setup.is_internal(p)]
+        case, path_map = planned.case.name if planned else None, self._path_map[setup.side]
         read = sorted(path for probe in probes for path in probe.outside or ())
         is_new = bool(planned and planned.case.change == "new")
         if reason := next(filter(None, (self._doubt(p, setup, is_new) for p in read)), None):
@@ -79,7 +79,11 @@ class Independence:
             is_command = not planned or bool(planned.on(setup.side).scenario.command)
             is_blind = is_command and not all(probe.sees_programs for probe in probes)
             found = _Sharing(
-                [path for path in read if twins.of(path) and not self._own_copy(path, setup.side)],
+                [
+                    path
+                    for path in read
+                    if path_map.of(path) and not self._own_copy(path, setup.side)
+                ],
                 [
                     i
                     for i in self._installs
@@ -91,15 +95,15 @@ class Independence:
                 self._sharing[case] = found
 
     def conclude(self) -> None:
-        """Only now is it known which of the changed files no case has used."""
+        """Judges the shared files. Only now is it known which changed files no case has used."""
         for case, found in self._sharing.items():
             if reason := next(self._suspicions(found), None):
                 self._recorder.doubt(case, reason, hides_only=True)
-        self._tell_what_is_shared()
+        self._note_what_is_shared()
 
     def _doubt(self, path: Path, setup: SideSetup, is_new: bool) -> str | None:
-        """Why a side that read this file did not measure what it stands for."""
-        twins = self._twins[setup.side]
+        """Says why a side that read this file did not measure its own code. None if it did."""
+        path_map = self._path_map[setup.side]
         has_changed = self._reference.has_changed if setup is self._past else None
         if own := self._own_copy(path, setup.side):
             if trees.have_same_content(path, own):
@@ -112,7 +116,7 @@ class Independence:
                 f"{shown(path)} has changed since {setup.side.source} was saved, and the "
                 "baseline has no copy of it; have git track it, or save the baseline again"
             )
-        elif not (twins.of(path) and self._changes.could_include(path)):
+        elif not (path_map.of(path) and self._changes.could_include(path)):
             return None
         return (
             f"the reference side used the working tree's {shown(path)}, which differs from its "
@@ -120,7 +124,7 @@ class Independence:
         )
 
     def _suspicions(self, found: _Sharing) -> Iterator[str]:
-        """Ways in which both sides may have run what was made from only one side's sources."""
+        """Says how both sides may have run something that was made from one side's sources."""
         for install in found.installs:
             for change in (path for path in self._unused if path.is_relative_to(install.source)):
                 yield (
@@ -155,9 +159,9 @@ class Independence:
 
     def _own_copy(self, path: Path, side: Side) -> Path | None:
         """The side's own copy of a file of the working tree, unless that was lent to it."""
-        twin = self._twins[side].of(path)
-        is_own = twin and twin.exists() and twin.resolve() != path
-        return twin if is_own and not self._probes.is_lent(side, path) else None
+        mapped = self._path_map[side].of(path)
+        is_own = mapped and mapped.exists() and mapped.resolve() != path
+        return mapped if is_own and not self._probes.is_lent(side, path) else None
 
     def _have_the_same_packages(self) -> bool:
         first, *others = (
@@ -167,7 +171,7 @@ class Independence:
         return all(other == first for other in others)
 
     def _leave_out_if_all_is_new(self, planned: PlannedCase) -> None:
-        """If it runs today's code on both sides, it would be called the same, whatever it does."""
+        """A new case that runs only today's code on both sides would always be `same`."""
         side = self._past.side
         probes = self._probes.of_case(planned, side)
         read = self._real(path for probe in probes for path in probe.uses.read)
@@ -177,15 +181,15 @@ class Independence:
             for arm in (arm for arm in self._recorder.results.arms if arm.side == side):
                 self._recorder.stop(planned.case, arm, reason)
 
-    def _tell_of_outside_modules(self, planned: PlannedCase) -> None:
-        past, twins = self._past, self._twins[self._past.side]
+    def _note_outside_modules(self, planned: PlannedCase) -> None:
+        past, path_map = self._past, self._path_map[self._past.side]
         probe = self._probes.cases[planned.case.name].get(past.side)
         if not probe or self._reference.has_changed or self._has_told_of_modules:
             return  # a baseline names what it lacks by itself
         outside = sorted(
             shown(path)
             for path in self._real(probe.modules)
-            if not (twins.of(path) or past.is_machinery(path) or path.match("sitecustomize.py"))
+            if not (path_map.of(path) or past.is_internal(path) or path.match("sitecustomize.py"))
             if "site-packages" not in path.parts and "dist-packages" not in path.parts
         )
         if outside:
@@ -197,7 +201,7 @@ class Independence:
                 "caveat",
             )
 
-    def _tell_what_is_shared(self) -> None:
+    def _note_what_is_shared(self) -> None:
         recorder = self._recorder
         files = {path for found in self._sharing.values() for path in found.files}
         if names := sorted(shown(p) for p in files if not credentials.has_such_a_name(p)):

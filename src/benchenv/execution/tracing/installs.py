@@ -1,4 +1,4 @@
-"""Finds the project itself among the packages of an environment, where sides would share it."""
+"""Finds the project itself among an environment's packages, where both sides would share it."""
 
 import contextlib
 import importlib.metadata
@@ -39,7 +39,7 @@ def _origin(package: importlib.metadata.Distribution) -> Path | None:
 
 
 def of_the_project(setup: SideSetup) -> Iterator[Install]:
-    """As by `pip install .`, or from a wheel that has the project's name."""
+    """Finds packages that were installed from the project's folder, or that have its name."""
     environment, host = setup.environment, setup.project.host
     top = tree_of(host)
     folders = {_name_in(folder): folder for folder in (top, host.root.resolve())}
@@ -54,10 +54,10 @@ def of_the_project(setup: SideSetup) -> Iterator[Install]:
 
 
 def way_to_the_working_tree(setup: SideSetup) -> str | None:
-    """For a command whose imports could not be traced."""
+    """Names a way in which a command that could not be traced may import the working tree."""
     environment, top = setup.environment, tree_of(setup.project.host)
     for entry in map(Path, environment.variables.get("PYTHONPATH", "").split(os.pathsep)):
-        if entry.is_relative_to(top) and not setup.is_machinery(entry):
+        if entry.is_relative_to(top) and not setup.is_internal(entry):
             return "PYTHONPATH"
     if not environment.toolchain.interpreter or environment.deps:
         return None  # a dep comes before an editable install

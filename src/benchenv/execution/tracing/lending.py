@@ -1,4 +1,4 @@
-"""Decides which files a copy of a project gets that git has not brought along, such as data."""
+"""Decides which untracked files, such as data, a replica gets from the working tree."""
 
 import functools
 import os
@@ -30,7 +30,7 @@ def _paths(names: Iterable[str]) -> list[Path]:
 
 
 class Lender:
-    """The side gets as little as it can, since a file that it can generate may hide a change."""
+    """It lends as few files as it can, since one that the side could generate may hide a change."""
 
     def __init__(self, setup: SideSetup) -> None:
         host = setup.project.host
@@ -41,7 +41,7 @@ class Lender:
         self._needed: set[Path] = set()  # by earlier work, so that they must stay
 
     def repeat(self, attempt: Callable[[], T], today: Uses, works_today: bool) -> T:
-        """Repeats some work for as long as the side gains files that it lacked."""
+        """Runs `attempt`, lends the files that it lacked, and repeats. Returns the last attempt."""
         for path in set(_paths([*today.read, *today.written])) - self._needed:
             self.files.remove(path)  # it came along with another file
         found, lent = attempt(), list[Path]()
@@ -72,7 +72,7 @@ class Lender:
         return found
 
     def _wanted(self, today: Uses, found: Attempt) -> list[Path]:
-        """The likeliest cause of a failure first."""
+        """The files to lend next. The most likely cause of a failure is first."""
         missing = (self.files.original_of(Path(name)) for name in reversed(found.uses.missing))
         lacking = list(filter(self.files.lacks, [*filter(None, missing), *_paths(today.read)]))
         ignored = self._ignored() if lacking else set()
@@ -84,30 +84,32 @@ class Lender:
         ]
 
     def _ignored(self) -> set[Path]:
-        """Asked anew each time, since today's side may have generated more."""
+        """Git is asked each time, since today's side may have generated more files."""
         return {path for top in self._tops for path in git.ignored(top)}
 
     def _add_neighbours(self, lent: list[Path]) -> None:
-        """Later calls may read other files of a data set than the traced ones did."""
+        """Lends the rest of a data set, since later calls may read other files of it."""
         ignored = self._ignored() if lent else set()
         for path in dict.fromkeys(_neighbours(lent, ignored)):
             self.files.place(path)
 
     def _with_all(self, attempt: Callable[[], T]) -> T | None:
-        """For a side that still fails, perhaps as it looks for a file and does not open it."""
+        """Tries with all ignored files, for code that checks for a file without opening it."""
         before = set(self.files.placed)
         for path in sorted(self._ignored()):
             marks = (path / "pyvenv.cfg", path / "CACHEDIR.TAG")
             if path.name[0] != "." and not any(map(os.path.exists, marks)):
                 self.files.place(path)
-        if (added := self.files.placed.keys() - before) and not (found := attempt()).has_failed:
+        added = self.files.placed.keys() - before
+        found = attempt() if added else None
+        if found and not found.has_failed:
             return found
         for path in added:
             self.files.remove(path)
         return None
 
     def _is_no_part_of_the_change(self, path: Path) -> bool:
-        """Untracked data hardly ever is. Untracked code is, unless it is older than a baseline."""
+        """True for untracked data. Untracked code counts only if it is older than the baseline."""
         reference = self._setup.plan.reference
         if path in self._tracked:
             return False

@@ -1,4 +1,4 @@
-"""A copy of the reference side that has today's benchmark files, for those that are new."""
+"""A second copy of the reference side, with today's files, in which new benchmarks can run."""
 
 import shutil
 from collections.abc import Iterable
@@ -18,8 +18,9 @@ def root_for(past: Project) -> Path:
 
 
 def make(today: Project, past: Project, origin: str, files: Iterable[str]) -> set[Path]:
-    """Returns the files of the copy that are today's."""
-    if not (tree := tree_for(past)).exists():
+    """Makes the copy, or adds to it. Returns the files in it that are today's."""
+    tree = tree_for(past)
+    if not tree.exists():
         shutil.copytree(tree_of(past), tree, symlinks=True)
     root, names = root_for(past), set(map(Path, files))
     names |= {folder / "conftest.py" for name in names for folder in name.parents}

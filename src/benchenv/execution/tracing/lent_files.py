@@ -9,7 +9,7 @@ from benchenv.execution.sides import SideSetup
 from benchenv.execution.tracing import lent_benchmarks
 from benchenv.sources.path_maps import PathMap, tree_of
 
-# Up to these, files are copied, so that no write reaches the user's. The rest are linked.
+# Files are copied up to these limits, so that no write reaches the user's. The rest are linked.
 _MOST_BYTES = 500_000_000
 _MOST_ENTRIES = 10_000
 
@@ -29,31 +29,31 @@ class LentFiles:
         self.placed: dict[Path, list[Path]] = {}  # the copies or links, by the original
 
     def original_of(self, path: Path) -> Path | None:
-        """The working tree's name for a path of the side, lent or not."""
+        """Returns the path in the working tree that matches a path of the replica."""
         main, second = self._trees
         in_main = main / path.relative_to(second) if path.is_relative_to(second) else path
         return self._to_host.of(in_main)
 
     def lacks(self, path: Path) -> bool:
         """Whether this is a file of the user's that the side does not have."""
-        twin = self._to_copy.of(path)
-        return twin is not None and not os.path.lexists(twin) and self._may_be_lent(path)
+        mapped = self._to_copy.of(path)
+        return mapped is not None and not os.path.lexists(mapped) and self._may_be_lent(path)
 
     def _may_be_lent(self, path: Path) -> bool:
-        is_ours = self._setup.is_machinery(path)
+        is_ours = self._setup.is_internal(path)
         return not is_ours and "__pycache__" not in path.parts and os.path.exists(path)
 
     def _places_of(self, path: Path) -> list[Path]:
         main, second = self._trees
-        if not (twin := self._to_copy.of(path)):
+        if not (mapped := self._to_copy.of(path)):
             return []
-        has_second = second.exists() and twin.is_relative_to(main)
-        places = [twin, second / twin.relative_to(main)] if has_second else [twin]
-        # Behind a link that leaves the copy lie the user's own files.
+        has_second = second.exists() and mapped.is_relative_to(main)
+        places = [mapped, second / mapped.relative_to(main)] if has_second else [mapped]
+        # A link that leaves the replica leads to the user's own files, which must not change.
         return [each for each in places if each.parent.resolve().is_relative_to(self._scratch)]
 
     def place(self, path: Path) -> None:
-        """A file, or a folder with all that the side lacks of it."""
+        """Lends a file, or all files of a folder that the side lacks."""
         places = self._places_of(path) if self._may_be_lent(path) else []
         with contextlib.suppress(FileExistsError, NotADirectoryError, PermissionError):
             if places and path.is_dir() and self._entries_left > 0 and not places[0].is_symlink():
@@ -77,7 +77,7 @@ class LentFiles:
             self.place(child)
 
     def remove(self, path: Path) -> None:
-        """Also where it lies behind the link to a folder."""
+        """Takes a lent file back, even if it was lent through a link to its folder."""
         self._open_up(path)
         for place in self.placed.pop(path, ()):
             with contextlib.suppress(OSError):  # the side may have replaced it
@@ -92,7 +92,7 @@ class LentFiles:
             self._place_folder(folder, places)
 
     def before_write(self, name: str) -> None:
-        """Gives the side a copy of its own of a linked file that it is about to change."""
+        """Replaces a link by a copy, before the side writes to the file."""
         if not self.placed or not (original := self.original_of(Path(os.path.normpath(name)))):
             return
         self._open_up(original)

@@ -24,7 +24,7 @@ class OwnCode:
         self._copies = (tree_of(project), lent_benchmarks.tree_for(project), deps)
 
     def is_among(self, read: Iterable[Path], is_imported: bool) -> bool:
-        """Takes real paths. A test framework reads a project's settings whatever it runs."""
+        """Whether the real paths include its own code. Settings that pytest reads do not count."""
         return any(self._has(p) for p in read if not (is_imported and p.suffix in _SETTINGS))
 
     def _has(self, path: Path) -> bool:

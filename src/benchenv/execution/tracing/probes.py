@@ -47,7 +47,7 @@ class Probes:
         self.cases: dict[str, dict[Side, Probe]] = defaultdict(dict)
 
     def of_case(self, planned: PlannedCase, side: Side) -> list[Probe]:
-        """Its own, then that of the collection that it comes from."""
+        """The probe of the case, and that of its import's collection."""
         collections = self.collections[str(planned.on(side).case.origin)]
         found = (self.cases[planned.case.name].get(side), collections.get(side))
         return [probe for probe in found if probe]
@@ -121,7 +121,7 @@ class Probes:
         self.collections[origin][setup.side] = self._with_lending(setup, others, attempt)
 
     def run_case(self, planned: PlannedCase, round_number: int) -> None:
-        """Today's sides come first, and show what the others will need."""
+        """Traces a case on each side. Today's sides are first, and show what the others need."""
         found = self.cases[planned.case.name]
         for side, setup in self._setups.items():
             if self._is_due(planned, setup):

@@ -1,4 +1,4 @@
-"""The files in which today's sources differ from the reference side's, under today's names."""
+"""Lists the files that differ between the working tree and the reference side."""
 
 import functools
 import os
@@ -19,12 +19,12 @@ class SourceChanges:
         self._is_baseline = reference.has_changed is not None
         self._back = PathMap(reference.project, plan.project)
         self._forth = PathMap(plan.project, reference.project)
-        files = reference.snapshot.without_locks()
-        self._theirs = {twin: path for path in files if (twin := self._back.of(path))}
+        pairs = ((self._back.of(path), path) for path in reference.snapshot.without_locks())
+        self._theirs = {ours: theirs for ours, theirs in pairs if ours}
         self._ours = set(plan.sources.without_locks())
 
     def could_include(self, path: Path) -> bool:
-        """Ignored files and untracked data are meant to be shared."""
+        """False for ignored files and untracked data, which the sides are meant to share."""
         return path in self._ours and (path in self._plan.sources.tracked or trees.is_code(path))
 
     @functools.cached_property
@@ -43,8 +43,8 @@ class SourceChanges:
         return bool((read & self._ours) - self._theirs.keys())
 
     def unused(self, read: Collection[Path]) -> list[Path]:
-        """Those of which the reference has not read its own, and from which things may be made."""
-        used = {twin for path in read if (twin := self._back.of(path))}
+        """The changed files that the reference side did not read, and that a build could use."""
+        used = set(filter(None, map(self._back.of, read)))
         used.update(path for path in read if path not in self._theirs)
         chosen = {planned.scenario.name for planned in self._plan.cases}
         scenarios = (each for found in self._plan.project.scenarios.values() for each in found)

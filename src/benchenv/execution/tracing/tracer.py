@@ -43,7 +43,7 @@ class Tracer:
             self._probes.collect(side, origin)
 
     def begin(self, plan: Plan) -> None:
-        """Takes the plan once it has all its cases."""
+        """Call it when the plan has all its cases, before the first round."""
         if plan.reference and plan.reference.side in self._setups:
             self._independence = Independence(plan, self._setups, self._probes, self._recorder)
             self._independence.judge_preparation()
@@ -77,7 +77,7 @@ class Tracer:
             setup, fresh = self._setups[side], set(read) - self._seen
             self._seen |= fresh
             real = map(os.path.realpath, fresh)
-            self._archiver.add_used({path for path in real if not setup.is_machinery(Path(path))})
+            self._archiver.add_used({path for path in real if not setup.is_internal(Path(path))})
 
     def conclude(self) -> None:
         if self._independence:

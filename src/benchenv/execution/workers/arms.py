@@ -49,20 +49,20 @@ class LocalWorker:
         self._since = loop.clock
         self._detached: list[psutil.Process] | None = []  # None: to be looked for
         ours, self._theirs = socket.socketpair()
-        self._line = Mailbox(loop, Channel(ours))
+        self._mailbox = Mailbox(loop, Channel(ours))
 
     def start(self) -> Answer:
         if self.trace:
-            self._line.on_trace = self.trace.listen
+            self._mailbox.on_trace = self.trace.listen
         # A spec that is sent early saves the arm a wait. A large one would fill the socket.
         is_sent_early = len(self._spec.encode()) < _SOCKET_ROOM
         if is_sent_early:
-            self._line.send(self._spec)
+            self._mailbox.send(self._spec)
         with self._theirs:
             variables = specs.variables_for(self._setup, self._job)
             self.pid = self.parent.start_child(variables, self._theirs.fileno(), self.log.inlet)
         if not is_sent_early:
-            self._line.send(self._spec)
+            self._mailbox.send(self._spec)
         answer = self._await_answer(Answer, quiet=False)
         self._setup.prepared.add((self._job.planned.case.name, self._job.arm))
         return answer
@@ -81,7 +81,7 @@ class LocalWorker:
             return True
 
     def collect(self) -> Answer:
-        ended = self._line.arrived if self._line.inbox else self.loop.clock
+        ended = self._mailbox.arrived if self._mailbox.inbox else self.loop.clock
         self._time_left -= max(0, ended - self._since)
         return self._await_answer(Answer, quiet=False)
 
@@ -92,25 +92,25 @@ class LocalWorker:
         if self._paused:
             self._paused = False
             self._signal_all(signal.SIGCONT)
-        self._line.send(message)
+        self._mailbox.send(message)
         return self._await_answer(kind, quiet=True)
 
     def _await_answer(self, kind: type[A], quiet: bool) -> A:
-        """Raises Stop unless the arm answers well. Only this wait counts towards its timeout."""
+        """Raises Stop if the arm fails. Only this wait counts towards its timeout."""
         started = self.loop.clock
         in_time = self.loop.wait(self._is_settled, self._time_left, quiet)
         self._time_left -= self.loop.clock - started
         if not in_time:
             raise Stop("timeout", f"passed its limit of {self._timeout:g} s{self._where()}")
-        if not self._line.inbox:
+        if not self._mailbox.inbox:
             # Its last message and the news of its exit use different sockets, so it may be late.
-            self.loop.wait(lambda: self._line.inbox or not self._line.open, 0.05, quiet=True)
-        if not self._line.inbox:
+            self.loop.wait(lambda: self._mailbox.inbox or not self._mailbox.open, 0.05, quiet=True)
+        if not self._mailbox.inbox:
             code = self._exit_code()
             if code is None:
                 raise self.parent.death()
             raise judge_exit(code, "the scenario, before it was measured," if code >= 0 else "it")
-        answer = self._line.inbox.popleft()
+        answer = self._mailbox.inbox.popleft()
         if isinstance(answer, Failed):
             raise answer.as_stop()
         if not isinstance(answer, kind):
@@ -131,7 +131,7 @@ class LocalWorker:
         return self._exit_code() is None and self.parent.is_alive()
 
     def _is_settled(self) -> bool:
-        if self._line.inbox or not self._is_running():
+        if self._mailbox.inbox or not self._is_running():
             return True
         if self._memory_limit and self.loop.clock >= self._next_memory_check:
             self._next_memory_check = self.loop.clock + MEMORY_PERIOD
@@ -149,7 +149,7 @@ class LocalWorker:
                 descendants.send(process, number)
 
     def _where(self) -> str:
-        """Has a hung arm write its Python stack to the log, and picks the innermost line."""
+        """Makes a hung arm write its stack to the log. Returns the innermost line of its code."""
         if not (self.pid and self._is_running()):
             return ""
         with contextlib.suppress(ProcessLookupError):
@@ -161,7 +161,7 @@ class LocalWorker:
 
     def close(self) -> None:
         self._theirs.close()
-        self._line.close()
+        self._mailbox.close()
         self.log.close()
         if self.trace and self._spec.trace:  # a collector's trace lasts longer
             self.trace.close()

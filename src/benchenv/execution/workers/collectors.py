@@ -15,7 +15,7 @@ from benchenv.worker.spec import ImportSpec
 
 
 class _Child:
-    """A process that a parent started, as if it were one of its arms."""
+    """A collector's process, which its parent starts as it would start an arm."""
 
     def __init__(self, parent: Parent, pid: int) -> None:
         self._parent = parent
@@ -53,10 +53,10 @@ class Collector(Parent):
         super().__init__(loop, Log(loop, log_path, "collection"), launch)
 
     def collect(self, spec: ImportSpec, timeout: float, trace: Trace | None) -> None:
-        """Raises Stop, and is closed, unless it has written its listing."""
+        """Waits until it has written its listing. Otherwise it is closed, and Stop is raised."""
         if trace:
-            self._line.on_trace = trace.listen
-        self._line.send(dataclasses.replace(spec, trace=trace.order if trace else None))
+            self._mailbox.on_trace = trace.listen
+        self._mailbox.send(dataclasses.replace(spec, trace=trace.order if trace else None))
         try:
             self.collected = self._answer(protocol.Collected, timeout, "end", quiet=False)
             self._pid = self.collected.pid

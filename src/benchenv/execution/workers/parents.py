@@ -38,12 +38,12 @@ class Parent:
         self._pid: int | None = None
         self.log = log
         ours, theirs = socket.socketpair()
-        self._line = Mailbox(loop, Channel(ours))
+        self._mailbox = Mailbox(loop, Channel(ours))
         try:
             with theirs:
                 self._process = launch(theirs.fileno())
         except BaseException:
-            self._line.close()
+            self._mailbox.close()
             log.close()
             raise
 
@@ -54,13 +54,13 @@ class Parent:
         self, variables: dict[str, str] | None, channel: int, log: int, program: str = "arm"
     ) -> int:
         """Forks a child, or starts a new interpreter if given variables. Returns its process id."""
-        self._line.send(protocol.StartChild(program, variables), channel, log)
+        self._mailbox.send(protocol.StartChild(program, variables), channel, log)
         return self._answer(protocol.ChildStarted, _ANSWER_TIMEOUT, "start an arm").pid
 
     @contextlib.contextmanager
     def ending(self, pids: Sequence[int]) -> Iterator[None]:
         """By the end of the block, these arms and all their descendants are gone."""
-        self._line.send(protocol.EndChildren(list(pids)))
+        self._mailbox.send(protocol.EndChildren(list(pids)))
         try:
             yield
         finally:
@@ -81,7 +81,7 @@ class Parent:
         return Stop("failed", f"{self.subject} exited")
 
     def _note_exits(self) -> None:
-        inbox = self._line.inbox
+        inbox = self._mailbox.inbox
         while inbox and isinstance(event := inbox[0], protocol.ChildExited):
             inbox.popleft()
             self._exits[event.pid] = event.code
@@ -91,13 +91,13 @@ class Parent:
 
         def settled() -> bool:
             self._note_exits()
-            return bool(self._line.inbox) or not self.is_alive()
+            return bool(self._mailbox.inbox) or not self.is_alive()
 
         if not self._loop.wait(settled, 1, quiet) and self._pid:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGCONT)  # an arm may have stopped it
         in_time = self._loop.wait(settled, timeout - 1, quiet)
-        answer = self._line.inbox.popleft() if self._line.inbox else None
+        answer = self._mailbox.inbox.popleft() if self._mailbox.inbox else None
         if isinstance(answer, kind):
             return answer
         if isinstance(answer, protocol.Failed):
@@ -110,9 +110,9 @@ class Parent:
         raise stop
 
     def close(self) -> None:
-        self._line.close()
+        self._mailbox.close()
         if self.is_ready:
-            # Where there are no subreapers, only the parent can find its arms. Let it end them.
+            # Outside Linux, only the parent can find its arms, so it gets time to end them.
             self._loop.wait(self._process.has_ended, 1, quiet=True)
         self._process.end()
         self.log.close()
@@ -132,7 +132,7 @@ class Interpreter(Parent):
 
         super().__init__(loop, Log(loop, log_path, title), launch)
         self.has_imported = False  # torch, but perhaps not yet the preloads
-        self._line.send(imports)
+        self._mailbox.send(imports)
 
     def await_imports(self, timeout: float) -> None:
         if self.is_ready:

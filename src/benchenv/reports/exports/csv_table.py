@@ -50,16 +50,17 @@ def _ratios(summary: Summary) -> dict[tuple[str, Side, str], float]:
 
 
 def _speed_ups(summary: Summary) -> Iterator[list[object]]:
-    """A row for each case and side. With no backend but eager, its time is all there is to give."""
+    """A row for each case and side. If eager is the only backend, the row has its time."""
     several, backends, ratios = len(summary.sides) > 1, summary.backends[1:], _ratios(summary)
     rows: dict[tuple[str, Side], dict[str, Result]] = defaultdict(dict)
     for result in summary.results:
         rows[result.case, result.arm_id.side][result.backend] = result
-    # Two stored runs are compared for these, and no other file has them.
+    # Only the comparison of two stored runs has these ratios in its table.
     across = {(c.case, c.candidate): c.ratio for c in summary.comparisons if c.axis == "run"}
     compared = summary.backends if across else []
     titles = ["ratio" if backend == "eager" else f"{backend} ratio" for backend in compared]
-    yield ["dev", "name", *["toolchain"] * several, *(backends or ["seconds"]), *titles]
+    names = ["dev", "name", "toolchain"] if several else ["dev", "name"]
+    yield [*names, *(backends or ["seconds"]), *titles]
     for (case, side), results in rows.items():
         eager = results["eager"]
         cells = [
@@ -69,7 +70,7 @@ def _speed_ups(summary: Summary) -> Iterator[list[object]]:
         yield [
             eager.device,
             case,
-            *[side.label] * several,
+            *([side.label] if several else []),
             *(cells or [eager.seconds or eager.status]),
             *(_ratio_across(results[backend], across) for backend in compared),
         ]
@@ -88,7 +89,8 @@ def _status(result: Result, eager: Result) -> str:
 def _chosen_columns(summary: Summary) -> Iterator[list[object]]:
     """A row for each arm."""
     chosen, ratios = summary.settings.table_columns, _ratios(summary)
-    apart = ["toolchain"] * (len(summary.sides) > 1) + ["backend"] * (len(summary.backends) > 1)
+    counts = {"toolchain": len(summary.sides), "backend": len(summary.backends)}
+    apart = [name for name, count in counts.items() if count > 1]
     renamed = {column.partition("=")[2] for column in chosen}
     columns = list(dict.fromkeys(["dev", "name", *(a for a in apart if a not in renamed), *chosen]))
     headed = [(column.partition("=")[0], column.rpartition("=")[2]) for column in columns]
@@ -100,7 +102,7 @@ def _chosen_columns(summary: Summary) -> Iterator[list[object]]:
         has_some = any(column.rpartition("=")[2] in known for column in chosen)
         if has_some or result.status != "ok" or result.backend != "eager" or not apart:
             missing = "" if result.status == "ok" else result.status
-            known = dict.fromkeys(parameters, "") | known  # another scenario's
+            known = dict.fromkeys(parameters, "") | known  # the parameters of other scenarios
             yield [known.get(source, missing) for _, source in headed]
 
 

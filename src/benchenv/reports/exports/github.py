@@ -28,10 +28,6 @@ def annotation(kind: str, message: str, file: str | None = None) -> str:
     return f"::{kind}{place}::{_escaped(message)}"
 
 
-def error_annotation(message: str) -> str:
-    return annotation("error", message)
-
-
 def append_outputs(outputs: Mapping[str, str]) -> None:
     if not (path := os.environ.get("GITHUB_OUTPUT")):
         return

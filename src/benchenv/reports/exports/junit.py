@@ -61,7 +61,7 @@ def render(report: Report) -> str:
         if row.result.arm_id.side in suites:
             fault = faults.get((row.result.case, row.result.arm_id))
             _add_case(suites[row.result.arm_id.side], row, report, fault)
-    # Such as an interruption, which no arm is to blame for. It must not read as a pass.
+    # A failure of the whole run, such as an interruption, must not look like a pass.
     if summary.exit and not (root.findall(".//failure") or root.findall(".//error")):
         case = _add(_add(root, "testsuite", name="run"), "testcase", classname="run", name="run")
         causes = "\n".join(problem.words for problem in findings.problems(summary))

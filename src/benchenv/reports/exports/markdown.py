@@ -20,7 +20,7 @@ _LINKED = re.compile(r"(?<!\S)\S*(?:@|#\d|://|www\.|:[\w+-]+(?=:(?!:)))(?:\S*[^\
 
 
 def text(words: str, in_table: bool = False) -> str:
-    """Shown as it is written."""
+    """Escapes text, so that Markdown shows it as it is written."""
     words = printable(words if len(words) <= _LONGEST_TEXT else f"{words[:_LONGEST_TEXT]}...")
     parts = re.split(f"({_LINKED.pattern})", words)
     parts[::2] = (_MARKUP.sub(r"\\\g<0>", part) for part in parts[::2])
@@ -33,7 +33,7 @@ def _fence(code: str, shortest: int) -> str:
 
 
 def _code(code: str) -> str:
-    fence, space = _fence(code, 1), " " * ("`" in code)
+    fence, space = _fence(code, 1), " " if "`" in code else ""
     return f"{fence}{space}{code}{space}{fence}"
 
 
@@ -67,7 +67,7 @@ def _table(chosen: list[Row]) -> str:
     rule = f"|{'|'.join('--:' if column.is_figure else '---' for column in columns)}|"
     body = _within((line(*pair) for pair in enumerate(chosen)), _MOST_BYTES // 2)
     left = len(chosen) - len(body)
-    more = [f"\nAnd {plural(left, 'more row')}, in report.html."] * bool(left)
+    more = [f"\nAnd {plural(left, 'more row')}, in report.html."] if left else []
     return "\n".join([head, rule, *body, *more])
 
 
@@ -102,14 +102,11 @@ def opening(summary: Summary) -> str:
 def render(report: Report) -> str:
     summary = report.summary
     remarks = _within((f"- {text(line)}" for line in findings.remarks(summary)), _MOST_BYTES // 10)
-    leads = "\n".join(map(printable, next_steps.commands(report)))
-    parts = [
-        opening(summary),
-        *_tables(report),
-        *_failures(report),
-        *["### Notes", "\n".join(remarks)] * bool(remarks),
-        *["To run next:", _block(leads)] * bool(leads),
-        "To run it again:",
-        _block(printable(report.reproduction or report.command)),
-    ]
+    commands = "\n".join(map(printable, next_steps.commands(report)))
+    parts = [opening(summary), *_tables(report), *_failures(report)]
+    if remarks:
+        parts += ["### Notes", "\n".join(remarks)]
+    if commands:
+        parts += ["To run next:", _block(commands)]
+    parts += ["To run it again:", _block(printable(report.reproduction or report.command))]
     return "\n\n".join(parts) + "\n"

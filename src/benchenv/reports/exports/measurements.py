@@ -25,7 +25,7 @@ class Measurement:
 
     @property
     def figure(self) -> MetricValue | None:
-        """Of a case that is not about time."""
+        """The value of a case that does not measure time."""
         return self.result.metrics.get(self.result.figure or "")
 
     @property
@@ -50,7 +50,7 @@ def measurements(report: Report, only_times: bool = False) -> list[Measurement]:
 
 
 def _named(report: Report) -> Iterator[Measurement]:
-    """A name depends on no other arm of the run, as a tracker's history needs."""
+    """A name must not depend on the other arms of the run, or a tracker would lose its series."""
     settings = report.summary.settings
     own = [result for result in report.summary.results if not result.arm_id.side.is_past]
     taken: set[str] = set()

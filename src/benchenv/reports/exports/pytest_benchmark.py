@@ -14,7 +14,7 @@ _VERSION = "5.1.0"  # whose layout this is
 def _stats(found: Measurement) -> dict[str, Any]:
     data = found.blocks
     mean, spread = statistics.fmean(data), statistics.stdev(data) if len(data) > 1 else 0.0
-    q1, median, q3 = statistics.quantiles(data * (1 + (len(data) == 1)), method="inclusive")
+    q1, median, q3 = statistics.quantiles(data if data[1:] else data * 2, method="inclusive")
     inside = [value for value in data if q1 - 1.5 * (q3 - q1) <= value <= q3 + 1.5 * (q3 - q1)]
     far = sum(abs(value - mean) > spread for value in data)
     return {

@@ -20,7 +20,7 @@ _MOST_LOGS = 200
 
 
 def _plotly() -> str:
-    """Its script is all that is needed, and importing the package is slow."""
+    """Reads Plotly's script. Importing the package would be slow."""
     spec = importlib.util.find_spec("plotly")
     script = Path(str(spec and spec.origin)).with_name("package_data") / "plotly.min.js"
     return script.read_text(encoding="utf-8") if script.is_file() else ""
@@ -32,13 +32,13 @@ def _facts(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "started", summary.time + took
     if commit := git.get("commit"):
         branch = f" on {git['branch']}" if git.get("branch") else ""
-        yield "commit", commit[:12] + branch + ", with changes" * bool(git.get("dirty"))
+        yield "commit", commit[:12] + branch + (", with changes" if git.get("dirty") else "")
     yield "machine", f"{machine.get('hostname')}: {machine.get('cpu')}, {machine.get('cpus')} CPUs"
     used = {(result.arm_id.side, result.environment): None for result in summary.results}
     for side, name in used:
         if environment := summary.environments.get(name or ""):
             torch = environment.packages.get("torch")
-            yield side.label, f"Python {environment.python}" + f", torch {torch}" * bool(torch)
+            yield side.label, f"Python {environment.python}" + (f", torch {torch}" if torch else "")
     yield "benchenv", f"{summary.benchenv}, run {summary.id}"
 
 
@@ -69,7 +69,7 @@ def render(report: Report) -> str:
             for place, (problem, log, *_) in enumerate(failures)
         ],
         remarks=list(findings.remarks(summary, packages=False)),
-        leads=list(next_steps.commands(report)),
+        commands=list(next_steps.commands(report)),
         explained=[
             (found, folder.relative_to(report.folder))
             for found, folder in ([] if report.reference else stored_in(report.folder))

@@ -27,13 +27,13 @@ def _interval(found: Comparison, power: int) -> dict[str, float]:
 
 
 def _arm(row: Row, among: set[tuple[str, str]]) -> str:
-    """As short as tells it from the plot's other arms."""
+    """The shortest name that tells the arm from the others in the plot."""
     backends, sides = (len(set(part)) > 1 for part in zip(*among, strict=True))
-    return f"{row.result.backend * backends} {row.side * sides}".strip()
+    return f"{row.result.backend if backends else ''} {row.side if sides else ''}".strip()
 
 
 def forest(rows: list[Row]) -> list[Line]:
-    """What gates, with the slowest at the top."""
+    """The comparisons with the reference side, with the slowest first."""
     judged = [(row, row.gate) for row in rows if row.gate]
     arms = {(row.result.backend, row.side) for row, _ in judged}
     judged.sort(key=lambda pair: (TONES.index(pair[0].tone), -pair[1].ratio))
@@ -50,14 +50,14 @@ def forest(rows: list[Row]) -> list[Line]:
 
 def speed_ups(rows: list[Row]) -> list[Line]:
     return [
-        _line(row, row.arm, units.time_change(found), **_interval(found, -1))
+        _line(row, row.arm, units.time_change(row.over_eager), **_interval(row.over_eager, -1))
         for row in rows
-        if (found := row.over_eager) and not row.result.arm_id.side.is_past
+        if row.over_eager and not row.result.arm_id.side.is_past
     ]
 
 
 def distributions(rows: list[Row], report: Report) -> Iterator[Line]:
-    """Relative to each case's first arm, since cases can be powers of ten apart."""
+    """Times relative to each case's first arm, since cases can differ by powers of ten."""
     scales: dict[str, float] = {}
     for row in rows:
         if not row.result.seconds or row.result.figure:
@@ -65,7 +65,7 @@ def distributions(rows: list[Row], report: Report) -> Iterator[Line]:
         scale = scales.setdefault(row.case, row.result.seconds)
         rounds = report.rounds(row.result)
         blocks = [seconds / scale for each in rounds for seconds in each.blocks]
-        cuts = statistics.quantiles(blocks * (1 + (len(blocks) == 1)), n=20, method="inclusive")
+        cuts = statistics.quantiles(blocks if blocks[1:] else blocks * 2, n=20, method="inclusive")
         yield _line(
             row,
             row.arm,

@@ -33,7 +33,7 @@ class Forecast:
         self._case = case
 
     def discount(self, seconds: float) -> None:
-        """Part of the current case that later rounds will not repeat, such as a cold compile."""
+        """Leaves out time that later rounds will not take again, such as a cold compile."""
         self._one_off += seconds
 
     def _close_case(self) -> None:

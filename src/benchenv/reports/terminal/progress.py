@@ -27,7 +27,7 @@ _WARM_SHARE = 0.15  # about what is left of a cold compile once its cache is war
 
 @contextlib.contextmanager
 def progress_on(terminal: Terminal, quiet: bool = False) -> Iterator["TerminalProgress"]:
-    """A quiet one is for runs that are only steps of something else."""
+    """With `quiet`, it shows only the live line. That suits the steps of a bisection."""
     if not terminal.is_terminal or terminal.is_dumb_terminal:
         yield TerminalProgress(terminal, None, quiet)
         return
@@ -58,7 +58,7 @@ class TerminalProgress:
         self._terminal.show(text, style)
 
     def begin(self, stage: str) -> None:
-        """One of the several runs that a command makes."""
+        """Names the next run, for a command that makes several."""
         self._stage, self._round = f"{stage}: ", 0
 
     def doing(self, text: str) -> None:
@@ -150,11 +150,11 @@ class TerminalProgress:
                 self._forecast.discount(spared / results.started.settings.jobs)
         if timed.round > 1:
             return
-        figures = [
-            timing.arm.backend
-            + f" on {timing.arm.side.label}" * (self._sides > 1)
-            + f" {units.main_figure(results.result(self._cases[timed.case], timing.arm))}"
-            for timing in timed.timings
-        ]
+        figures = []
+        for arm in (timing.arm for timing in timed.timings):
+            name = f"{arm.backend} on {arm.side.label}" if self._sides > 1 else arm.backend
+            figures.append(
+                f"{name} {units.main_figure(results.result(self._cases[timed.case], arm))}"
+            )
         progress = "" if self._live else f"  [{self._position}/{self._count}{self._time_left()}]"
         self.say(f"  {timed.case}: {', '.join(figures)}{progress}")

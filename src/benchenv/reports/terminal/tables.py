@@ -31,7 +31,8 @@ def show_results(summary: Summary, terminal: Terminal) -> None:
         terminal.print()
         terminal.print(_table(summary, rows))
         terminal.print(Text(printable(_legend(summary)), "dim"))
-    if (figures := _second_table(summary, rows)).rows:
+    figures = _second_table(summary, rows)
+    if figures.rows:
         terminal.print()
         terminal.print(figures)
     for remark in findings.remarks(summary):
@@ -56,7 +57,7 @@ def show_conclusion(report: Report, terminal: Terminal) -> None:
 
 
 def listing(terminal: Terminal, headings: list[str], rows: list[list[str]]) -> None:
-    """A column of names, and then figures."""
+    """Prints a table whose first column has names, and whose others have figures."""
     table = _bare_table()
     table.add_column(headings[0], overflow="fold")
     for heading in headings[1:]:

@@ -1,4 +1,4 @@
-"""What a bisection moves along, and how two points of it become the sides of a run."""
+"""The versions or commits that a bisection searches, and how two of them become a run."""
 
 import dataclasses
 import shutil
@@ -59,7 +59,7 @@ def _as_run(request: Request, toolchains: Sequence[str], against: str) -> Reques
 
 @dataclasses.dataclass
 class Versions:
-    """Of one package. Its project's locks and environments are the bisection's own."""
+    """The versions of one package. The bisection has locks and environments of its own for them."""
 
     context: ProvisionContext
     base: Toolchain
@@ -109,9 +109,10 @@ class Versions:
                 raise
             # This version may pin another torch, and then the two move together.
             torch = "nightly" if toolchain.is_nightly else "latest"
-            lock = self._lock(toolchain := dataclasses.replace(toolchain, torch=torch), start)
+            toolchain = dataclasses.replace(toolchain, torch=torch)
+            lock = self._lock(toolchain, start)
         if start and Version(version) > Version(self.good):
-            _refuse_throwbacks(start, lock)
+            _refuse_older_packages(start, lock)
         return self._made.setdefault(version, (toolchain, lock))
 
     def plan(self, reference: str, candidate: str, request: Request, scratch: Path) -> Plan:
@@ -126,8 +127,8 @@ class Versions:
                 remove(self.context.project.home / kind / slug(self._made[version][0].name))
 
 
-def _refuse_throwbacks(good: Lock, lock: Lock) -> None:
-    """Where no torchvision pins a torch, uv settles for one so old that it pins none."""
+def _refuse_older_packages(good: Lock, lock: Lock) -> None:
+    """If no torchvision fits a torch, uv picks one so old that it requires no torch version."""
     for name in (name for name in FAMILY if name in good.pins and name in lock.pins):
         # Triton's local part is a commit's hash, which has no order.
         if Version(lock.pins[name].version.public) < Version(good.pins[name].version.public):
@@ -136,7 +137,7 @@ def _refuse_throwbacks(good: Lock, lock: Lock) -> None:
 
 @dataclasses.dataclass
 class Commits:
-    """Of the project. Each is built from its own lock, as an `--against` side is."""
+    """The project's commits. Each is built from its own lock, as an `--against` side is."""
 
     today: Project
     toolchain: str
@@ -152,7 +153,7 @@ class Commits:
         return replica
 
     def _with_todays_choices(self, replica: Project, request: Request) -> Project:
-        """The benchmark may be younger than the fault."""
+        """Adds today's scenarios and suites, since a benchmark may be newer than the fault."""
         today = self.today
         device = today.suite(request.suite).device
         missing = {s.name for s in today.scenarios[device]} - {
@@ -181,7 +182,7 @@ class Commits:
 
 
 def commits_between(root: Path, good: str, bad: str) -> list[str]:
-    """Along first parents, so that each follows from the one before."""
+    """Follows first parents only, so that each commit is a child of the one before."""
     if not git.is_versioned(root):
         raise UsageError("--git needs git, and a project that is in a repository")
     first, last = commit_named(root, good, "--good"), commit_named(root, bad, "--bad")
@@ -190,7 +191,7 @@ def commits_between(root: Path, good: str, bad: str) -> list[str]:
         remedy = f"they part at {base[:10]}, so try that" if base else "fetch the history between"
         remedy = {first: "commit your change first", last: "swap them"}.get(str(base), remedy)
         raise UsageError(f"--good {good} must be an ancestor of --bad {bad}; {remedy}")
-    # Asked apart: together they list nothing if the good end came in through a merge.
+    # With both flags at once, git lists nothing if the good end came in through a merge.
     line, descendants = (
         (git.ask(root, "rev-list", "--reverse", flag, f"{first}..{last}") or "").split()
         for flag in ("--first-parent", "--ancestry-path")

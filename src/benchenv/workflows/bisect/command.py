@@ -67,7 +67,7 @@ def bisect(request: Request, search: Search, resume: str | None, as_json: bool) 
             progress.tell(words.opening(state))
             _course(state, folder, plan, context, scratch, progress).run()
             state.exit, state.outcome = words.outcome(state)
-    for line in filter(None, words.details(state, folder, project.root)):
+    for line in words.details(state, folder, project.root):
         terminal.show(line)
     terminal.show(f"results: {shown(folder)}")
     terminal.show(state.outcome, "bold red" if state.exit else "bold")
@@ -122,7 +122,7 @@ def _begin(
 ) -> Bisection:
     project, base = plan.project, plan.project.toolchain(plan.sides[0].toolchain)
     if folder.exists() and any(folder.iterdir()):
-        remedy = ", or give it to --resume" * (folder / NAME).exists()
+        remedy = ", or give it to --resume" if (folder / NAME).exists() else ""
         raise UsageError(f"--out {shown(folder)} is not empty; choose another folder{remedy}")
     RunStore(folder).require_empty(project)
     good, bad = str(search.good), str(search.bad)
@@ -165,7 +165,7 @@ def _held(folder: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _ending(state: Bisection, folder: Path, terminal: Terminal, as_json: bool) -> Iterator[None]:
-    """However it ends, its file and its JSON say how."""
+    """Saves the outcome, and prints the JSON, however the bisection ends."""
     try:
         yield
     except BenchenvError as error:

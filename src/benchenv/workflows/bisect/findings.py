@@ -1,4 +1,4 @@
-"""Reads a step's run: is its second side bad, in the way that the bad end is?"""
+"""Decides from a step's run whether its version is bad in the same way as the bad end."""
 
 import math
 from collections.abc import Iterator
@@ -22,7 +22,9 @@ class ResultPair(NamedTuple):
     @property
     def drift(self) -> float:
         outputs = self.comparison.outputs if self.comparison else None
-        return 0.0 if not outputs else 1.0 if outputs.state == "changed" else outputs.drift or 0.0
+        if not outputs:
+            return 0.0
+        return 1.0 if outputs.state == "changed" else outputs.drift or 0.0
 
     @property
     def symptom(self) -> Symptom | None:
@@ -49,7 +51,9 @@ class ResultPair(NamedTuple):
             return "works"
         if symptom == "outputs" and (outputs := found.outputs):
             how = f" by {outputs.drift:.1e}" if outputs.drift else ""
-            return f"outputs {outputs.state}{how}" + f" ({outputs.where})" * bool(outputs.where)
+            return f"outputs {outputs.state}{how}" + (
+                f" ({outputs.where})" if outputs.where else ""
+            )
         return change_with_verdict(found) + (f"; {found.reason}" if found.reason else "")
 
 
@@ -76,20 +80,21 @@ def _midway(state: Bisection, found: Comparison) -> float:
 
 
 def is_clearly_good(state: Bisection, found: Comparison) -> bool:
-    """To prove it the same would take many more rounds than to tell it from the bad end."""
+    """Lets a step stop early. Showing `same` takes many more rounds than ruling out `bad`."""
     if not (state.steps and found.high and found.verdict == "inconclusive"):
         return False
     return found.ratio <= 1 + found.threshold and found.high < _midway(state, found)
 
 
 def judge(pair: ResultPair, state: Bisection) -> Finding:
-    """A fault of another kind hides the one that is sought, so such a version is stepped round."""
+    """A version with another kind of fault is untestable, since that hides the one sought."""
     ends, found = state.steps[0], pair.comparison
     if pair.reference.status != "ok":  # a neighbour that was taken for good
         return "untestable"
     if state.symptom == "broken":
-        is_other = pair.candidate.status == "skipped" and ends.result != "skipped"
-        return "good" if pair.candidate.status == "ok" else "untestable" if is_other else "bad"
+        if pair.candidate.status == "skipped" and ends.result != "skipped":
+            return "untestable"
+        return "good" if pair.candidate.status == "ok" else "bad"
     if not found or (found.verdict == "incomparable" and found.undecided):
         return "untestable"
     if state.symptom == "outputs":

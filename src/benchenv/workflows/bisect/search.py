@@ -7,7 +7,7 @@ from typing import NamedTuple
 from benchenv.store.bisections import Finding
 
 Compare = Callable[[str, str], Finding]
-_SECOND_THOUGHTS = 2
+_MOST_RECHECKS = 2
 
 
 class Boundary(NamedTuple):
@@ -18,7 +18,7 @@ class Boundary(NamedTuple):
 
 
 def _probe(low: int, high: int, untestable: Collection[int]) -> int | None:
-    """The middle of the longest stretch, since those that cannot be tested come in runs."""
+    """Picks the middle of the longest testable range, since untestable versions come in groups."""
     groups = itertools.groupby(range(low + 1, high), untestable.__contains__)
     stretches = [list(places) for is_barred, places in groups if not is_barred]
     if not stretches:
@@ -29,7 +29,7 @@ def _probe(low: int, high: int, untestable: Collection[int]) -> int | None:
 
 
 def search(versions: Sequence[str], untestable: Collection[str], compare: Compare) -> Boundary:
-    """The ends are known to differ. Asked the same, it asks the same, so it can be replayed."""
+    """The two ends must differ. The same findings lead to the same steps, so it can be resumed."""
     last = len(versions) - 1
     found: dict[int, Finding] = {0: "good", last: "bad"}
     found |= {place: "untestable" for place in range(1, last) if versions[place] in untestable}
@@ -43,7 +43,7 @@ def search(versions: Sequence[str], untestable: Collection[str], compare: Compar
             continue
         is_news = (low, high) not in doubted
         confirmed = (low, high) == (0, last) or compare(versions[low], versions[high]) == "bad"
-        if confirmed or not is_news or len(doubted) == _SECOND_THOUGHTS:
+        if confirmed or not is_news or len(doubted) == _MOST_RECHECKS:
             return Boundary(versions[low], versions[high], [*versions[low + 1 : high]], confirmed)
         # After one wrong finding, the search ends right beside it. So both are measured again.
         doubted.append((low, high))

@@ -25,7 +25,7 @@ from benchenv.workflows.bisect.search import search
 
 
 class _GoodEndLost(BenchenvError):
-    """Unlike any other version, it cannot be stepped round."""
+    """The good end cannot be built. Any other version could be skipped."""
 
     exit = Exit.ENVIRONMENT
 
@@ -115,8 +115,9 @@ class Steps:
                     if (each.candidate.case, each.candidate.backend) == (state.case, state.backend)
                 ),
                 None,
-            ) or findings.worst(summary)  # such as the file that failed to load, and so hides it
-        if (result := pair.reference).status != "ok" and reference == state.versions[0]:
+            ) or findings.worst(summary)  # the case may be hidden by a file that failed to load
+        result = pair.reference
+        if result.status != "ok" and reference == state.versions[0]:
             log = see_log(folder, result.log)
             raise NoVerdict(
                 f"{result.case} does not work at the good end, {self.name(reference)}: "
@@ -134,7 +135,7 @@ class Steps:
         return dataclasses.replace(request, only=[state.case], backends=backends, rounds=rounds)
 
     def _measure(self, reference: str, candidate: str, out: Path) -> Summary:
-        remove(out)  # as an attempt that was cut short left it
+        remove(out)  # an interrupted attempt may have left it
         self.on_begin(f"step {len(self.state.steps) + 1}, {self.name(candidate)}")
         self.progress.doing("locking")
         with tempfile.TemporaryDirectory(dir=self.scratch.folder) as name:
