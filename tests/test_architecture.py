@@ -170,6 +170,47 @@ def test_the_worker_starts_in_an_empty_environment_and_sees_nothing_of_the_host(
     assert [e["packages"] for e in ran.json["environments"].values()] == [{}]
 
 
+def with_the_recipes(project, tmp_path):
+    """Variables for a copy of the source that has the files of the architecture page."""
+    source = shutil.copytree(SOURCE, tmp_path / "src/benchenv")
+    page = (REPOSITORY / "docs/explanation/architecture.md").read_text()
+    for name, code in re.findall(r"(?s)```python\n# (\S+)\n(.*?)```", page):
+        (source / name).write_text(code)
+    (line,) = re.findall(r'(?m)^"inference-mode": .*', page)
+    table = source / "worker/backends/__init__.py"
+    table.write_text(table.read_text().replace("BACKENDS = {", f"BACKENDS = {{{line}"))
+    return {"PYTHONPATH": str(source.parent)}
+
+
+@pytest.mark.fast
+def test_a_metric_and_a_device_need_only_the_files_of_their_recipes(project, tmp_path):
+    project.configure('toolchains.a = {}\ntoolchains.b.env.N = "500"\nsuites.s.device = "meta"')
+    code = """
+    import os
+
+    def build(ctx):
+        count = int(os.environ.get("N", 200))
+        return lambda: [object() for _ in range(count)]
+    """
+    project.scenario("s", code)
+    flags, env = ("--rounds", "3", "--time", "0.005"), with_the_recipes(project, tmp_path)
+    ran = project.run("-t", "a", "-t", "b", flags=flags, env=env, expect=None)
+    assert ran.result("s", toolchain="b")["device"] == "meta"
+    assert ran.json["comparisons"][0]["metrics"]["python_blocks"]["verdict"] == "worse"
+    assert "Python blocks is worse, which does not gate: s eager on b 2.5× more" in ran.stdout
+
+
+def test_the_recipes_work_with_real_torch(bare_torch_project, tmp_path):
+    project = bare_torch_project
+    project.configure('suites.meta.device = "meta"\nsuites.cpu = {}\n' + project.toolchain)
+    project.scenario(
+        "s", "import torch\nbuild = lambda ctx: (torch.relu, (torch.ones(9, device=ctx.device),))"
+    )
+    for suite, backends in (("meta", []), ("cpu", ["-b", "inference-mode"])):
+        ran = project.run(suite, *backends, env=with_the_recipes(project, tmp_path / suite))
+        assert {(r["device"], r["status"]) for r in ran.json["results"]} == {(suite, "ok")}
+
+
 def test_the_worker_runs_on_the_oldest_python_it_supports(project):
     candidates = [shutil.which("python3.10"), *Path.home().glob(".pyenv/versions/3.10*/bin/python")]
     if not any(
