@@ -18,7 +18,7 @@ from typing import NoReturn
 
 from .. import boot, devices, metrics, protocol
 from ..outcomes import describe
-from . import tree
+from . import arm, tree
 from .channel import Channel
 
 
@@ -147,7 +147,9 @@ def _become_arm(parent: Channel) -> None:
     os.dup2(log, 2)
     os.close(log)
     if message.env is None:
-        importlib.import_module(f"{__package__}.{message.program}").main(str(channel))
+        if message.program == "arm":  # imported at the top, so that no fork has to load it
+            arm.main(str(channel))
+        importlib.import_module(f".{message.program}", __package__).main(str(channel))
     os.set_inheritable(channel, True)
     argv = [sys.executable, boot.SCRIPT, message.program, str(channel)]
     os.execve(sys.executable, argv, {**os.environ, **(message.env or {})})
