@@ -203,3 +203,12 @@ def test_clean_removes_environments_wherever_they_are_and_keeps_runs_and_baselin
 def test_the_default_python_is_the_one_that_runs_benchenv(project):
     project.benchenv("lock")
     assert project.lock_of("default").name.endswith(f".py3{sys.version_info.minor}.txt")
+
+
+def test_an_interpreter_that_is_too_old_is_named(project):
+    old = sorted(Path.home().glob(".pyenv/versions/3.[89].*/bin/python"))
+    if not old:
+        pytest.skip("this machine has no Python 3.8 or 3.9 from pyenv")
+    project.scenario("s")
+    ran = project.run("--interpreter", old[0], expect=4)
+    assert "toolchains need 3.10 or newer" in ran.output

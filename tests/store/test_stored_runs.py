@@ -105,3 +105,11 @@ def test_comparing_names_another_machine_a_break_and_a_missing_case(project):
     assert "the machines differ" in output
     assert "Other CPU" in output
     assert "gone, so not measured: gone" in output
+
+
+def test_a_coroutine_that_never_ran_is_not_the_same_in_two_stored_runs(project):
+    project.configure('import.asv = "bench"')
+    project.write("bench/b.py", "async def time_s():\n    pass")
+    first, second = (project.run(flags=ROUNDS).folder for _ in range(2))
+    ran = project.benchenv("compare", first, second, "--threshold", "100%", expect=5)
+    assert "does not run it" in ran.stdout.splitlines()[-1]

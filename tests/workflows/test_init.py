@@ -182,6 +182,4 @@ def test_the_only_suite_is_not_overlooked(folder):
     folder.configure('suites.bench = {backends = "eager", description = "Plain"}')
     plain = folder.run(expect=1).stdout
     assert "add its package to the toolchain's requires" in plain
-    assert "not used" not in plain
-    folder.configure('suites.bench.backends = "inductor"')
-    assert "the suite bench is not used unless named" in folder.run(expect=1).stdout
+    assert "using bench, the only suite of this project" in plain

@@ -27,10 +27,10 @@ DEPS_LOCK = "deps.json"  # holds the commits of git deps
 
 
 @dataclasses.dataclass(frozen=True)
-class Hosting:
+class Replica:
     """Marks a project as a replica: a temporary copy of other sources, with no data folder."""
 
-    host: "Project"  # the original, which the user works in
+    original: "Project"  # which the user works in
     slot: str  # keeps its environments separate from those of the original
     scratch: Path  # holds the copy
 
@@ -47,8 +47,8 @@ class Project(Limits):
     scenarios: Mapping[str, list[Scenario]]  # by device
     imports: Imports = dataclasses.field(default_factory=Imports)
     slurm: Slurm = dataclasses.field(default_factory=Slurm)
-    hosting: Hosting | None = None
-    passing_home: Path | None = None  # for environments that last for only one command
+    replica: Replica | None = None
+    temporary_home: Path | None = None  # for environments that last for only one command
     platforms: tuple[str, ...] = key(values.many(values.platform), ())
     scenarios_dir: str = key(values.text, "scenarios")
     constraints_dir: str = key(values.text, "constraints")
@@ -59,8 +59,8 @@ class Project(Limits):
     waivers: tuple[gates.Waiver, ...] = key(gates.waivers, ())
 
     @property
-    def host(self) -> "Project":
-        return self.hosting.host if self.hosting else self
+    def original(self) -> "Project":
+        return self.replica.original if self.replica else self
 
     @property
     def artifacts(self) -> list[str]:
@@ -77,16 +77,16 @@ class Project(Limits):
     @property
     def data(self) -> Path:
         """The folder for runs and baselines, which belong to the user."""
-        return self.host.root / ".benchenv"
+        return self.original.root / ".benchenv"
 
     @property
     def home(self) -> Path:
         """The folder for environments and caches, which can always be rebuilt."""
-        if self.host.passing_home:
-            return self.host.passing_home
+        if self.original.temporary_home:
+            return self.original.temporary_home
         if not (shared := os.environ.get("BENCHENV_HOME")):
             return self.data
-        own = f"{slug(self.host.root.name)}-{digest(self.host.root, length=6)}"
+        own = f"{slug(self.original.root.name)}-{digest(self.original.root, length=6)}"
         return Path(shared).expanduser().absolute() / own
 
     def clone_folder(self, dep: Dep) -> Path:
@@ -126,11 +126,11 @@ class Project(Limits):
 
     def moves(self, toolchain: Toolchain) -> bool:
         """Whether its lock follows the newest torch. It never does in a replica or bisection."""
-        return toolchain.moves and not (self.hosting or toolchain.varied)
+        return toolchain.moves and not (self.replica or toolchain.varied)
 
     def slot_of(self, toolchain: Toolchain) -> str:
         """The name that a toolchain's environment, caches and wheels are kept under."""
-        return f"{toolchain.name}@{self.hosting.slot}" if self.hosting else toolchain.name
+        return f"{toolchain.name}@{self.replica.slot}" if self.replica else toolchain.name
 
     def deps_of(self, toolchain: Toolchain) -> list[Dep]:
         chosen = toolchain.deps

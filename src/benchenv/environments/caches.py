@@ -8,7 +8,7 @@ from pathlib import Path
 _UNFINISHED_HEADER = b"gpcWrite"  # GCC replaces this when the header is complete
 
 
-def mend(variables: Mapping[str, str]) -> None:
+def repair(variables: Mapping[str, str]) -> None:
     """Repairs the caches before each use, in case their last user was killed."""
     with contextlib.suppress(OSError):
         os.makedirs(os.path.realpath(variables["TMPDIR"]), exist_ok=True)

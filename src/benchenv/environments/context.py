@@ -37,7 +37,7 @@ def _loose_files(project: Project) -> Iterator[Path]:
 
 def learn_secrets(project: Project) -> None:
     """Learns the secrets in a project's files. Call it before anything is logged or copied."""
-    if not project.hosting:
+    if not project.replica:
         credentials.learn_from(_loose_files(project))
     for toolchain in project.toolchains.values():
         learn(toolchain.env, [toolchain.torch_index, *toolchain.find_links])
@@ -46,7 +46,7 @@ def learn_secrets(project: Project) -> None:
     for hardware in project.hardware.values():
         learn(hardware.env)
     with contextlib.suppress(ProvisionError):  # reported later, when the settings are needed
-        found = read_sources(project.host.root)
+        found = read_sources(project.original.root)
         learn({}, [found.index, *found.extra_indexes, *found.find_links])
 
 
@@ -59,11 +59,11 @@ class ProvisionContext:
     doing: Callable[[str], None]  # sets the status line
     locked: bool = False
     offline: bool = False
-    holds_still: bool = False  # keeps a nightly's lock though the day has changed
+    keeps_lock: bool = False  # keeps a nightly's lock though the day has changed
 
     @functools.cached_property
     def sources(self) -> Sources:
-        found = read_sources(self.project.host.root)
+        found = read_sources(self.project.original.root)
         return dataclasses.replace(found, offline=found.offline or self.offline)
 
     def uv_argv(self, arguments: Sequence[str | Path]) -> list[str]:

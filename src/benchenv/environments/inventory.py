@@ -52,7 +52,7 @@ def inspect(
         report = Path(scratch, "inventory.json")
         argv = [str(python), *flags, boot.SCRIPT, "inventory", str(report), json.dumps(question)]
         command = supervised.Command(argv, Path(scratch), variables)
-        timeout = context.project.host.import_timeout or _INSPECT_TIMEOUT
+        timeout = context.project.original.import_timeout or _INSPECT_TIMEOUT
         done = supervised.run(context.loop, command, log, timeout, "it")
         if report.exists():
             inventory = msgspec.json.decode(report.read_bytes(), type=Inventory)

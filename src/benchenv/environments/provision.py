@@ -41,18 +41,18 @@ def provisioned(
     context: ProvisionContext, toolchain: Toolchain, log: Path, builds_as: str | None = None
 ) -> Iterator[Environment]:
     """Builds the environment if needed, and guards it during the block. Raises ProvisionError."""
-    hosting = context.project.hosting
+    replica = context.project.replica
     slot = context.project.slot_of(toolchain)
     with contextlib.ExitStack() as in_use:
         job = _Provisioning(context, toolchain, log, slot, builds_as or slot)
         with guards.exclusive(context, slot, "setup"):
-            if hosting:  # a replica uses the original's environment and deps if they match
+            if replica:  # a replica uses the original's environment and deps if they match
                 in_use.enter_context(guards.shared(context, toolchain.name))
                 in_use.enter_context(guards.shared(context, _deps_guard(toolchain.name)))
             environment = job.make()
             in_use.enter_context(guards.shared(context, slot))
             in_use.enter_context(guards.shared(context, _deps_guard(job.builds_as)))
-        yield _with_own_extensions(environment, slot) if hosting else environment
+        yield _with_own_extensions(environment, slot) if replica else environment
 
 
 def _deps_guard(name: str) -> str:
@@ -176,7 +176,7 @@ class _Provisioning:
 
     def _overlay(self, base: Environment, sources: list[DepSource]) -> Overlay:
         context = self.context
-        of_original = [self.toolchain.name] if context.project.hosting else []
+        of_original = [self.toolchain.name] if context.project.replica else []
         for name in (*of_original, self.builds_as):
             overlay = Overlay(context, name, base, in_order(sources), self.log)
             if overlay.is_current():

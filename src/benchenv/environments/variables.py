@@ -51,14 +51,14 @@ def cache_variables(cache: Path) -> dict[str, str]:
         "TMPDIR": "tmp",  # where inductor keeps precompiled headers, whatever else is set
     }
     (cache / "tmp").mkdir(parents=True, exist_ok=True)
-    variables = {variable: str(plainly(cache) / name) for variable, name in folders.items()}
+    variables = {variable: str(without_spaces(cache) / name) for variable, name in folders.items()}
     # A socket's path has about 100 bytes, and a DataLoader hangs if TMPDIR leaves it no room.
     if len(os.fsencode(variables["TMPDIR"])) > _LONGEST_TMPDIR:
         variables["TMPDIR"] = str(_shortcut(cache / "tmp"))
     return variables
 
 
-def plainly(folder: Path) -> Path:
+def without_spaces(folder: Path) -> Path:
     """Returns a path to a folder without spaces or quotes, which break inductor's commands."""
     return _shortcut(folder) if re.search(r"""[\s'"\\]""", str(folder)) else folder
 

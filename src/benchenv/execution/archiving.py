@@ -74,7 +74,7 @@ class SourceArchiver:
         scenario_folder = ScenarioFolder(project)
         files = {path for name in others for path in scenario_folder.all_files(name).values()}
         code = filter(trees.is_code, files.intersection(self._sources.optional))
-        return [path for path in code if not credentials.holds_some(path)]
+        return [path for path in code if not credentials.holds_credentials(path)]
 
     def _real(self, names: Iterable[str]) -> set[str]:
         return {os.path.realpath(digests.path_of(name, self._plan.project)) for name in names}
@@ -173,6 +173,6 @@ class SourceArchiver:
         return [
             path
             for path in map(Path, read)
-            if path not in self._sources.tracked and not credentials.has_such_a_name(path)
+            if path not in self._sources.tracked and not credentials.has_credential_name(path)
             if str(path) in modules or not folders.isdisjoint(path.parents)
         ]

@@ -22,7 +22,7 @@ def prepare(setup: SideSetup, trace: Trace | None) -> bool:
     workdir = setup.folder / "work" / f"{slug(setup.side.label)}.prepare"
     remove(workdir)  # a killed attempt may have left it
     for words in commands_of(setup):
-        caches.mend(setup.environment.variables)
+        caches.repair(setup.environment.variables)
         workdir.mkdir(parents=True, exist_ok=True)
         try:
             argv = placeholders.fill(words, setup.placeholders(workdir))

@@ -61,7 +61,7 @@ class Provisioner:
         side, recorder = setup.side, self.recorder
         caches.drop_unfinished(setup.environment.variables)
         # A replica is a fresh copy, without what was prepared in the last one.
-        if not setup.project.hosting:
+        if not setup.project.replica:
             setup.prepared = {case for case in recorder.results.samples if case[1].side == side}
             if side in recorder.results.done.prepared:
                 return
@@ -130,7 +130,7 @@ class Provisioner:
             # A stale lock of the reference side may be renewed, since only a copy changes.
             request.locked and not side.is_past,
             request.offline,
-            holds_still=side in recorder.results.provisioned,
+            keeps_lock=side in recorder.results.provisioned,
         )
 
     def _provision(self, side: Side, saved: Mapping[str, str] | None = None) -> None:

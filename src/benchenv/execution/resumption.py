@@ -112,7 +112,7 @@ def _changed_locks(plan: Plan, folder: Path, earlier: RunResults) -> Iterator[st
             kept = folder / side.locks_folder / path.name
             if not kept.exists():
                 yield f"the run has no {path.name}"
-            elif project.hosting:  # a copy, for which the lock may have been resolved anew
+            elif project.replica:  # a copy, for which the lock may have been resolved anew
                 write_atomically(path, kept.read_bytes())
             elif not path.exists() or _content(path) != _content(kept):
                 yield shown(path)

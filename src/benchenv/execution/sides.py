@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchenv.config.project import Project
 from benchenv.environments.environment import Environment
-from benchenv.environments.variables import plainly
+from benchenv.environments.variables import without_spaces
 from benchenv.errors import ProvisionError
 from benchenv.execution.tracing import lent_benchmarks
 from benchenv.files import slug
@@ -60,7 +60,7 @@ class SideSetup:
     def python(self) -> str:
         """Its path has no space, since torch passes its own folder to a compiler unquoted."""
         folder = self.environment.python.parent.parent
-        return str(plainly(folder) / self.environment.python.relative_to(folder))
+        return str(without_spaces(folder) / self.environment.python.relative_to(folder))
 
     def own_folders(self) -> tuple[str, ...]:
         environment = self.environment
@@ -69,7 +69,7 @@ class SideSetup:
 
     @functools.cached_property
     def _internal_folders(self) -> tuple[str, ...]:
-        project, top = self.project, tree_of(self.project.host)
+        project, top = self.project, tree_of(self.project.original)
         folders = [
             *map(Path, self.own_folders()),
             project.data,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchenv.config.deps import Dep
 from benchenv.config.loading import configuration_in, read_settings
-from benchenv.config.project import DEPS_LOCK, LOCKS, Hosting, Project
+from benchenv.config.project import DEPS_LOCK, LOCKS, Project, Replica
 from benchenv.config.scenarios import find_scenarios
 from benchenv.config.tables import Place, raise_mistakes
 from benchenv.config.toolchains import Toolchain
@@ -120,7 +120,7 @@ class Replicator:
                     )
                 return otherwise
             place, table = found or (Place(root / "benchenv.toml", []), {})
-            settings = read_settings(place, table, self.today.host.root)
+            settings = read_settings(place, table, self.today.original.root)
             raise_mistakes(place.mistakes)
             learn_secrets(settings)
         except UsageError as error:
@@ -158,7 +158,7 @@ class Replicator:
         return dataclasses.replace(
             settings,
             root=root.resolve(),
-            hosting=Hosting(self.today.host, self.slot, self.scratch),
+            replica=Replica(self.today.original, self.slot, self.scratch),
             scenarios=found,
             imports=settings.imports if settings.imports.origins else self.today.imports,
             backends=backends,
@@ -171,9 +171,9 @@ class Replicator:
 
     def _toolchain(self, then: Toolchain, root: Path) -> Toolchain:
         """It gets today's indexes and folders. Hashes still decide what is installed."""
-        host = self.today.host
-        now = host.toolchains.get(then.name, then)
-        own = [str(root / os.path.relpath(link, host.root)) for link in then.find_links]
+        original = self.today.original
+        now = original.toolchains.get(then.name, then)
+        own = [str(root / os.path.relpath(link, original.root)) for link in then.find_links]
         links = [*filter(os.path.isdir, own), *now.find_links, *then.find_links]
         mirrored = now.torch_index and "pypi" not in (now.torch_index, then.torch_index)
         same_channel = (now.variant, now.is_nightly) == (then.variant, then.is_nightly)
@@ -185,7 +185,7 @@ class Replicator:
         )
 
     def _dep(self, then: Dep, folder: Path | None) -> Dep:
-        now = self.today.host.deps.get(then.name, then)
+        now = self.today.original.deps.get(then.name, then)
         then = dataclasses.replace(then, env=_with_secrets(then.env, now.env))
         if folder:
             return dataclasses.replace(then, path=str(folder), git=None)

@@ -18,7 +18,7 @@ from benchenv.sources import snapshots
 
 
 def plan_again(
-    host: Project, folder: Path, run: RunResults, request: Request, scratch: Path
+    original: Project, folder: Path, run: RunResults, request: Request, scratch: Path
 ) -> Plan:
     def replica(side: Side, replicator: Replicator) -> Project:
         if not (kept := run.archives.get(side.source)):
@@ -30,7 +30,7 @@ def plan_again(
         locks = folder / side.locks_folder
         return replicator.from_snapshot(kept.layout, locks, side.source.startswith("git:"))
 
-    working = Replicator(host, "run", scratch / "run", "the run")
+    working = Replicator(original, "run", scratch / "run", "the run")
     plan = make_plan(replica(run.sides[-1], working), request).with_notes(working.notes)
     plan = dataclasses.replace(plan, reproduces=run)
     if (threads := run.started.settings.threads) != plan.settings.threads:

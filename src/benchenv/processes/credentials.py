@@ -30,7 +30,7 @@ def is_never_kept(path: Path) -> bool:
     return _NEVER_KEPT.fullmatch(path.name) is not None
 
 
-def has_such_a_name(path: Path) -> bool:
+def has_credential_name(path: Path) -> bool:
     is_named_so = path.suffix not in _CODE and _NAMES.fullmatch(path.name)
     return bool(is_never_kept(path) or is_named_so or path.parent.name in _FOLDERS)
 
@@ -48,9 +48,9 @@ def _settings_in(text: str, only_quoted: bool = False) -> Iterator[tuple[str, st
             yield name, value
 
 
-def holds_some(path: Path) -> bool:
+def holds_credentials(path: Path) -> bool:
     """Whether a file holds credentials, judging by its name, link target and content."""
-    if has_such_a_name(path) or has_such_a_name(path.resolve()):
+    if has_credential_name(path) or has_credential_name(path.resolve()):
         return True
     text = _text_of(path)
     settings = _settings_in(text, only_quoted=path.suffix in _CODE)
@@ -59,7 +59,7 @@ def holds_some(path: Path) -> bool:
 
 def learn_from(paths: Iterable[Path]) -> None:
     """Learns the secrets in the credential files among these, so that they get redacted."""
-    for text in map(_text_of, filter(has_such_a_name, paths)):
+    for text in map(_text_of, filter(has_credential_name, paths)):
         settings = list(_settings_in(text))
         named = [*settings, *(("password", word) for word in re.findall(r"password +(\S+)", text))]
         secrets.learn_loosely(named, [*(value for _, value in settings), *text.splitlines()])

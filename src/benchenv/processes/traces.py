@@ -57,7 +57,7 @@ class Trace:
         file.write_bytes(b"")
 
     @property
-    def order(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         return {"file": str(self._file), "asks_kernel": self.asks_kernel}
 
     def listen(self, descriptor: int) -> None:

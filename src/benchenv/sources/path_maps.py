@@ -10,7 +10,7 @@ from benchenv.sources import git
 
 def tree_of(project: Project) -> Path:
     """The folder that holds the project with the rest of its repository."""
-    return project.hosting.scratch / "tree" if project.hosting else top_of(project.root)
+    return project.replica.scratch / "tree" if project.replica else top_of(project.root)
 
 
 top_of = functools.cache(git.top_of)

@@ -41,7 +41,7 @@ class Snapshot:
         for name, dep in project.deps.items():
             clone = project.clone_folder(dep)
             # An untouched clone is described in full by its locked commit.
-            if dep.git and not project.hosting and clone.is_dir() and git.edits_in(clone):
+            if dep.git and not project.replica and clone.is_dir() and git.edits_in(clone):
                 deps[name] = clone.resolve()
         # Each folder is listed separately, because a run needs it even if git ignores it.
         folders = {root, scenarios, *deps.values()}
@@ -100,7 +100,7 @@ class Snapshot:
         """Returns the optional files and links that lead to `read`, except credentials."""
         reached = {*read, *(str(folder) for path in read for folder in Path(path).parents)}
         found = (path for real in reached for path in self._by_real_path.get(real, ()))
-        return sorted(path for path in found if not credentials.holds_some(path))
+        return sorted(path for path in found if not credentials.holds_credentials(path))
 
     def fingerprint(self) -> str:
         """Digests the sources without the locks, which belong to the environment's identity."""

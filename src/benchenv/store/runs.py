@@ -138,7 +138,7 @@ class RunStore:
         self.state = ResumeState(
             records.FORMAT,
             list(map(storable_argument, request.arguments)),
-            storable_argument(os.path.relpath(Path.cwd(), project.host.root)),
+            storable_argument(os.path.relpath(Path.cwd(), project.original.root)),
             request=requests.storable(request),
         )
         try:

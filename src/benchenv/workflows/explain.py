@@ -42,15 +42,15 @@ def explain(
     request: Request, case: str, toolchain: str | None, backend: str | None, as_json: bool
 ) -> Outcome:
     terminal = Terminal(sys.stderr if as_json else None)
-    run, host = RunStore.find(request.run).folder, requests.host_project()
-    learn_secrets(host)
+    run, original = RunStore.find(request.run).folder, requests.enclosing_project()
+    learn_secrets(original)
     stored = RunStore(run).results()
     summary = stored.summary()
     chosen = _choose(summary, case, toolchain, backend)
     folder = stored_explanations.folder_for(run, chosen.case, chosen.reference, chosen.candidate)
-    with scratch_for(host) as scratch:
+    with scratch_for(original) as scratch:
         request = _request(requests.repeated(stored, request), chosen)
-        plan = _plan(host, run, stored, request, scratch)
+        plan = _plan(original, run, stored, request, scratch)
         found = _profile(plan, stored, chosen, folder, scratch, terminal)
     content = journal.as_document(found)
     write_atomically(folder / stored_explanations.NAME, content)
@@ -111,9 +111,11 @@ def _request(then: Request, chosen: Comparison) -> Request:
     )
 
 
-def _plan(host: Project, run: Path, stored: RunResults, request: Request, scratch: Scratch) -> Plan:
+def _plan(
+    original: Project, run: Path, stored: RunResults, request: Request, scratch: Scratch
+) -> Plan:
     if all(side.source in stored.archives for side in stored.sides):
-        return plan_again(host, run, stored, request, scratch.folder)
+        return plan_again(original, run, stored, request, scratch.folder)
     plan = make_plan(load_project(Path.cwd()), request)
     text = "the run did not keep its sources, so today's were profiled"
     plan = plan.with_notes([Note("todays-sources", "info", text)])

@@ -17,7 +17,7 @@ from benchenv.store import requests
 from benchenv.store.runs import RunStore
 
 
-def host_project() -> Project:
+def enclosing_project() -> Project:
     """The project here, or else this folder. It holds the environments of a stored run."""
     try:
         place, table = find_configuration(Path.cwd())
@@ -64,7 +64,7 @@ def run_to_resume(given: Request, resume: str | None) -> RunStore | None:
 
 def resumed(store: RunStore, given: Request) -> Request:
     """The request that the run began with. Raises UsageError if `given` contradicts it."""
-    project, state = host_project(), store.state
+    project, state = enclosing_project(), store.state
     own = requests.restored(state.request, state.arguments)
     if not state.request and own.command == "baseline":  # format 1 does not name that suite
         own = dataclasses.replace(own, suite=own.suite or project.baseline_suite)

@@ -55,22 +55,22 @@ def run(request: Request, resume: str | None = None) -> Outcome:
 
 
 def reproduce(request: Request, resumed: RunStore | None = None) -> Outcome:
-    terminal, first, host = Terminal(), RunStore.find(request.run), requests.host_project()
+    terminal, first, original = Terminal(), RunStore.find(request.run), requests.enclosing_project()
     stored = first.results()
     again = requests.repeated(stored, request)
-    with scratch_for(host) as scratch:
-        plan = plan_again(host, first.folder, stored, again, scratch.folder)
+    with scratch_for(original) as scratch:
+        plan = plan_again(original, first.folder, stored, again, scratch.folder)
         plan = assign_shard_if_possible(plan)
         with _opened(plan, request, resumed) as store, progress_on(terminal) as progress:
             report = finishing.save(Execution(plan, store, progress, scratch).run(), store.folder)
-    finishing.show(report, host.root, terminal)
+    finishing.show(report, original.root, terminal)
     return finishing.conclude(report, terminal)
 
 
 @contextlib.contextmanager
 def _opened(plan: Plan, request: Request, resumed: RunStore | None) -> Iterator[RunStore]:
     """From here on the run can be resumed."""
-    learn_secrets(plan.project.host)
+    learn_secrets(plan.project.original)
     store = resumed or RunStore(Path(request.out or new_folder(plan.project)).absolute())
     table_file = plan.settings.table_file
     with store.holding() if resumed else store.creating(plan.project, request, table_file):

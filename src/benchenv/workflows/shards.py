@@ -24,11 +24,11 @@ from benchenv.workflows import finishing, requests
 
 
 def merge(request: Request, runs: list[str]) -> Outcome:
-    host = requests.host_project()
+    original = requests.enclosing_project()
     parts = merging.check([RunStore.find(name).folder for name in runs])
-    store = RunStore(Path(request.out or new_folder(host)).absolute())
-    store.require_empty(host, parts[0].results.started.settings.table_file)
-    return _join(parts, store.folder, host.root, Terminal())
+    store = RunStore(Path(request.out or new_folder(original)).absolute())
+    store.require_empty(original, parts[0].results.started.settings.table_file)
+    return _join(parts, store.folder, original.root, Terminal())
 
 
 def _join(parts: Sequence[merging.Part], folder: Path, root: Path, terminal: Terminal) -> Outcome:

@@ -59,13 +59,13 @@ class Clone:
     @classmethod
     def of(cls, context: ProvisionContext, dep: Dep, log: Path) -> "Clone":
         ignored_folder(context.project.data)
-        if hosting := context.project.hosting:
-            return cls(context, dep, log, hosting.scratch / "deps" / slug(dep.name))
+        if replica := context.project.replica:
+            return cls(context, dep, log, replica.scratch / "deps" / slug(dep.name))
         return cls(context, dep, log, context.project.clone_folder(dep))
 
     @property
     def url(self) -> str:
-        local = self.context.project.host.root / os.path.expanduser(str(self.dep.git))
+        local = self.context.project.original.root / os.path.expanduser(str(self.dep.git))
         return os.path.abspath(local) if os.path.exists(local) else str(self.dep.git)
 
     def _git(self, *arguments: str, cwd: Path | None = None) -> None:
@@ -146,7 +146,7 @@ class Clone:
             )
         original = project.clone_folder(self.dep)
         if (
-            project.hosting
+            project.replica
             and old
             and (original / ".git").exists()
             and git.commit_of(original, old)

@@ -200,7 +200,7 @@ class Overlay:
             commands = [self.context.uv_argv(["pip", "install", "-p", self.python, *options, copy])]
         for argv in commands:
             command = supervised.Command(argv, copy, variables, dep.memory)
-            caches.mend(variables)
+            caches.repair(variables)
             self.context.run(command, self.log, dep.timeout, f"build {dep.name}")
         for name, path in artifacts.items():
             if not path.exists():

@@ -106,7 +106,7 @@ def ensure_lock(
     elif (
         context.project.moves(toolchain)
         and _is_from_an_earlier_day(path)
-        and not (context.locked or context.holds_still or context.sources.offline)
+        and not (context.locked or context.keeps_lock or context.sources.offline)
     ):
         reason = f"torch is {toolchain.torch}, and was last resolved before today"
     else:
@@ -117,7 +117,7 @@ def ensure_lock(
             f"--locked forbids changing {shown(path)}, but {reason}; "
             f"run `benchenv lock {toolchain.name}`"
         )
-    if context.project.hosting:
+    if context.project.replica:
         slot = context.project.slot_of(toolchain)
         context.note("locked-now", f"{slot} was locked for this run, because {reason}")
     else:
@@ -146,7 +146,7 @@ def _report(
     if old:
         for change in differing(old.versions, new.versions) or ["no version changed"]:
             context.say(f"  {change}")
-    if not context.project.hosting:
+    if not context.project.replica:
         context.say(f"{toolchain.name}: wrote {shown(path)}")
 
 

@@ -28,7 +28,9 @@ def links_for(context: ProvisionContext, toolchain: Toolchain) -> list[str]:
     links = [*toolchain.find_links, *context.sources.find_links]
     if toolchain.is_nightly:
         saved = sorted(context.project.data.glob("baselines/*/*/*/wheels"))
-        caches = [_wheel_cache(each, toolchain) for each in (context.project, context.project.host)]
+        caches = [
+            _wheel_cache(each, toolchain) for each in (context.project, context.project.original)
+        ]
         links += map(str, dict.fromkeys([*caches, *saved]))
     return links
 

@@ -54,7 +54,7 @@ class CaseArms:
             self._round,
             is_checked=any(each.side == arm.side and each.backend != "eager" for each in self.arms),
             is_staged=is_staged,
-            is_alone=self.are_apart,
+            runs_alone=self.are_apart,
             is_profiled=run.profile is not None,
             observation=run.outputs.file_for(self._case, arm) if arm in self.observed else None,
         )

@@ -33,7 +33,11 @@ class Generators:
         return os.fsencode(file.name) in self._text_of(source)
 
     def possible_source_of(self, path: Path) -> Path | None:
-        if path.name in _VERSION_FILES or credentials.has_such_a_name(path) or not self._changed:
+        if (
+            path.name in _VERSION_FILES
+            or credentials.has_credential_name(path)
+            or not self._changed
+        ):
             return None
         # Code that a case runs names the data that it reads. That does not mean it makes it.
         suspects = self._changed if is_program(path) else self._unused

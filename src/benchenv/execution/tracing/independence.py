@@ -42,9 +42,9 @@ class Independence:
         self._changes = SourceChanges(plan, plan.reference)
         self._sharing: dict[str | None, _Sharing] = {}  # by case
         self._path_map = {
-            side: PathMap(setup.project.host, setup.project)
+            side: PathMap(setup.project.original, setup.project)
             for side, setup in setups.items()
-            if setup.project.hosting
+            if setup.project.replica
         }
         self._own_code = OwnCode(self._past)
         self._has_told_of_modules = False
@@ -110,7 +110,7 @@ class Independence:
                 return None
         elif has_changed:
             is_its_own_data = is_new and not is_program(path)
-            if is_its_own_data or credentials.has_such_a_name(path) or not has_changed(path):
+            if is_its_own_data or credentials.has_credential_name(path) or not has_changed(path):
                 return None
             return (
                 f"{shown(path)} has changed since {setup.side.source} was saved, and the "
@@ -204,7 +204,7 @@ class Independence:
     def _note_what_is_shared(self) -> None:
         recorder = self._recorder
         files = {path for found in self._sharing.values() for path in found.files}
-        if names := sorted(shown(p) for p in files if not credentials.has_such_a_name(p)):
+        if names := sorted(shown(p) for p in files if not credentials.has_credential_name(p)):
             recorder.note(
                 "shared-files", f"both sides use the same untracked files: {brief(names, 3)}"
             )

@@ -40,9 +40,9 @@ def _origin(package: importlib.metadata.Distribution) -> Path | None:
 
 def of_the_project(setup: SideSetup) -> Iterator[Install]:
     """Finds packages that were installed from the project's folder, or that have its name."""
-    environment, host = setup.environment, setup.project.host
-    top = tree_of(host)
-    folders = {_name_in(folder): folder for folder in (top, host.root.resolve())}
+    environment, original = setup.environment, setup.project.original
+    top = tree_of(original)
+    folders = {_name_in(folder): folder for folder in (top, original.root.resolve())}
     sites = [site for site in environment.inventory.sites if Path(site) != environment.deps_site]
     for package in importlib.metadata.distributions(path=sites):
         name, origin = canonicalize_name(package.metadata["Name"] or ""), _origin(package)
@@ -55,7 +55,7 @@ def of_the_project(setup: SideSetup) -> Iterator[Install]:
 
 def way_to_the_working_tree(setup: SideSetup) -> str | None:
     """Names a way in which a command that could not be traced may import the working tree."""
-    environment, top = setup.environment, tree_of(setup.project.host)
+    environment, top = setup.environment, tree_of(setup.project.original)
     for entry in map(Path, environment.variables.get("PYTHONPATH", "").split(os.pathsep)):
         if entry.is_relative_to(top) and not setup.is_internal(entry):
             return "PYTHONPATH"

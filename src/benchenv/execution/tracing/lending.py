@@ -33,11 +33,14 @@ class Lender:
     """It lends as few files as it can, since one that the side could generate may hide a change."""
 
     def __init__(self, setup: SideSetup) -> None:
-        host = setup.project.host
+        original = setup.project.original
         self._setup = setup
         self.files = LentFiles(setup)
-        deps = (Path(dep.path).resolve() for dep in host.deps.values() if dep.path)
-        self._tops = {tree_of(host), *(git.top_of(folder) for folder in deps if folder.is_dir())}
+        deps = (Path(dep.path).resolve() for dep in original.deps.values() if dep.path)
+        self._tops = {
+            tree_of(original),
+            *(git.top_of(folder) for folder in deps if folder.is_dir()),
+        }
         self._needed: set[Path] = set()  # by earlier work, so that they must stay
 
     def repeat(self, attempt: Callable[[], T], today: Uses, works_today: bool) -> T:

@@ -17,13 +17,13 @@ _MOST_ENTRIES = 10_000
 class LentFiles:
     def __init__(self, setup: SideSetup) -> None:
         project = setup.project
-        assert project.hosting
+        assert project.replica
         self._setup = setup
-        self._scratch = project.hosting.scratch
+        self._scratch = project.replica.scratch
         self._trees = tree_of(project), lent_benchmarks.tree_for(project)
-        self._to_copy, self._to_host = (
-            PathMap(project.host, project),
-            PathMap(project, project.host),
+        self._to_copy, self._to_original = (
+            PathMap(project.original, project),
+            PathMap(project, project.original),
         )
         self._bytes_left, self._entries_left = _MOST_BYTES, _MOST_ENTRIES
         self.placed: dict[Path, list[Path]] = {}  # the copies or links, by the original
@@ -32,7 +32,7 @@ class LentFiles:
         """Returns the path in the working tree that matches a path of the replica."""
         main, second = self._trees
         in_main = main / path.relative_to(second) if path.is_relative_to(second) else path
-        return self._to_host.of(in_main)
+        return self._to_original.of(in_main)
 
     def lacks(self, path: Path) -> bool:
         """Whether this is a file of the user's that the side does not have."""

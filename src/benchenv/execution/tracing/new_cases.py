@@ -13,14 +13,14 @@ _SETTINGS = (".toml", ".ini", ".cfg", ".pth")
 class OwnCode:
     def __init__(self, past: SideSetup) -> None:
         project, reference = past.project, past.plan.reference
-        assert project.hosting
+        assert project.replica
         assert reference
         assert reference.snapshot
         self._lent_benchmarks = past.lent_files
         self._before_lending = set(reference.snapshot.files)
         self._builds = (project.home / "builds").resolve()
         self._scenarios = project.scenarios_folder.resolve()
-        deps = project.hosting.scratch / "deps"
+        deps = project.replica.scratch / "deps"
         self._copies = (tree_of(project), lent_benchmarks.tree_for(project), deps)
 
     def is_among(self, read: Iterable[Path], is_imported: bool) -> bool:

@@ -39,7 +39,7 @@ class Probes:
         self._setups = setups = {side: each.setup for side, each in launcher.sides.items()}
         self._untraceable: set[tuple[Side, str | None]] = set()  # imports that failed to load
         self._recorder = recorder
-        self._lenders = {s: Lender(each) for s, each in setups.items() if each.project.hosting}
+        self._lenders = {s: Lender(each) for s, each in setups.items() if each.project.replica}
         for side, lender in self._lenders.items():
             setups[side].before_write = lender.files.before_write
         self.preparations: dict[Side, Probe] = {}
@@ -59,7 +59,7 @@ class Probes:
     def _today(self, found: Mapping[Side, Probe]) -> Uses:
         uses = Uses()
         for side, probe in found.items():
-            if not self._setups[side].project.hosting:
+            if not self._setups[side].project.replica:
                 uses.add(probe.uses)
         return uses
 
@@ -136,7 +136,7 @@ class Probes:
         """A failure is left for the timed arm to report, since the trace may have caused it."""
         arm, own = Arm(setup.side, "eager"), planned.on(setup.side)
         self._recorder.progress.doing(f"tracing {planned.case.name} on {setup.side.label}")
-        if setup.project.hosting:  # its prepare commands may have lacked a file that it has now
+        if setup.project.replica:  # its prepare commands may have lacked a file that it has now
             setup.prepared.discard((planned.case.name, arm))
         if (setup.side, own.case.origin) in self._untraceable or not self._is_due(planned, setup):
             return Probe(has_failed=True)

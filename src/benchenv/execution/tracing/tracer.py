@@ -28,7 +28,7 @@ class Tracer:
         self._recorder = recorder
         self._archiver = archiver
         self._probes = Probes(launcher, recorder)
-        has_copies = any(setup.project.hosting for setup in setups.values())
+        has_copies = any(setup.project.replica for setup in setups.values())
         self._is_wanted = has_copies or archiver.needs_a_trace
         self._independence: Independence | None = None
         self._traced: set[str] = set()  # cases

@@ -37,7 +37,7 @@ class Job:
     round: int
     is_checked: bool = False  # whether other backends are checked against eager on this side
     is_staged: bool = False  # whether it waits for WarmUp, so that it can compile beside others
-    is_alone: bool = False  # whether a second copy of the workload may not fit beside it
+    runs_alone: bool = False  # whether a second copy of the workload may not fit beside it
     is_profiled: bool = False
     observation: str | None = None  # the file in which it records its outputs
 

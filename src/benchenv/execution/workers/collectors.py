@@ -56,7 +56,7 @@ class Collector(Parent):
         """Waits until it has written its listing. Otherwise it is closed, and Stop is raised."""
         if trace:
             self._mailbox.on_trace = trace.listen
-        self._mailbox.send(dataclasses.replace(spec, trace=trace.order if trace else None))
+        self._mailbox.send(dataclasses.replace(spec, trace=trace.settings if trace else None))
         try:
             self.collected = self._answer(protocol.Collected, timeout, "end", quiet=False)
             self._pid = self.collected.pid

@@ -58,10 +58,10 @@ class LocalLauncher:
         trace = None
         if is_traced and parent is processes.parent:
             trace = setup.new_trace("arm")
-            spec = dataclasses.replace(spec, trace=trace.order)
+            spec = dataclasses.replace(spec, trace=trace.settings)
         elif is_traced:  # the fork of a traced collector is under that trace already
             trace = processes.traces[str(own.case.origin)]
-        caches.mend(setup.environment.variables)
+        caches.repair(setup.environment.variables)
         if spec.prepare:
             remove(Path(spec.workdir))  # a killed attempt may have left it
         title = "trace" if is_traced else f"round {job.round}"

@@ -72,7 +72,7 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
         root=str(setup.project.root),
         cache=str(_cache(setup, job)),
         compile_batch=case.compile_batch if case.batch > 1 else None,
-        is_solitary=bool(scenario.memory) or job.is_alone,
+        runs_alone=bool(scenario.memory) or job.runs_alone,
         flush_l2=case.flush_l2,
         device=case.device,
         dtype=case.dtype,

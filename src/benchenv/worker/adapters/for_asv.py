@@ -1,7 +1,5 @@
 """Collects a suite that was written for airspeed velocity (asv)."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib

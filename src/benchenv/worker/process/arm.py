@@ -30,14 +30,14 @@ def main(descriptor: str) -> NoReturn:
 
 class Arm:
     def __init__(self, host: Channel) -> None:
-        self.host = host
+        self.original = host
         self.pid = os.getpid()
         self.all_cpus = placement.allowed()
 
     def _send(self, message: Message) -> None:
         if os.getpid() != self.pid:
             os._exit(0)  # the scenario has forked, and only the original may answer
-        self.host.send(message)
+        self.original.send(message)
 
     def _answer(self, answer: protocol.Answer) -> None:
         answer.has_children = tree.has_children()
@@ -47,7 +47,7 @@ class Arm:
         """Does the work, tells the host how it ended, and exits."""
         try:
             self._send(work())
-            self.host.receive()  # wait, so that the parent finds all descendants in place
+            self.original.receive()  # wait, so that the parent finds all descendants in place
         except BaseException as error:
             stop = as_stop(error)
             with contextlib.suppress(Exception):  # the run keeps these files, to reproduce it
@@ -57,11 +57,11 @@ class Arm:
             os._exit(0)
 
     def run(self) -> protocol.Finished:
-        spec = self.host.receive()
+        spec = self.original.receive()
         assert isinstance(spec, Spec)
         self.spec = spec
         if spec.trace:
-            tracing.start(spec.trace, self.host)
+            tracing.start(spec.trace, self.original)
         _prepare(spec)
         if spec.benchmark:
             from ..adapters import collecting
@@ -80,19 +80,19 @@ class Arm:
             self._send(protocol.Built())
             placement.confine(self.all_cpus)  # several arms compile at once, so use every CPU
             self._answer(job.compile())
-            self.host.receive()
+            self.original.receive()
             placement.confine(self.spec.cpus)
             ready = job.warm_up()
         else:
             ready = job.get_ready()
         self._answer(ready)
-        message = self.host.receive()
+        message = self.original.receive()
         while isinstance(message, protocol.TimeBlock | protocol.Profile):
             if isinstance(message, protocol.TimeBlock):
                 self._send(job.block(message.calls, message.lead))
             elif isinstance(job, CallJob):
                 self._send(job.profile(message.calls, message.trace))
-            message = self.host.receive()
+            message = self.original.receive()
         if isinstance(job, CallJob):
             job.end_turns()
 

@@ -11,7 +11,6 @@ import site
 import sys
 from typing import Any
 
-from .. import devices
 from ..outcomes import describe
 
 
@@ -34,6 +33,8 @@ def main(path: str, question: str) -> None:
         if origins["torch"] and asked.get("torch"):
             inventory["torch"] = _describe_torch()
         if origins["torch"] and asked.get("kernel"):
+            from .. import devices  # only now, since it does not load on an old Python
+
             device = devices.load(asked["kernel"], importlib.import_module("torch"))
             inventory["gpu"] = device.run_test_kernel()
     except Exception as error:

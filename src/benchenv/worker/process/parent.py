@@ -50,7 +50,7 @@ def main(descriptor: str) -> None:
 
 class Parent:
     def __init__(self, host: Channel) -> None:
-        self.host = host
+        self.original = host
         self.arms: set[int] = set()
         self.spare: tuple[int, Channel] | None = None
         self.helpers = set(tree.children())
@@ -58,7 +58,7 @@ class Parent:
 
     def serve(self) -> NoReturn:
         try:
-            self.host.send(protocol.Serving())
+            self.original.send(protocol.Serving())
             while self._serve_once():
                 pass
         except Exception:
@@ -68,7 +68,7 @@ class Parent:
             os._exit(0)
 
     def _serve_once(self) -> bool:
-        from_host = self.host.connection.fileno()
+        from_host = self.original.connection.fileno()
         readable = select.select([from_host, self.child_ended], [], [])[0]
         if self.child_ended in readable:
             os.read(self.child_ended, 4096)
@@ -80,19 +80,19 @@ class Parent:
                     self.arms.remove(pid)
                     with contextlib.suppress(OSError):
                         os.killpg(pid, signal.SIGKILL)
-                    self.host.send(protocol.ChildExited(pid, code))
-        if from_host in readable and not self.host.read():
+                    self.original.send(protocol.ChildExited(pid, code))
+        if from_host in readable and not self.original.read():
             return False
-        while self.host.inbox:
-            message = self.host.inbox.popleft()
+        while self.original.inbox:
+            message = self.original.inbox.popleft()
             if isinstance(message, protocol.StartChild):
-                self.host.send(self._start(message))
+                self.original.send(self._start(message))
             elif isinstance(message, protocol.EndChildren):
-                self.host.send(self._end(message))
+                self.original.send(self._end(message))
         return True
 
     def _start(self, message: protocol.StartChild) -> protocol.ChildStarted:
-        descriptors = [self.host.descriptors.popleft() for _ in ("channel", "log")]
+        descriptors = [self.original.descriptors.popleft() for _ in ("channel", "log")]
         pid, channel = self.spare or self._fork(descriptors)
         self.spare = None
         with channel.connection, contextlib.suppress(OSError):  # ChildExited reports a death
@@ -120,7 +120,7 @@ class Parent:
         if (pid := os.fork()) == 0:
             try:
                 ours.close()
-                self.host.connection.close()
+                self.original.connection.close()
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 for descriptor in (*unwanted, self.child_ended, signal.set_wakeup_fd(-1)):
                     os.close(descriptor)

@@ -203,7 +203,7 @@ def _course(
     def on_step(number: int, step: Step) -> None:
         progress.tell(words.step_line(state, number, step), _STYLES[step.finding])
 
-    project = dataclasses.replace(plan.project, passing_home=scratch.folder / "home")
+    project = dataclasses.replace(plan.project, temporary_home=scratch.folder / "home")
     axis: axes.Axis = axes.Commits(project, state.toolchain)
     if state.package:
         project = dataclasses.replace(project, constraints_dir=str(folder / "locks"))

@@ -107,7 +107,7 @@ def _tune_in_child(workload: Workload, record: GraphRecord) -> None:
         try:
             child_jobs.run(workload.spec, tune_graph, is_late, **arguments)
         except Stop as stop:
-            is_crowded = DEVICE_FULL in stop.codes and not workload.spec.is_solitary
+            is_crowded = DEVICE_FULL in stop.codes and not workload.spec.runs_alone
             culprit = trying.read_text().strip()
             if culprit in ("", "eager") or is_crowded:
                 raise stop.reworded(f"tuning graph {record.name[:6]}: {stop.reason}") from None

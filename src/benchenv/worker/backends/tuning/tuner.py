@@ -63,7 +63,7 @@ class Tuner:
 
     @functools.cached_property
     def _exact(self) -> checks.Observation:
-        if self.workload.spec.is_solitary:
+        if self.workload.spec.runs_alone:
             return {}
         try:
             return self._first_calls(candidates.in_float64(self.graph), wide=True)[0]
@@ -110,7 +110,7 @@ class Tuner:
         except Skip as skip:
             choice.rejected[name] = f"skipped: {skip.reason}"
         except Exception as error:
-            if gpu_shortage(error) and not self.workload.spec.is_solitary:
+            if gpu_shortage(error) and not self.workload.spec.runs_alone:
                 raise  # it may well fit once the other arms are gone
             traceback.print_exc()
             choice.rejected[name] = f"failed: {describe(error)}"
