@@ -8,6 +8,8 @@ from benchenv.errors import UsageError
 from benchenv.model.request import Request
 from benchenv.planning.plan import make_plan
 
+pytestmark = pytest.mark.fast
+
 
 def plan_of(project, **flags):
     return make_plan(load_project(project.root), Request(**flags))

@@ -6,6 +6,8 @@ import pytest
 
 from support.projects import Project, reporting
 
+pytestmark = pytest.mark.fast
+
 CLEAN = """
 timeout = 5400
 threshold = "5%"

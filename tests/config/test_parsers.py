@@ -22,6 +22,8 @@ from benchenv.files import slug
 from benchenv.store.runs import RunStore
 from support.projects import REPOSITORY
 
+pytestmark = pytest.mark.fast
+
 TRIES = range(500)
 ALPHABET = "abAB019 .,-_+%*?[]{}()!^$\\/:=#'\"\t\n\0éß٣²\u202e😀"
 WORDS = ["", "1", "3.10", "5%", "1h", "9e999", "nan", "cpu", "git:", "{x}", "~nobody", "http://["]

@@ -69,7 +69,7 @@ def test_verdicts_gate_and_only_undecided_cases_get_more_rounds(project):
     found = {c["case"]: (c["verdict"], c["rounds"]) for c in ran.json["comparisons"]}
     assert found.pop("lucky") == found.pop("noisy") == ("inconclusive", 7)
     assert found == {"slower": ("slower", 6), "same": ("same", 3)}
-    assert "0.33x [0.33, 0.33]" in ran.stdout
+    assert "3.0× slower [3.0, 3.0]" in ran.stdout
     faster = project.run("-t", "b", "-t", "a", "--only", "slower", flags=())
     assert faster.json["comparisons"][0]["verdict"] == "faster"
     project.run(*BOTH, "--only", "noisy", flags=(), expect=5)

@@ -17,7 +17,7 @@ def test_a_slowdown_in_the_working_tree_exits_3_and_a_speed_up_does_not(project)
     assert (slower["verdict"], slower["axis"], same["verdict"]) == ("slower", "git", "same")
     assert slower["reference"]["source"] == f"git:{commit}"
     assert slower["ratio"] == pytest.approx(1.21)
-    assert "geometric mean, eager on working: 0.91x as fast over 2 cases, 0 left out" in ran.stdout
+    assert "geometric mean, eager on working: 10.0% slower over 2 cases, 0 left out" in ran.stdout
     quick = project.run(*HEAD, flags=["--quick"]).stdout.splitlines()[-1]
     assert "2 without a verdict under --quick" in quick
     project.scenario("s", None, claiming(0.5))
@@ -84,7 +84,7 @@ def test_scenarios_are_marked_as_differing_new_or_gone(project):
     assert project.run(*HEAD, "--only", "kept").json["gone"] == []
 
 
-def test_a_break_is_shown_first_and_a_failure_in_the_past_leaves_no_verdict(project):
+def test_a_break_is_the_first_failure_and_a_failure_in_the_past_leaves_no_verdict(project):
     project.scenario("mended", "raise ValueError('old')")
     project.scenario("s")
     project.commit()
@@ -94,7 +94,9 @@ def test_a_break_is_shown_first_and_a_failure_in_the_past_leaves_no_verdict(proj
     assert "1 not compared" in ran.json["outcome"]
     project.scenario("s", "raise ValueError('new')")
     report = project.benchenv("report", project.run(*HEAD, expect=1).folder).stdout
-    assert report.strip().startswith("broken: s eager on default, which works on git:")
+    assert report.index("broken: s eager on default, which works on git:") < report.index(
+        "failed: mended"
+    )
 
 
 def test_other_settings_make_a_case_incomparable(project):

@@ -15,6 +15,8 @@ from benchenv.wording import printable
 from support.mixed_run import HOSTILE
 from support.projects import REPOSITORY, claiming
 
+pytestmark = pytest.mark.fast
+
 NUMERIC = ("pyperf", "pytest-benchmark", "github-action-benchmark", "bencher")
 GITHUB_MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
@@ -74,7 +76,7 @@ def test_junit_fails_what_fails_the_run(export):
     assert (document.tests, document.failures, document.errors, document.skipped) == (8, 1, 1, 2)
     cases = {(suite.name, case.name): case for suite in document for case in suite}
     (slower,), (error,) = cases["new", "slows"].result, cases["new", "breaks"].result
-    assert "slower: 2.000" in slower.message
+    assert "2.0× slower [2.0, 2.0] against old" in slower.message
     assert printable(HOSTILE).split("\\r")[0] in error.message
     assert "<script>alert(2)</script> ``` ]]>" in error.text
 
@@ -142,7 +144,7 @@ def test_github_gets_a_summary_annotations_and_outputs(mixed, export):
         "error file=project/scenarios/breaks/scenario.py",
         "error file=project/scenarios/slows/scenario.toml",
     ]
-    assert "slows eager on new is slower: 2.000" in commands[2]
+    assert "slows eager on new is 2.0× slower" in commands[2]
     folder = project.root.parent
     assert (folder / "STEP_SUMMARY").read_text().strip() == export("markdown").read_text().strip()
     outputs = dict(line.split("=", 1) for line in (folder / "OUTPUT").read_text().splitlines())

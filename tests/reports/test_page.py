@@ -58,7 +58,7 @@ def test_the_page_leads_with_the_verdict_and_keeps_text_as_text(mixed, visit):
     ids = page.eval_on_selector_all("header, section", "all => all.map(each => each.id)")
     assert " ".join(ids) == "verdict ratios cause distributions results packages failures reproduce"
     assert page.inner_text("h1") == "Failed"
-    assert "slows eager on new is slower: 2.000" in page.inner_text("#verdict")
+    assert "slows eager on new is 2.0× slower" in page.inner_text("#verdict")
     assert page.locator("#ratios .scatterlayer .point").count() == 2
     assert '>|**b**`,"&amp;' in page.text_content("#ratios .plot")
     assert page.inner_text("#packages tbody").split() == ["lib", "1.0", "2.0"]
@@ -111,7 +111,7 @@ def test_backends_get_a_plot_and_a_run_without_a_verdict_does_not_say_passed(pro
     stored = project.write("run/results.json", json.dumps(run))
     project.benchenv("report", stored, "--format", "html", "--output", "page.html")
     page = visit(project.root / "page.html")
-    assert "2.00x [1.25, 2.50]" in page.text_content("#backends .plot")
+    assert "2.0× faster [1.2, 2.5]" in page.text_content("#backends .plot")
     assert page.inner_text("h1") == "Measured, with no verdict"
 
 

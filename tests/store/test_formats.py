@@ -19,6 +19,8 @@ from benchenv.store.explanations import Explanation, folder_for
 from benchenv.store.runs import ResumeState
 from support.projects import REPOSITORY, seen
 
+pytestmark = pytest.mark.fast
+
 SAMPLES = sorted((REPOSITORY / "tests/stored").glob("format-*"))
 
 

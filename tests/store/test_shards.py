@@ -72,7 +72,9 @@ def test_shards_that_do_not_belong_together_are_refused(project, index):
     first, second = shards(project, 2)
 
     def refusal(*flags):
-        return merge(project, first, project.run("--shard=2/2", *flags), expect=2).stderr
+        return merge(
+            project, first, project.run("--shard=2/2", *flags, expect=None), expect=2
+        ).stderr
 
     assert "have different flags: --threshold" in refusal("--threshold", "50%")
     assert "different cases: slows" in refusal("--only", "grid")

@@ -1,5 +1,7 @@
 import pytest
 
+pytestmark = pytest.mark.fast
+
 SUITE = """
 import os, time
 from .common import SIZES

@@ -40,7 +40,7 @@ def test_the_csv_of_two_stored_runs_has_their_ratio(project):
 
 
 def test_a_tracker_gets_one_stable_name_for_each_series(project):
-    project.configure(TWO + '[suites.half]\ndtype = "bfloat16"')
+    project.configure(TWO + '[suites.all]\n[suites.half]\ndtype = "bfloat16"')
     project.scenario("s")
 
     def names(*flags):

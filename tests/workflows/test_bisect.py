@@ -232,7 +232,7 @@ def test_a_slower_verdict_prints_a_bisect_command_that_works(project, lib):
     lib(1, 1, 2, 2)
     project.configure('toolchains.t.requires = "lib==1"\ntoolchains.new.requires = "lib"')
     said = project.run("-t", "t", "-t", "new", flags=FLAGS, expect=3).stdout.splitlines()
-    (command,) = [line.split()[1:] for line in said if line.startswith("  benchenv bisect")]
+    (command,) = [line.split()[2:] for line in said if line.startswith("next: benchenv bisect")]
     assert "first bad: lib 3;" in project.benchenv(*command).stdout
 
 

@@ -50,7 +50,7 @@ def test_without_torch_it_lists_functions_from_the_sources_that_the_run_kept(pro
     project.scenario("s", "raise SystemExit")
     stored = (ran.folder / "journal.jsonl").read_bytes(), ran.json
     (command,) = [line for line in ran.stdout.splitlines() if "benchenv explain" in line]
-    found, said, traces = explained(project, *shlex.split(command)[2:])
+    found, said, traces = explained(project, *shlex.split(command)[3:])
     calls = {change["name"]: change["calls"] for change in found["functions"]}
     assert found["functions"][0]["name"] == "<built-in method time.sleep>"
     assert (calls["scenario:pad"], calls["scenario:steady"]) == ([0, 5], [1, 1])
@@ -111,7 +111,7 @@ def test_a_run_on_an_interpreter_and_a_step_of_its_bisection(project):
         project.commit()
     flags = (*FLAGS, "--interpreter", sys.executable)
     said = project.run("--against", "git:HEAD~1", flags=flags, expect=3).stdout.splitlines()
-    first, bisect = (shlex.split(line)[1:] for line in said if line.startswith("  benchenv "))
+    first, bisect = (shlex.split(line)[2:] for line in said if line.startswith("next: "))
     said = project.benchenv(*bisect).stdout.partition("to see what changed: benchenv")[2]
     for command in (first, shlex.split(said.splitlines()[0])):
         assert "0 -> 5" in project.benchenv(*command).stdout

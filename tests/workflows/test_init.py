@@ -11,6 +11,8 @@ import tomli
 from support.packages import make_wheel
 from support.projects import Project, claiming, files_in
 
+pytestmark = pytest.mark.fast
+
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 PACKAGE = '[project]\nname = "lib"\nversion = "1"\ndependencies = [{}]\n'
 

@@ -43,7 +43,7 @@ def _to_run_again(summary: Summary) -> Iterator[str]:
         words.insert(2, summary.suite)
     if failed or undecided:
         command = shlex.join([*words, "--only", (failed or undecided)[0]])
-        yield f"{command}  # once the cause is fixed"
+        yield f"{command}  # once it is fixed" if failed else f"{command}  # with the remedy below"
     elif summary.exit == Exit.UNDECIDED:
         yield shlex.join([*words, "--allow-undecided"])
 

@@ -10,7 +10,7 @@ function matcher(input) {
 function enliven(section) {
   const body = section.querySelector("tbody");
   const rows = [...body.rows];
-  const texts = rows.map((row) => [...row.cells].map((cell) => cell.textContent).join(" "));
+  const texts = rows.map((row) => [...row.querySelectorAll("td:not(.figure)")].map((cell) => cell.textContent).join(" "));
   const input = section.querySelector("input");
   const headings = [...section.querySelectorAll("th")];
   const collator = new Intl.Collator("en", { numeric: true });
