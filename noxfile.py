@@ -20,6 +20,7 @@ import uv  # noqa: E402
 
 from benchenv import sessions  # noqa: E402
 from benchenv.cli.parser import split_run_flags  # noqa: E402
+from benchenv.environments.installer import find_python  # noqa: E402
 from benchenv.environments.packages.settings import read_sources  # noqa: E402
 from benchenv.files import remove  # noqa: E402
 
@@ -50,7 +51,16 @@ def tools(
     if not (python.exists() and stamp.exists() and stamp.read_text() == wanted):
         session.log(f"Installing the development tools into {folder.relative_to(ROOT)}")
         if not python.exists():
-            run_uv(session, "venv", "--clear", "--no-project", "--python", base, folder)
+            run_uv(
+                session,
+                "venv",
+                "--clear",
+                "--no-project",
+                "--no-python-downloads",
+                "--python",
+                base,
+                folder,
+            )
         install = ["pip", "install", "--python", python, "--reinstall", "--require-hashes"]
         run_uv(session, *install, "-r", pins, *sources())
         next(folder.glob("lib/*/site-packages")).joinpath("benchenv.pth").write_text(f"{ROOT}/src")
@@ -94,7 +104,7 @@ def test_fast(session: nox.Session) -> None:
 @nox.session(name="test-oldest", default=False)
 def test_oldest(session: nox.Session) -> None:
     """Run the fast tests on Python 3.10, the oldest that benchenv supports."""
-    run_pytest(session, tools(session, ROOT / ".nox/tools-3.10", "3.10"), "-m", "fast")
+    run_pytest(session, tools(session, ROOT / ".nox/tools-3.10", find_python("3.10")), "-m", "fast")
 
 
 def setup_lint(session: nox.Session) -> None:
