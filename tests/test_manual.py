@@ -1,4 +1,8 @@
-"""A new user's path, with benchenv installed elsewhere, real torch and this machine's index."""
+"""The manual's links lead somewhere, and the commands of the README and the tutorial work.
+
+The commands run as a new user would run them: with benchenv installed elsewhere, real torch and
+this machine's package index.
+"""
 
 import json
 import os
@@ -16,7 +20,47 @@ from benchenv.environments.packages.settings import read_sources
 from benchenv.sources import git
 from support.projects import REPOSITORY, Project, ordinary_variables
 
-pytestmark = pytest.mark.torch
+PAGES = [
+    REPOSITORY / "README.md",
+    REPOSITORY / "CHANGELOG.md",
+    *sorted(REPOSITORY.glob("docs/**/*.md")),
+]
+CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SLOWED_CASE = "norms.Norm.time_normalize[width=256]"
+
+
+def prose(page):
+    return CODE_BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """The anchors that GitHub makes from a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def relative_links(page):
+    """The file and the anchor of each link that stays in the repository."""
+    for link in re.findall(r"\]\(([^)]+)\)", prose(page)):
+        if "://" not in link:
+            path, _, anchor = link.partition("#")
+            yield (page.parent / path).resolve() if path else page, anchor
+
+
+def test_every_relative_link_resolves():
+    broken = [
+        f"{page.relative_to(REPOSITORY)}: {target}#{anchor}"
+        for page in PAGES
+        for target, anchor in relative_links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
+
+
+def test_the_index_lists_every_page():
+    index = REPOSITORY / "docs/README.md"
+    listed = {target for target, _ in relative_links(index)}
+    assert {page.resolve() for page in index.parent.rglob("*.md") if page != index} <= listed
 
 
 @pytest.fixture
@@ -57,6 +101,7 @@ def shell(user, command, expect=(0,)):
     return done.stdout + done.stderr
 
 
+@pytest.mark.torch
 def test_from_a_wheel_in_an_empty_folder_and_under_a_nox_that_lacks_benchenv(user):
     shell(user, "uv build --wheel ../benchenv --out-dir ../dist && uv tool install ../dist/*.whl")
     assert shell(user, "benchenv --version").split() == ["benchenv", __version__]
@@ -68,34 +113,88 @@ def test_from_a_wheel_in_an_empty_folder_and_under_a_nox_that_lacks_benchenv(use
     assert "1 ok" in shell(user, "uvx nox -s bench -- --quick --locked")
 
 
-def test_the_tutorials_commands_do_what_it_says(user):
+@pytest.fixture
+def tinynet(user):
+    """The user's folder, with the tutorial's project committed in it."""
     shutil.copytree(REPOSITORY / "examples/tinynet", user.root, dirs_exist_ok=True)
     user.commit()
-    blocks = re.findall(
-        r"```(sh|diff)\n(.*?)```", (REPOSITORY / "docs/tutorial.md").read_text(), re.S
-    )
-    said = ""
-    for kind, text in blocks:
+    return user
+
+
+def code_blocks(page, *kinds):
+    blocks = CODE_BLOCK.findall((REPOSITORY / page).read_text(encoding="utf-8"))
+    return [(kind, text) for kind, text in blocks if kind in kinds]
+
+
+def commands_in(block):
+    return [line.partition(" #")[0].strip() for line in block.splitlines()]
+
+
+def readme_commands():
+    return [line for _, text in code_blocks("README.md", "sh") for line in commands_in(text)]
+
+
+def follow(user, command):
+    """Runs a command of the manual. Only the comparison with a commit is expected to exit 3."""
+    command = command.replace("/path/to", str(user.root.parent))
+    if "nightly" in command:
+        assert "[toolchains.nightly]" in (user.root / "benchenv.toml").read_text()
+        command += " --quick"
+    output = shell(user, command, expect=(3,) if "--against" in command else (0,))
+    if command == "benchenv init":
+        stand_in_for_the_nightly(user)
+    return output
+
+
+@pytest.mark.torch
+def test_the_tutorials_commands_do_what_it_says(tinynet):
+    output = ""
+    for kind, text in code_blocks("docs/tutorial.md", "sh", "diff"):
         if kind == "diff":
-            subprocess.run(["git", "apply"], input=text.encode(), cwd=user.root, check=True)
-            beyond_all_noise(user.root / "tinynet/__init__.py")
-            continue
-        for line in text.replace("/path/to", str(user.root.parent)).splitlines():
-            said += shell(
-                user, line + " --quick" * ("nightly" in line), (3 * ("--against" in line),)
-            )
-            if line == "benchenv init":
-                stand_in_for_the_nightly(user)
-    assert re.search(
-        r"benchenv @ git\+file://.*@[0-9a-f]{40}", (user.root / "noxfile.py").read_text()
-    )
-    assert "5 ok" in said
-    run = json.loads((user.root.parent / "change/results.json").read_text())
+            make_slower(tinynet, text)
+        else:
+            output += "".join(follow(tinynet, command) for command in commands_in(text))
+    noxfile = (tinynet.root / "noxfile.py").read_text()
+    assert re.search(r"benchenv @ git\+file://.*@[0-9a-f]{40}", noxfile)
+    assert "5 ok" in output
+    run = json.loads((tinynet.root.parent / "change/results.json").read_text())
     verdicts = {found["case"]: found["verdict"] for found in run["comparisons"]}
-    assert verdicts["norms.Norm.time_normalize[width=256]"] == "slower"
+    assert verdicts[SLOWED_CASE] == "slower"
 
 
-def beyond_all_noise(file):
+@pytest.mark.torch
+def test_the_readmes_commands_catch_a_slowdown_in_a_users_project(tinynet):
+    ((_, diff),) = code_blocks("docs/tutorial.md", "diff")
+    output = ""
+    for command in readme_commands():
+        if "--against" in command:
+            make_slower(tinynet, diff)
+        if command.startswith("benchenv run"):
+            output += follow(tinynet, f"{command} --only '{SLOWED_CASE}'")
+        elif not command.startswith("./nox"):
+            follow(tinynet, command)
+    assert re.search(r"\d\N{MULTIPLICATION SIGN} slower", output)
+
+
+@pytest.mark.torch
+def test_the_readmes_sessions_run_in_a_fresh_clone(user):
+    clone = Project(user.root.parent / "benchenv", user.variables)
+    one_test = f"{Path(__file__).relative_to(REPOSITORY)}::test_the_index_lists_every_page -n 0"
+    # Each session gets flags that leave it a few seconds of work, and must then print this.
+    shortened = {
+        "./nox -s bench-cpu": ("--only recommender -b eager --quick --locked", "1 ok"),
+        "./nox -s test-fast": (one_test, "1 passed"),
+        "./nox -s test": (one_test, "1 passed"),
+    }
+    assert [line for line in readme_commands() if line.startswith("./nox")] == list(shortened)
+    for command, (flags, expected) in shortened.items():
+        assert expected in shell(clone, f"{command} -- {flags}")
+
+
+def make_slower(user, diff):
+    """Applies the tutorial's change, and adds a sleep that no noise on the machine can hide."""
+    subprocess.run(["git", "apply"], input=diff.encode(), cwd=user.root, check=True)
+    file = user.root / "tinynet/__init__.py"
     file.write_text(
         file.read_text().replace(".double()", '.double(); __import__("time").sleep(0.1)')
     )
