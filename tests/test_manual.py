@@ -170,7 +170,8 @@ def test_the_readmes_commands_catch_a_slowdown_in_a_users_project(tinynet):
         if "--against" in command:
             make_slower(tinynet, diff)
         if command.startswith("benchenv run"):
-            output += follow(tinynet, f"{command} --only '{SLOWED_CASE}'")
+            effort = "--rounds 3" if "--against" in command else "--quick"
+            output += follow(tinynet, f"{command} --only '{SLOWED_CASE}' {effort}")
         elif not command.startswith("./nox"):
             follow(tinynet, command)
     assert re.search(r"\d\N{MULTIPLICATION SIGN} slower", output)
