@@ -101,6 +101,7 @@ def shell(user, command, expect=(0,)):
     return done.stdout + done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.torch
 def test_from_a_wheel_in_an_empty_folder_and_under_a_nox_that_lacks_benchenv(user):
     shell(user, "uv build --wheel ../benchenv --out-dir ../dist && uv tool install ../dist/*.whl")
@@ -146,6 +147,7 @@ def follow(user, command):
     return output
 
 
+@pytest.mark.slow
 @pytest.mark.torch
 def test_the_tutorials_commands_do_what_it_says(tinynet):
     output = ""
@@ -162,6 +164,7 @@ def test_the_tutorials_commands_do_what_it_says(tinynet):
     assert verdicts[SLOWED_CASE] == "slower"
 
 
+@pytest.mark.slow
 @pytest.mark.torch
 def test_the_readmes_commands_catch_a_slowdown_in_a_users_project(tinynet):
     ((_, diff),) = code_blocks("docs/tutorial.md", "diff")
@@ -177,6 +180,7 @@ def test_the_readmes_commands_catch_a_slowdown_in_a_users_project(tinynet):
     assert re.search(r"\d\N{MULTIPLICATION SIGN} slower", output)
 
 
+@pytest.mark.slow
 @pytest.mark.torch
 def test_the_readmes_sessions_run_in_a_fresh_clone(user):
     clone = Project(user.root.parent / "benchenv", user.variables)
