@@ -173,7 +173,7 @@ def test_the_readmes_commands_catch_a_slowdown_in_a_users_project(tinynet):
         if "--against" in command:
             make_slower(tinynet, diff)
         if command.startswith("benchenv run"):
-            effort = "--rounds 3" if "--against" in command else "--quick"
+            effort = "" if "--against" in command else "--quick"
             output += follow(tinynet, f"{command} --only '{SLOWED_CASE}' {effort}")
         elif not command.startswith("./nox"):
             follow(tinynet, command)
@@ -210,4 +210,5 @@ def stand_in_for_the_nightly(user):
     text = (user.root / "benchenv.toml").read_text()
     recipe = re.search(r"\[toolchains.pinned\](.*?\n)\n", text, re.S)[1]
     limits = "time = 0.03\nmin-rounds = 2\nmax-rounds = 6\n"
-    user.configure(f"{limits}{text}\n[toolchains.nightly]{recipe}")
+    # The file ends with its suite. Two threads would wait for each other on a busy machine.
+    user.configure(f"{limits}{text}threads = 1\n\n[toolchains.nightly]{recipe}")
