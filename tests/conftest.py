@@ -13,9 +13,6 @@ from support.projects import (
     sealed_variables,
 )
 
-# A test with one of these starts real processes, so it is fast only if it is marked so.
-PROCESS_FIXTURES = {"project", "mixed", "torch_project", "slurm", "python"}
-
 
 @pytest.fixture
 def project(tmp_path):
@@ -84,8 +81,6 @@ def bare_torch_project(torch_project):
 def pytest_collection_modifyitems(items):
     # One worker takes all the tests with real torch, so that it is installed and compiled once.
     for item in items:
-        if PROCESS_FIXTURES.isdisjoint(item.fixturenames) and not any(item.iter_markers("slow")):
-            item.add_marker(pytest.mark.fast)
         if "torch_project" in item.fixturenames:
             item.add_marker(pytest.mark.torch)
             item.add_marker(pytest.mark.xdist_group("torch"))

@@ -50,6 +50,7 @@ def part_of(path):
     return Path(path.relative_to(SOURCE).parts[0]).stem
 
 
+@pytest.mark.fast
 def test_imports_only_point_down_the_layers():
     upward = [
         (str(path), name)
@@ -62,17 +63,20 @@ def test_imports_only_point_down_the_layers():
     assert upward == []
 
 
+@pytest.mark.fast
 def test_no_folder_has_much_more_than_a_dozen_modules():
     sizes = Counter(path.parent for path in SOURCE.rglob("[!_]*.py"))
     assert [folder for folder, size in sizes.items() if size > 13] == []
 
 
+@pytest.mark.fast
 def test_the_source_has_none_of_the_words_that_the_manual_lacks():
     words = "bout|heat|station|shelf|ticket|fleet|ledger|errand|workshop|tally|dossier|duel|bereft"
     text = "".join(path.read_text() for path in SOURCE.rglob("*.py"))
     assert re.findall(rf"(?<![a-z])(?:{words})s?(?![a-z])", text.lower()) == []
 
 
+@pytest.mark.fast
 def test_only_a_devices_own_modules_compare_its_name():
     comparing = [
         str(path)
@@ -84,6 +88,7 @@ def test_only_a_devices_own_modules_compare_its_name():
     assert comparing == []
 
 
+@pytest.mark.fast
 def test_every_module_can_be_the_first_that_is_imported():
     """A cycle of imports fails only when it is entered at the wrong module."""
     modules = {
@@ -103,6 +108,7 @@ def test_every_module_can_be_the_first_that_is_imported():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(modules)
 
 
+@pytest.mark.fast
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_each_backend_names_a_function_that_exists(backend):
     """They are imported by name, and only inside a toolchain."""
@@ -129,6 +135,7 @@ def test_a_parent_loads_the_workers_code_once_for_all_its_forks(project):
     assert ran.result("s")["metrics"]["modules"]["value"] > 20
 
 
+@pytest.mark.fast
 def test_the_worker_imports_only_the_standard_library_and_what_toolchains_provide():
     used = {
         name.split(".")[0] for path in SOURCE.glob("worker/**/*.py") for name in imports_of(path)
@@ -136,12 +143,14 @@ def test_the_worker_imports_only_the_standard_library_and_what_toolchains_provid
     assert used - sys.stdlib_module_names <= FROM_TOOLCHAINS
 
 
+@pytest.mark.fast
 def test_the_host_never_imports_torch():
     host = [path for path in SOURCE.rglob("*.py") if part_of(path) != "worker"]
     used = {name.split(".")[0] for path in host for name in imports_of(path)}
     assert used & FROM_TOOLCHAINS <= {"numpy"}  # its own, with which it compares outputs
 
 
+@pytest.mark.fast
 def test_the_source_names_no_suite_or_scenario_of_this_repository():
     names = ["bench-cpu", "baseline-cpu", "pinned-cpu", "resnet", "train_step"]
     text = "".join(path.read_text() for path in SOURCE.rglob("*.py"))

@@ -47,6 +47,7 @@ def relative_links(page):
             yield (page.parent / path).resolve() if path else page, anchor
 
 
+@pytest.mark.fast
 def test_every_relative_link_resolves():
     broken = [
         f"{page.relative_to(REPOSITORY)}: {target}#{anchor}"
@@ -57,6 +58,7 @@ def test_every_relative_link_resolves():
     assert broken == []
 
 
+@pytest.mark.fast
 def test_the_index_lists_every_page():
     index = REPOSITORY / "docs/README.md"
     listed = {target for target, _ in relative_links(index)}

@@ -7,6 +7,8 @@ from benchenv.worker import metrics
 from benchenv.worker.metrics import Metric
 from support.fakes import FakeLauncher, plan_for, run_with
 
+pytestmark = pytest.mark.fast
+
 
 def compared(tmp_path, name, unit, old, new, rounds=3):
     def values(job):

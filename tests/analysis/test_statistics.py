@@ -8,6 +8,8 @@ from benchenv.analysis.statistics import Estimate, estimate, judge, round_log_ra
 from benchenv.devices import machine
 from benchenv.execution.rounds.turns import balanced_orders
 
+pytestmark = pytest.mark.fast
+
 
 @pytest.mark.parametrize(
     ("confidence", "freedom", "tabulated"),

@@ -14,6 +14,8 @@ from benchenv.model import records
 from benchenv.store.runs import RunStore
 from support.fakes import plan_for
 
+pytestmark = pytest.mark.fast
+
 THRESHOLD, TURNS = 0.03, 10
 
 

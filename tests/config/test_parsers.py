@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import datetime
 import json
 import random
 import string
@@ -17,6 +18,7 @@ from benchenv.config.scenarios import Scenario, matches
 from benchenv.config.suites import Suite, Table
 from benchenv.config.toolchains import Toolchain
 from benchenv.environments.locks import lock_files
+from benchenv.environments.packages.torch_builds import day_of
 from benchenv.errors import BenchenvError, UsageError
 from benchenv.files import slug
 from benchenv.store.runs import RunStore
@@ -174,3 +176,9 @@ def test_a_damaged_lock_is_read_or_refused_with_a_message(rng, tmp_path):
         with contextlib.suppress(BenchenvError):
             read += lock_files.read_lock(tmp_path / "lock") is not None
     assert 0 < read < len(TRIES)
+
+
+def test_a_nightly_keeps_its_date_on_every_python():
+    assert day_of(Version("2.14.0.dev20261220+cpu")) == datetime.date(2026, 12, 20)
+    assert day_of(Version("2.14.0.dev2026121")) is None
+    assert values.date("2026-12-20") == values.date(20261220)

@@ -9,6 +9,8 @@ from benchenv.execution.workers import NotLaunched, ParentDied
 from benchenv.worker.outcomes import DEVICE_FULL, PREPARE_FAILED, Stop
 from support.fakes import COMPILE_SECONDS, ROUND_SECONDS, FakeLauncher, plan_for, run_with
 
+pytestmark = pytest.mark.fast
+
 CALL = 0.001
 
 

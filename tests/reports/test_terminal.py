@@ -15,12 +15,12 @@ from support.projects import FAST, claiming
 pytestmark = pytest.mark.fast
 
 
-def test_the_table_fits_100_columns_and_keeps_names_as_text(project):
+def test_the_table_fits_120_columns_and_keeps_names_as_text(project):
     project.configure('toolchains = {a-long-toolchain-name = {}, "another-long-name" = {}}')
     project.scenario("[bold]" + "long" * 20, toml='params.p = ["\\u001b[2J"]')
     ran = project.run("-t", "a-long-toolchain-name", "-t", "another-long-name", "--rounds", "2")
     table = ran.stdout[ran.stdout.index("\ncase ") : ran.stdout.index("packages from")]
-    assert max(map(len, table.splitlines())) <= 100
+    assert max(map(len, table.splitlines())) <= 120
     assert "[bold]long" in table
     assert "…" not in table
     assert "\x1b" not in ran.stdout

@@ -5,6 +5,8 @@ import pytest
 
 from benchenv.reports.units import change
 
+pytestmark = pytest.mark.fast
+
 
 @pytest.mark.parametrize(
     ("numbers", "text"),

@@ -9,6 +9,8 @@ from benchenv.model.request import Request
 from benchenv.store import requests
 from benchenv.workflows.requests import contradictions
 
+pytestmark = pytest.mark.fast
+
 COMMAND_LINES = [
     "run",
     "run s -t a -t b -b Inductor_Dynamic --only x --only=y[n=1] --against git:main --strict",

@@ -5,6 +5,8 @@ import pytest
 from benchenv.worker import protocol
 from benchenv.worker.outcomes import DEVICE_FULL, Stop
 
+pytestmark = pytest.mark.fast
+
 
 def test_a_message_arrives_with_its_type_and_fields():
     sent = protocol.Block(0.5, 2.0, pinned=True, peak=7, has_children=True)

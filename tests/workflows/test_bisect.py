@@ -59,6 +59,7 @@ def searched(count, culprit, untestable=(), lie=None):
 
 
 @pytest.mark.parametrize("count", [2, 3, 5, 64, 100])
+@pytest.mark.fast
 def test_the_search_takes_log2_steps_and_survives_one_wrong_finding(count):
     for culprit in range(1, count):
         found, steps = searched(count, culprit)
@@ -68,6 +69,7 @@ def test_the_search_takes_log2_steps_and_survives_one_wrong_finding(count):
             assert searched(count, culprit, lie=lie)[0] == found
 
 
+@pytest.mark.fast
 def test_the_search_reports_the_narrowest_range_that_can_be_known():
     for rng in map(random.Random, range(300)):
         culprit, barred = rng.randrange(1, 64), set(rng.sample(range(1, 63), rng.randrange(40)))

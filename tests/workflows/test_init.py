@@ -179,6 +179,11 @@ def test_the_only_suite_is_not_overlooked(folder):
     folder.benchenv("init", "--github")
     for file in folder.root.glob(".github/workflows/*.yml"):
         assert steps_of(file)[-1][:2] == ["run", "bench"]
+    folder.configure('toolchains = {a = {}, b = {}}\nsuites.bench.toolchains = ["a", "b"]')
+    shutil.rmtree(folder.root / ".github")
+    folder.benchenv("init", "--github")
+    gate = steps_of(folder.root / ".github/workflows/benchenv.yml")[-1]
+    assert gate[:5] == ["run", "bench", "-t", "a", "--against"]
     assert "give --only example" in folder.benchenv("run", "example", expect=2).stderr
     folder.scenario("example", "import einops")
     folder.configure('suites.bench = {backends = "eager", description = "Plain"}')

@@ -41,7 +41,7 @@ def forest(rows: list[Row]) -> list[Line]:
         _line(
             row,
             _arm(row, arms),
-            f"{units.time_change(gate)}  {row.status if gate.verdict else ''}".strip(),
+            units.change_with_verdict(gate),
         )
         | {"tone": row.tone, "threshold": gate.threshold, **_interval(gate, 1)}
         for row, gate in judged

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from benchenv.wording import printable
 
-WIDTH = 100
+WIDTH = 120
 
 
 class Terminal(Console):

@@ -132,9 +132,9 @@ def _figure(row: Row, name: str) -> str:
 def _legend(summary: Summary) -> str:
     parts = []
     reference = findings.side_name(summary, summary.sides[0])
-    for gates, against in ((False, "eager"), (True, f"{reference} for other sides")):
+    for gates, against in ((False, "eager"), (True, reference)):
         if found := next((c for c in summary.comparisons if c.gates == gates), None):
             interval = f" [{found.confidence * 100:.4g}% interval]" if found.low else ""
             parts.append(f"against {against}{interval}")
     facts = findings.effort(summary)
-    return f"change {', and '.join(parts)}; {facts}" if parts else facts
+    return f"the change is {', and on other sides '.join(parts)}; {facts}" if parts else facts

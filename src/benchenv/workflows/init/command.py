@@ -106,7 +106,7 @@ def _workflows(project: Project, source: str | None) -> None:
         _say("note: set BENCHENV_SOURCE in the workflows to a URL that GitHub can reach")
     if _GITHUB_PLATFORM not in (project.platforms or [this_platform()]):
         _say(f'note: add "{_GITHUB_PLATFORM}" to platforms, for GitHub\'s runners')
-    if project.suites and not workflows.suite:
+    if project.suites and not project.sole_suite:
         _say("note: the workflows use no suite; to have one, name it after `benchenv run`")
     lock = f"benchenv lock {next(iter(project.toolchains))}"
     _say(f"the workflows need locks: after `{lock}`, commit {project.constraints_dir}/")

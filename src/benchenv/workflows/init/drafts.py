@@ -44,22 +44,19 @@ class Workflows:
         is_inside = self.source.startswith("file:") and path.is_relative_to(self.top)
         return f"./{os.path.relpath(path, self.project.root)}" if is_inside else None
 
-    @property
-    def suite(self) -> str | None:
-        """The project's only suite, unless it compares toolchains or saves a baseline."""
-        suite = self.project.sole_suite
-        return suite.name if suite and len(suite.toolchains) < 2 and not suite.save else None
-
     def texts(self) -> dict[Path, str]:
         project, folder = self.project, self.project.root.relative_to(self.top)
         toolchains = {**project.toolchains, **project.implied, **project.toolchains}
         nightly = next((name for name, t in toolchains.items() if t.torch == "nightly"), None)
+        suite = project.sole_suite
         facts = {
             # A URL that cannot be fetched, so that nothing of that name is installed from PyPI.
             "source": self.reachable_source or "git+https://example.invalid/benchenv@COMMIT",
             "folder": str(folder),
             "locks": str(folder / project.constraints_dir / "*.txt"),
-            "suite": f" {self.suite}" if self.suite else "",
+            "suite": f" {suite.name}" if suite else "",
+            # A pull request is gated on one toolchain, even if the suite compares several.
+            "first": f" -t {suite.toolchains[0]}" if suite and suite.toolchains[1:] else "",
             "pinned": next(iter(toolchains)),
         }
         kinds = {"benchenv.yml": None} | ({"benchenv-nightly.yml": nightly} if nightly else {})
