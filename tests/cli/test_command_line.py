@@ -42,6 +42,15 @@ def test_a_bare_command_uses_the_only_suite_and_says_so(project):
     assert project.run().json["suite"] is None
 
 
+def test_the_only_suite_does_not_hide_the_cases_that_it_leaves_out(project):
+    project.scenario("inside")
+    project.scenario("broken", "raise ValueError")
+    project.configure('suites.one.only = "inside"')
+    assert "the suite one leaves out broken" in project.run().stdout.splitlines()[-1]
+    assert project.run("--only", "broken", expect=1).json["suite"] is None
+    assert project.run("--no-suite", expect=1).statuses() == {"broken": "failed", "inside": "ok"}
+
+
 def test_a_run_of_format_1_without_a_suite_is_not_resumed_with_the_only_one(project):
     project.scenario("s")
     ran = project.run()

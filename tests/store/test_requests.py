@@ -1,11 +1,9 @@
-import dataclasses
-
 import msgspec
 import pytest
 
 from benchenv.cli.parser import parse
 from benchenv.errors import UsageError
-from benchenv.model.request import Request
+from benchenv.model.request import Request, Search
 from benchenv.store import requests
 from benchenv.workflows.requests import contradictions
 
@@ -50,8 +48,10 @@ def test_flags_are_compared_by_value():
 
 
 def test_a_stored_request_holds_no_login():
-    request = dataclasses.replace(Request(), only=["get[https://me:hunter2pass@host/x]"])
-    assert b"hunter2pass" not in msgspec.json.encode(requests.storable(request))
+    word = "https://me:hunter2pass@host/x"
+    request = Request(only=[word], against=f"git:{word}", toolchains=[word])
+    stored = requests.storable(request), requests.without_secrets(Search(good=word))
+    assert b"hunter2pass" not in msgspec.json.encode(stored)
 
 
 def test_a_damaged_command_line_is_named():

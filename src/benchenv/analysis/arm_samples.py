@@ -44,7 +44,7 @@ class ArmSamples:
         found = defaultdict(list)
         name = metric.name
         for each, cache in zip(self.metrics.get(name, ()), self.caches.get(name, ()), strict=True):
-            if each.unit == metric.unit:  # a scenario may use the name for something else
+            if metric.is_stored_with(each.unit):
                 found[cache if metric.depends_on_cache else None].append(each.value)
         return found
 
@@ -59,7 +59,11 @@ class ArmSamples:
             found[name] = MetricValue(
                 round(value) if seen[0].unit == "byte" else value, seen[0].unit
             )
-        given = {name: each.value for name, each in found.items()} | {"time": median(self.medians)}
+        given = {
+            name: each.value
+            for name, each in found.items()
+            if name not in known or each.unit in ("", known[name].unit)
+        } | {"time": median(self.medians)}
         for name, metric in known.items():
             if metric.derive and name not in found:
                 with contextlib.suppress(KeyError, ZeroDivisionError):

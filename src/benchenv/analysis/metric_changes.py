@@ -1,5 +1,6 @@
 """Judges each metric other than time between two sides."""
 
+import math
 from statistics import median
 
 from msgspec.structs import replace
@@ -43,14 +44,13 @@ def _of_rounds(
 ) -> MetricChange:
     ratio = low = high = None
     if min(*old, *new) > 0:
-        estimate = statistics.estimate_apart(old, new, time.confidence)
-        (ratio, low, high), direction = estimate, statistics.judge(estimate, metric.threshold)
-    elif len(set(old)) == len(set(new)) == 1 and min(len(old), len(new)) > 1:  # an exact count
-        direction = "slower" if new[0] > old[0] else "faster"
-        if new[0] == old[0]:
-            direction = "same"
+        ratio, low, high = estimate = statistics.estimate_apart(old, new, time.confidence)
     else:
-        direction = "inconclusive"
+        # There is no ratio, so the difference is judged, relative to the largest value.
+        scale = max(map(abs, [*old, *new])) or 1
+        first, second = ([math.exp(value / scale) for value in side] for side in (old, new))
+        estimate = statistics.estimate_apart(first, second, time.confidence)
+    direction = statistics.judge(estimate, metric.threshold)
     verdict: MetricVerdict
     if time.verdict == "incomparable":
         verdict = "incomparable"

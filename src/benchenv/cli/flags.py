@@ -68,6 +68,7 @@ MEASURING = [
 RUN = [
     _repeated("-t --toolchain NAME", "toolchains", "replaces the suite's; repeat it to compare"),
     BACKENDS,
+    flag("--no-suite", "every case, on eager, even if the project has only one suite"),
     _repeated("--only GLOB", "only", "only these cases or scenarios; * and ? match"),
     flag(
         "--against SIDE",

@@ -157,6 +157,8 @@ def _refuse_conflicts(request: Request) -> None:
     if request.quick and (request.rounds or request.strict):
         clash = "--rounds" if request.rounds else "--strict"
         raise UsageError(f"--quick is one round with no verdict, so it cannot go with {clash}")
+    if request.suite and request.no_suite:
+        raise UsageError(f"--no-suite cannot go with the suite {request.suite}; give one of them")
     if request.cold and (request.jobs or 1) > 1:
         raise UsageError("--cold compiles one arm at a time, so it cannot go with --jobs")
     if request.shard and request.slurm:

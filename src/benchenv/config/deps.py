@@ -26,7 +26,8 @@ def _artifacts(value: Any) -> Mapping[str, str]:
 
 
 def _git_word(value: Any) -> str:
-    if (word := values.text(value)).startswith("-"):
+    word = values.text(value)
+    if word.startswith("-"):
         raise ValueError(f"{word!r} would be taken for one of git's options")
     return word
 

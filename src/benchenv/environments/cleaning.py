@@ -19,7 +19,8 @@ def rebuildable(project: Project) -> list[Path]:
 
 def clean(project: Project) -> Iterator[str]:
     """Removes the rebuildable folders, and yields a line for each. Raises UsageError."""
-    if (home := project.home).is_symlink():
+    home = project.home
+    if home.is_symlink():
         raise UsageError(
             f"{shown(home)} is a link to {home.readlink()}, and clean follows no link; delete "
             f"{', '.join(_REBUILDABLE)} there yourself, or move them with BENCHENV_HOME instead"

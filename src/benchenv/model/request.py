@@ -14,6 +14,7 @@ class Request:
 
     command: str = "run"
     suite: str | None = None
+    no_suite: bool = False
     toolchains: Sequence[str] = ()
     backends: Sequence[str] = ()
     only: Sequence[str] = ()

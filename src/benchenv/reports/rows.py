@@ -60,7 +60,7 @@ def _figures(result: Result, gate: Comparison | None, compiled: Pair | None) -> 
             cells[name] = Cell(units.main_figure(result), None if result.figure else result.seconds)
         elif metric.judged_by == "outputs" and gate and gate.outputs and gate.outputs.drift:
             cells[name] = Cell(f"{gate.outputs.drift:.1e}", gate.outputs.drift)
-        elif value:
+        elif value and metric.is_stored_with(value.unit):
             if metric is COMPILE_TIME and compiled:
                 seconds = compiled.candidate if gate else compiled.reference
                 value, cache = MetricValue(seconds, value.unit), compiled.cache

@@ -48,7 +48,8 @@ def check_out(repository: Path, commit: str, destination: Path) -> None:
     _git(destination, "init", "--quiet", "--template=", *hashes)
     own = destination / ".git"
     (own / "objects/info/alternates").write_bytes(bytes(_inside_git(repository, "objects")))
-    if (shallow := _inside_git(repository, "shallow")).exists():
+    shallow = _inside_git(repository, "shallow")
+    if shallow.exists():
         shutil.copy(shallow, own)
     if tags := git.ask(repository, "show-ref", "--tags"):
         (own / "packed-refs").write_bytes(os.fsencode(tags + "\n"))
@@ -65,8 +66,8 @@ def check_out(repository: Path, commit: str, destination: Path) -> None:
         path = entry.partition("\t")[2]
         if entry.startswith("160000 "):
             _check_out_submodule(repository, path, entry.split()[1], destination / path)
-        elif entry.startswith("120000 ") and (link := destination / path).is_symlink():
-            _keep_inside(link, repository, destination)
+        elif entry.startswith("120000 ") and (destination / path).is_symlink():
+            _keep_inside(destination / path, repository, destination)
     # Omit what the user's sparse checkout omits, or the two sides would differ by those files.
     for name in git.left_out(repository):
         _omit(destination, Path(name))
@@ -83,7 +84,8 @@ def _omit(destination: Path, name: Path) -> None:
 
 def _keep_inside(link: Path, repository: Path, destination: Path) -> None:
     """Redirects an absolute link into the working tree, which would lead to today's code."""
-    if (target := link.readlink()).is_absolute() and target.is_relative_to(repository):
+    target = link.readlink()
+    if target.is_absolute() and target.is_relative_to(repository):
         own = destination / target.relative_to(repository)
         if own.exists():
             link.unlink()

@@ -32,7 +32,7 @@ _OF_THE_MACHINE = ("cpus", "threads", "jobs")  # all arms of a case had the same
 # These flags do not affect a result, or are compared by their effect on the sides and the cases.
 _FREE_FLAGS = (
     *("command", "--shard", "--jobs", "--locked", "--offline", "--tracked-only", "--slurm"),
-    *("suite", "-t", "-b", "--only", "--against", "--interpreter"),
+    *("suite", "--no-suite", "-t", "-b", "--only", "--against", "--interpreter"),
 )
 _OF_ONE_SHARD = ("--shard", "--out", "--resume")
 

@@ -3,13 +3,14 @@
 import argparse
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from benchenv.config import suites, values
 from benchenv.errors import UsageError
 from benchenv.model.request import Request, Search
 from benchenv.processes.secrets import storable_argument
 
+T = TypeVar("T", Request, Search)
 # The flags that were ever stored without a request. These tables do not follow new flags.
 _SWITCHES = (
     *("quick", "locked", "offline", "allow-skip", "strict", "allow-undecided", "tracked-only"),
@@ -30,14 +31,17 @@ _VALUES: dict[str, values.Parser[Any]] = {
 
 def storable(request: Request) -> Request:
     """Without secrets, and without what the run's folder says already."""
-    return dataclasses.replace(
-        request,
-        only=list(map(storable_argument, request.only)),
-        run=storable_argument(request.run),
-        interpreter=request.interpreter and storable_argument(request.interpreter),
-        out=None,
-        arguments=(),
-    )
+    return without_secrets(dataclasses.replace(request, out=None, arguments=()))
+
+
+def without_secrets(given: T) -> T:
+    clean: dict[str, Any] = {}
+    for name, value in vars(given).items():
+        if isinstance(value, str):
+            clean[name] = storable_argument(value)
+        elif isinstance(value, list):
+            clean[name] = list(map(storable_argument, value))
+    return dataclasses.replace(given, **clean)
 
 
 def restored(request: Request | None, arguments: Sequence[str]) -> Request:

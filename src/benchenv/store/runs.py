@@ -92,7 +92,8 @@ class RunStore:
     def blocks(self) -> dict[tuple[str, ArmId], list[Blocks]]:
         """Each round's blocks, by case and arm."""
         found = defaultdict(list)
-        for entry in journal.read(self.folder) if self.has_journal else ():
+        entries = journal.read(self.folder) if self.has_journal else ()
+        for entry in entries:
             if isinstance(entry, records.Timed):
                 for timing in entry.timings:
                     key = entry.case, ArmId.of(timing.arm)

@@ -7,14 +7,19 @@ from pathlib import Path
 from benchenv.analysis.results import RunResults
 from benchenv.config.loading import find_configuration, read_settings
 from benchenv.config.project import Project
+from benchenv.config.suites import Suite
 from benchenv.config.tables import Place
 from benchenv.errors import UsageError
 from benchenv.files import shown
+from benchenv.model.notes import Note
 from benchenv.model.request import Request
+from benchenv.planning.cases import all_cases
+from benchenv.planning.selection import selected_among
 from benchenv.reports.terminal import Terminal
 from benchenv.sources.trees import RESUME_FILE
 from benchenv.store import requests
 from benchenv.store.runs import RunStore
+from benchenv.wording import brief
 
 
 def enclosing_project() -> Project:
@@ -26,15 +31,28 @@ def enclosing_project() -> Project:
     return read_settings(place, table, place.file.parent)
 
 
-def with_default_suite(request: Request, project: Project, terminal: Terminal) -> Request:
-    if request.suite:
-        return request
+def with_default_suite(
+    request: Request, project: Project, terminal: Terminal
+) -> tuple[Request, list[Note]]:
+    """Chooses a suite if none is named. The note says what that suite leaves out."""
+    if request.suite or request.no_suite:
+        return request, []
     if request.command == "baseline" and project.baseline_suite:
-        return dataclasses.replace(request, suite=project.baseline_suite)
-    if not project.sole_suite:
-        return request
-    terminal.show(f"using {project.sole_suite.name}, the only suite of this project")
-    return dataclasses.replace(request, suite=project.sole_suite.name)
+        return dataclasses.replace(request, suite=project.baseline_suite), []
+    if not (suite := project.sole_suite):
+        return request, []
+    cases = list(all_cases(project, suite, request))
+    inside = {planned.case.name for planned in selected_among(cases, suite, request)}
+    every = (planned.case.name for planned in selected_among(cases, Suite(), request))
+    outside = [name for name in every if name not in inside]
+    if outside and request.only:
+        return request, []
+    if project.imports.origins and (suite.tags or suite.only):
+        outside.append("perhaps imported benchmarks")
+    terminal.show(f"using {suite.name}, the only suite of this project")
+    text = f"the suite {suite.name} leaves out {brief(outside, 3)}; --no-suite runs every case"
+    notes = [Note("outside-the-suite", "caveat", text)] if outside else []
+    return dataclasses.replace(request, suite=suite.name), notes
 
 
 def repeated(stored: RunResults, given: Request) -> Request:
@@ -71,6 +89,8 @@ def resumed(store: RunStore, given: Request) -> Request:
     others = [flag for flag in contradictions(given, own) if flag not in ("command", "suite")]
     if given.command not in ("run", own.command):
         others.append(given.command)
+    if given.no_suite and own.suite:
+        others.append("--no-suite")
     if given.suite and project.suite(given.suite) != project.suite(own.suite):
         others.append(f"the suite {given.suite}")
     if others:
@@ -96,5 +116,6 @@ def contradictions(given: Request, stored: Request) -> list[str]:
     return [
         flag
         for flag, value in given.flags().items()
-        if flag not in ("--locked", "--offline") and value not in (unset[flag], own[flag])
+        if flag not in ("--locked", "--offline", "--no-suite")
+        and value not in (unset[flag], own[flag])
     ]

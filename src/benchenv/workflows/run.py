@@ -12,6 +12,7 @@ from benchenv.execution.run import Execution
 from benchenv.execution.scratch import scratch_for
 from benchenv.execution.slurm import queue
 from benchenv.files import shown
+from benchenv.model.notes import Note
 from benchenv.model.request import Request
 from benchenv.model.summary import Summary
 from benchenv.planning.plan import Plan, assign_shard_if_possible, make_plan
@@ -34,9 +35,10 @@ def run(request: Request, resume: str | None = None) -> Outcome:
     if request.command == "reproduce":
         return reproduce(request, resumed)
     project = load_project(Path.cwd())
+    notes: list[Note] = []
     if not resumed:
-        request = requests.with_default_suite(request, project, terminal)
-    plan = make_plan(project, request)
+        request, notes = requests.with_default_suite(request, project, terminal)
+    plan = make_plan(project, request).with_notes(notes)
     if request.slurm:
         queue.require()
         with _opened(plan, request, resumed) as store:

@@ -42,7 +42,8 @@ def run_on_slurm(plan: Plan, store: RunStore, terminal: Terminal) -> Outcome:
     queue = Queue(plan.project.slurm, plan.device, store.folder / "slurm")
     try:
         with progress_on(terminal) as progress:
-            jobs = ShardJobs(store.folder, plan.request.slurm or 1, queue, progress)
+            count = plan.request.slurm or 1
+            jobs = ShardJobs(store.folder, count, queue, progress, bool(plan.suite.name))
             if jobs.submission():
                 resumption.check_sources(plan, store)
             else:

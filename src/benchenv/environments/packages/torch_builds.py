@@ -70,4 +70,5 @@ def pinned_version(toolchain: Toolchain, target: Target) -> Version:
     version = Version(str(toolchain.torch))
     if len(version.release) == 2 and not version.is_prerelease:
         version = Version(f"{version}.0")
-    return Version(f"{version}+{tag}") if (tag := local_tag(toolchain, target)) else version
+    tag = local_tag(toolchain, target)
+    return Version(f"{version}+{tag}") if tag else version

@@ -56,6 +56,7 @@ class ShardJobs:
     count: int
     queue: Queue
     progress: Progress
+    has_suite: bool
 
     def __post_init__(self) -> None:
         self.folders = [self.folder / "shards" / str(n + 1) for n in range(self.count)]
@@ -107,6 +108,8 @@ class ShardJobs:
 
     def _command(self, shard: _Shard) -> list[str]:
         own = ["--shard", f"{shard.number}/{self.count}", "--offline"]
+        if not self.has_suite:  # a run of format 1 did not use the only suite by default
+            own.append("--no-suite")
         place = ["--out", str(shard.folder), "--resume", str(shard.folder)]
         return [sys.executable, "-m", "benchenv", *self._submission.arguments, *own, *place]
 

@@ -36,7 +36,7 @@ def _add_case(suite: Element, row: Row, report: Report, fault: verdict.Complaint
         _add(case, "failure", report.tail(result.log), type=row.status, message=said)
     elif result.status != "ok":
         _add(case, "skipped", message=said)
-    else:
+    if result.status == "ok":
         over = f"{units.time_change(row.over_eager)} than eager" if row.over_eager else ""
         figures = [f"{known()[name].title}: {cell.text}" for name, cell in row.figures.items()]
         _add(case, "system-out", "\n".join(filter(None, [*figures, said, over, *result.notes])))

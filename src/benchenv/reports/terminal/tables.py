@@ -105,28 +105,27 @@ def _second_table(summary: Summary, rows: list[Row]) -> Table:
     """The scenarios' own metrics that the suite's table asks for, then the other known ones."""
     asked = [column.rpartition("=")[2] for column in summary.settings.table_columns]
     found = {name: each.unit for row in rows for name, each in row.result.metrics.items()}
-    own = [name for name in asked if name in found and name not in (*known(), "flops", "bytes")]
-    titles = {name: f"{name} {found[name]}".strip() for name in own[:_MOST_EXTRA_COLUMNS]}
-    titles |= {
-        name: each.title for name, each in known().items() if name in found and not each.column
-    }
+    present = {name for row in rows for name in row.figures}
+    stored = {name for name in present if known()[name].is_stored_with(found.get(name, ""))}
+    own = [
+        name for name in dict.fromkeys(asked) if name in found.keys() - {"flops", "bytes", *stored}
+    ]
+    own = own[:_MOST_EXTRA_COLUMNS]
+    others = [each for name, each in known().items() if name in stored and not each.column]
+    titles = [f"{name} {found[name]}".strip() for name in own] + [each.title for each in others]
     table = _table_of_arms(summary)
-    for title in titles.values():
+    for title in titles:
         table.add_column(Text(printable(title)), justify="right", overflow="fold")
     previous = None
     for row in rows:
-        cells = [_figure(row, name) for name in titles]
+        values = (row.result.metrics.get(name) for name in own)
+        cells = [units.number(value.value) if value else "" for value in values]
+        cells += [row.figures.get(each.name, Cell()).text for each in others]
         if any(cells):
             words = ["" if row.case == previous else row.case, row.arm, *cells]
             table.add_row(*(Text(printable(word)) for word in words))
             previous = row.case
     return table
-
-
-def _figure(row: Row, name: str) -> str:
-    if name in row.figures:
-        return row.figures[name].text
-    return units.number(row.result.metrics[name].value) if name in row.result.metrics else ""
 
 
 def _legend(summary: Summary) -> str:

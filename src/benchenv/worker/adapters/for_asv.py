@@ -164,6 +164,7 @@ class _Suite:
 
 
 def collect(spec: ImportSpec, _only: str | None, then: Then) -> NoReturn:
-    if (suite := _Suite(spec)).folder.is_dir():  # an older commit may lack it
+    suite = _Suite(spec)
+    if suite.folder.is_dir():  # an older commit may lack it
         suite.load()
     then(suite.found)

@@ -11,7 +11,7 @@ import functools
 import importlib
 import os
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from ..devices import Device
 
@@ -20,7 +20,7 @@ from ..devices import Device
 class Measured:
     """One arm in one round, just after its timed calls."""
 
-    call: Callable[[], object]  # calls the workload once more, after its reset
+    call: Callable[[], Any]  # calls the workload once more, after its reset
     device: Device
     peak_memory: int
     compile_seconds: float | None = None
@@ -45,6 +45,10 @@ class Metric:
     depends_on_cache: bool = False  # then rounds with a cold and a warm compile cache never mix
     column: int | None = None  # its place in the terminal's first table; None: in the second
     gate_name: str | None = None  # its key in a comparison, if that is not `name`
+
+    def is_stored_with(self, unit: str) -> bool:
+        """False for a scenario's own figure that only has the same name."""
+        return unit == self.unit and bool(self.sample or self.derive)
 
 
 @functools.cache

@@ -44,7 +44,9 @@ def bisect(request: Request, search: Search, resume: str | None, as_json: bool) 
     if state := _state_to_resume(request, search, resume):
         request, search = _restored(state, str(resume), request, search)
     else:
-        request = requests.with_default_suite(request, project, terminal)
+        for_case = dataclasses.replace(request, only=[str(search.case)])
+        suite = requests.with_default_suite(for_case, project, terminal)[0].suite
+        request = dataclasses.replace(request, suite=suite)
     plan = _plan(project, request, search)
     folder = Path(resume or request.out or new_folder(project, "bisections")).absolute()
     with progress_on(terminal, quiet=True) as progress, scratch_for(project) as scratch:
@@ -106,9 +108,8 @@ def _plan(project: Project, request: Request, search: Search) -> Plan:
     """Plans a run of the working tree, which finds mistakes before anything is built."""
     if request.rounds == 1:
         raise UsageError("--rounds: one round gives no verdict; give two or more")
-    if len(request.toolchains) > 1:
-        raise UsageError("a bisection starts from one toolchain; give -t at most once")
-    plan = make_plan(project, dataclasses.replace(request, only=[str(search.case)]))
+    only, toolchains = [str(search.case)], list(request.toolchains[-1:])
+    plan = make_plan(project, dataclasses.replace(request, only=only, toolchains=toolchains))
     toolchain = plan.project.toolchain(plan.sides[0].toolchain)
     if search.package and toolchain.interpreter:
         raise UsageError("an interpreter is never changed; give -t a toolchain that has a recipe")
@@ -146,7 +147,7 @@ def _begin(
         if search.package
         else {},
         request=stored_requests.storable(request),
-        search=search,
+        search=stored_requests.without_secrets(search),
     )
     ignored_folder(folder)  # or each step would change the sources of the next
     if search.package:
