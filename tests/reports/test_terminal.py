@@ -12,8 +12,6 @@ from benchenv.reports.terminal.forecast import Forecast
 from benchenv.store.runs import RunStore
 from support.projects import FAST, claiming
 
-pytestmark = pytest.mark.fast
-
 
 def test_the_table_fits_120_columns_and_keeps_names_as_text(project):
     project.configure('toolchains = {a-long-toolchain-name = {}, "another-long-name" = {}}')

@@ -1,7 +1,5 @@
 import pytest
 
-pytestmark = pytest.mark.fast
-
 SUITE = """
 import os, time
 from .common import SIZES

@@ -225,7 +225,7 @@ def test_commits_are_searched_with_a_scenario_that_is_younger_than_they_are(proj
     before = files_in(project.root)
     ran = bisect(project, "--git", "--good", "HEAD~5", "--bad", "HEAD")
     assert answer(ran) == (commits[3], commits[4])
-    assert "skipped" in ran.stderr
+    assert ": untestable: " in ran.stderr
     assert files_in(project.root) == before
     assert "swap them" in bisect(project, "--git", "--good=HEAD", "--bad=HEAD~1", expect=2).stderr
 
