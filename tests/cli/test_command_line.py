@@ -2,11 +2,13 @@ import importlib
 import inspect
 import json
 import shlex
+import subprocess
+import sys
 
 import pytest
 
 from benchenv.cli.parser import COMMANDS, parse
-from support.projects import claiming
+from support.projects import REPOSITORY, claiming
 
 pytestmark = pytest.mark.fast
 
@@ -85,3 +87,21 @@ def test_every_report_says_a_slowdown_in_the_same_words(project):
     for kind in ("markdown", "junit", "html"):
         assert "3.1× slower" in project.benchenv("report", ran.folder, "--format", kind).stdout
     assert ran.json["comparisons"][0]["ratio"] == pytest.approx(3.1)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "runpy.run_module('benchenv', run_name='__main__')",
+        "import benchenv.sessions",
+        f"runpy.run_path({str(REPOSITORY / 'nox')!r})",
+    ],
+    ids=["command", "noxfile", "launcher"],
+)
+def test_windows_gets_one_line_that_names_wsl(start):
+    windows = "sys.platform = 'win32'; sys.modules['fcntl'] = None; del signal.SIGKILL"
+    code = f"import runpy, signal, subprocess, sys, venv; {windows}; {start}"
+    done = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True)
+    assert done.returncode in (1, 4)
+    (line,) = done.stderr.splitlines()
+    assert "WSL" in line
