@@ -56,7 +56,7 @@ def register(prefix: str = "") -> None:
     add("baseline", "Measure, and save the run as the baseline.", _passing("baseline", *own))
     for name, suite in suites.items():
         saves = suite.get("save") is True
-        purpose = str(suite.get("description", f"Run the suite {name}."))
+        purpose = str(suite.get("description") or f"Run the suite {name}.")
         add(name, purpose, _passing("baseline" if saves else "run", name))
     first = [*toolchains][:1]
     add("setup", "Build the first toolchain's environment.", _picking("provision", first))

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from benchenv.config.loading import load_project
+from benchenv.errors import UsageError
 from support.projects import Project, reporting
 
 pytestmark = pytest.mark.fast
@@ -113,3 +115,28 @@ def test_a_number_in_a_command_keeps_its_spelling(project):
     project.scenario("s", None, 'command = ["echo", 3.10, "{x}"]\nparams.x = 0.50')
     assert "3.10 0.5\n" in project.run().log("s[x=0.5]")
     assert json.loads(project.benchenv("list", "--json").stdout)["cases"][0]["params"] == {"x": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("timeout\u00a0= 5", "U+00A0 NO-BREAK SPACE"),
+        ("timeout =\u00a05", "U+00A0 NO-BREAK SPACE"),
+        ("\u200btimeout = 5", "U+200B ZERO WIDTH SPACE"),
+        ("timeout \uff1d 5", "U+FF1D FULLWIDTH EQUALS SIGN"),
+        ("timeout = \u201c5s\u201d", "U+201C LEFT DOUBLE QUOTATION MARK"),
+        ('timeout = "5s\u201d', "U+201D RIGHT DOUBLE QUOTATION MARK"),
+        ('"time\u00adout" = 5', "U+00AD SOFT HYPHEN"),
+        ('suites.s.description = "caf\u00e9 \u201cau lait\u201d" oops', None),
+    ],
+)
+def test_a_character_that_only_looks_right_is_named(project, line, named):
+    project.configure(f"# caf\u00e9\n{line}\n")
+    with pytest.raises(UsageError, match=r"benchenv\.toml") as raised:
+        load_project(project.root)
+    assert named in str(raised.value) if named else "U+" not in str(raised.value)
+
+
+def test_a_description_may_be_blank(project):
+    project.configure('suites.a.description = ""\nsuites.b.description = " "')
+    assert [suite.description for suite in load_project(project.root).suites.values()] == ["", ""]

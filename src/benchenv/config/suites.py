@@ -87,7 +87,7 @@ class Suite(Limits):
 
     name: str | None = None
     table: Table = dataclasses.field(default_factory=Table)
-    description: str | None = key(values.text)
+    description: str | None = key(values.text_or_blank)
     toolchains: tuple[str, ...] = key(values.many(values.text), ())
     backends: tuple[str, ...] = key(values.many(backend), ())
     against: str | None = key(against)

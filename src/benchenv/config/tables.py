@@ -1,6 +1,7 @@
 """Reads TOML tables into dataclasses, and gathers every mistake on the way."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -69,6 +70,18 @@ def _check_depth(value: Any, depth: int) -> None:
             _check_depth(part, depth + 1)
 
 
+def _odd_character_near(error: tomli.TOMLDecodeError) -> str:
+    """Names a character that looks like valid TOML, as in text copied from a web page."""
+    before = error.doc[error.pos - error.colno + 1 : error.pos]
+    # A curly quote that should end a string is noticed only at the end of the line.
+    quotes = [each for each in before if unicodedata.category(each) in ("Pi", "Pf")]
+    here = error.doc[error.pos : error.pos + 1]
+    for character in (here, *(reversed(quotes) if here in ("", "\n") else ())):
+        if not character.isascii():
+            return f"; that line has {values.character_name(character)}: delete or retype it"
+    return ""
+
+
 def load(place: Place) -> dict[str, Any] | None:
     try:
         if not place.file.is_file() or place.file.stat().st_size > _LARGEST:
@@ -81,6 +94,8 @@ def load(place: Place) -> dict[str, Any] | None:
         place.complain(f"its lists and tables are nested over {_DEEPEST} deep; flatten them")
     except UnicodeDecodeError:
         place.complain("this file is not UTF-8; save it as UTF-8")
+    except tomli.TOMLDecodeError as error:
+        place.complain(f"not valid TOML: {error}{_odd_character_near(error)}")
     except ValueError as error:
         place.complain(f"not valid TOML: {error}")
     except OSError as error:
@@ -114,7 +129,9 @@ def read_keys(
     for spelled, value in table.items():
         name = spelled.lower().replace("_", "-")
         if name not in parsers:
-            (place / spelled).complain(f"unknown key; {suggest(name, parsers)}")
+            odd = next((each for each in spelled if not each.isascii()), None)
+            remark = f", with {values.character_name(odd)} in it" if odd else ""
+            (place / spelled).complain(f"unknown key{remark}; {suggest(name, parsers)}")
         elif spellings.setdefault(name, spelled) != spelled:
             (place / spelled).complain(f"already given as {spellings[name]!r}; keep one of them")
         elif (parsed := (place / spelled).parse(parsers[name], value)) is not None:

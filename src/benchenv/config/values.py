@@ -73,6 +73,14 @@ def text(value: Any) -> str:
     return value.strip()
 
 
+def text_or_blank(value: Any) -> str:
+    return "" if isinstance(value, str) and not value.strip() else text(value)
+
+
+def character_name(character: str) -> str:
+    return f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
+
+
 def name(value: Any) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,63}", text(value)):
         raise ValueError(
