@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 import tomli
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from benchenv.config.loading import configuration_in, read_settings
@@ -19,8 +18,11 @@ from benchenv.model.request import Request
 from benchenv.processes.secrets import without_logins
 from benchenv.wording import brief, printable
 from benchenv.workflows.environments import provision_context
-from benchenv.workflows.init import drafts, existing, origin, pin
-from benchenv.workflows.init.survey import Survey, text_of
+from benchenv.workflows.init import drafts, existing, needs, noxfiles, origin, pin
+from benchenv.workflows.init.existing import Existing
+from benchenv.workflows.init.needs import Needs
+from benchenv.workflows.init.reading import text_of
+from benchenv.workflows.init.survey import Survey
 
 _GITHUB_PLATFORM = "linux-x86_64"
 _SUBFOLDER = "benchmarks/"  # setuptools never takes this folder for a package
@@ -42,29 +44,53 @@ def _folder(name: str, survey: Survey) -> str:
     return _SUBFOLDER + name if survey.discovers_packages or os.path.lexists(path) else name
 
 
+def _say_what_was_found(survey: Survey, suites: Existing, needed: Needs) -> None:
+    if survey.package:
+        _say(f"found the package {survey.package}, which each run builds from source")
+    for kind, paths in (("pytest-benchmark", suites.pytest), ("asv", suites.asv)):
+        if paths:
+            _say(f"found {kind} benchmarks in {brief(paths)}")
+    if needed.unknown:
+        modules = brief(needed.unknown, 10)
+        _say(f"they import {modules}; if a run lacks one, add its package to requires")
+    if needed.only_conda:
+        names = brief(needed.only_conda, 10)
+        _say(f"asv takes {names} from conda; if a run lacks one, add its PyPI name to requires")
+    if needed.own_source:
+        _say(
+            f"note: left out {brief(needed.own_source, 10)}, as the default index may have other "
+            "packages by these names; make each a dep, or set its index and add it to requires"
+        )
+    for settings in suites.asv_settings:
+        for command in settings.other_commands:
+            _say(
+                f"note: {shown(settings.file)} runs `{without_logins(command)}`, and benchenv "
+                "does not; if the build needs it, give the dep `env` or `build`"
+            )
+
+
 def _configuration(
     blank: Project, torch: Version | None, torch_index: str | None, github: bool
 ) -> str:
     survey = Survey(blank.root)
-    found = existing.find(survey)
-    own = [] if survey.package else survey.required
-    lines = [str(r) for r in own if not r.url and canonicalize_name(r.name) != "torch"]
+    suites = existing.find(survey)
+    needed = needs.find(survey, suites)
+    asv = suites.asv_settings
     toolchain = Toolchain(
         "pinned",
         python=survey.python,
         torch_index=torch_index and without_logins(torch_index),
-        requires=tuple(dict.fromkeys([*lines, *found.requires])),
-    ).requiring(["numpy"])  # torch warns without it
-    with provision_context(blank, Request()) as context:
-        toolchain, why = pin.choose(context, survey, toolchain, torch)
-    _say(f"pinned {toolchain.describe_torch()}, {why}, on Python {survey.python}")
-    if survey.package:
-        _say(f"found the package {survey.package}, which each run builds from source")
-    for kind, paths in (("pytest-benchmark", found.pytest), ("asv", found.asv)):
-        if paths:
-            _say(f"found {kind} benchmarks in {brief(paths)}")
-    if found.unknown:
-        _say(f"they import {brief(found.unknown, 10)}; if a run lacks one, add it to requires")
+        requires=tuple(needed.requires),
+        env={name: value for each in asv for name, value in each.env.items()},
+    )
+    if torch or torch_index or needed.uses_torch:
+        toolchain = toolchain.requiring(["numpy"])  # torch warns without it
+        with provision_context(blank, Request()) as context:
+            toolchain, why = pin.choose(context, survey, toolchain, torch)
+        _say(f"pinned {toolchain.describe_torch()}, {why}, on Python {survey.python}")
+    else:
+        _say(f"pinned Python {survey.python} and no torch, as no use of torch was found")
+    _say_what_was_found(survey, suites, needed)
     platforms = [this_platform(), _GITHUB_PLATFORM] if github else [this_platform()]
     return drafts.render(
         "benchenv.toml",
@@ -73,7 +99,9 @@ def _configuration(
         constraints=_folder("constraints", survey),
         toolchain=toolchain,
         package=survey.package,
-        existing=found,
+        extras=sorted({extra for each in asv for extra in each.extras}),
+        build_env={name: value for each in asv for name, value in each.build_env.items()},
+        existing=suites,
     )
 
 
@@ -86,12 +114,11 @@ def _create(path: Path, text: str) -> None:
 
 
 def _noxfile(path: Path, source: str | None) -> None:
-    text = drafts.render("noxfile.py", source=source)
     if not os.path.lexists(path) or "benchenv" in text_of(path):
-        _create(path, text)
+        _create(path, drafts.render("noxfile.py", source=source))
     else:
-        _say(f"kept {shown(path)}; for benchenv's sessions, add these lines to it:")
-        print("".join(f"\n    {line}".rstrip(" ") for line in text.splitlines()), end="\n\n")
+        for line in noxfiles.advice(path, source):
+            _say(line)
     if not source:
         _say("note: only a Nox that has benchenv can run the noxfile, as no --source is known")
     elif origin.local_path(source):
@@ -134,7 +161,8 @@ def init(
         _create(place.file, text)
     folder = project.scenarios_folder
     if not _has_scenarios(folder) and not (found and project.imports.origins):
-        _create(folder / "example/scenario.py", drafts.render("scenario.py"))
+        has_torch = next(iter(project.toolchains.values())).torch is not None
+        _create(folder / "example/scenario.py", drafts.render("scenario.py", has_torch=has_torch))
     _noxfile(root / "noxfile.py", source)
     if github:
         _workflows(project, source)

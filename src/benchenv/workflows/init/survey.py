@@ -1,6 +1,5 @@
 """What a project says of itself: its package, its requirements and its environments."""
 
-import contextlib
 import dataclasses
 import functools
 import os
@@ -10,38 +9,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import tomli
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
+
+from benchenv.sources import trees
+from benchenv.workflows.init import declared
+from benchenv.workflows.init.declared import Group, name_of
+from benchenv.workflows.init.reading import ini_of, inside, setup_arguments, text_of, toml_of
 
 _PYTHONS = ("3.12", "3.11", "3.13", "3.14", "3.10")
 _LOCKS = {"uv.lock": "package", "poetry.lock": "package", "pylock.toml": "packages"}
 _OLD_STYLE = ("setup.py", "setup.cfg")
-
-
-def text_of(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
-
-
-def _toml(path: Path) -> dict[str, Any]:
-    with contextlib.suppress(ValueError):
-        return tomli.loads(text_of(path))
-    return {}
-
-
-def _inside(table: Any, *keys: str) -> Any:
-    for key in keys:
-        table = table.get(key) if isinstance(table, dict) else None
-    return table
-
-
-def _requirements(lines: Any) -> Iterator[Requirement]:
-    if not isinstance(lines, list):
-        return
-    for line in lines:
-        with contextlib.suppress(InvalidRequirement):
-            yield Requirement(re.split(r"\s(?:#|--|\\)", str(line))[0].strip())
 
 
 @dataclasses.dataclass
@@ -50,16 +27,33 @@ class Survey:
 
     @functools.cached_property
     def _pyproject(self) -> dict[str, Any]:
-        return _toml(self.root / "pyproject.toml")
+        return toml_of(self.root / "pyproject.toml")
 
     def _says(self, *keys: str) -> Any:
-        return _inside(self._pyproject, *keys)
+        return inside(self._pyproject, *keys)
 
-    @property
+    def _old_style_says(self, section: str, key: str) -> Any:
+        in_settings = inside(ini_of(self.root / "setup.cfg"), section, key)
+        return in_settings or setup_arguments(self.root).get(key)
+
+    @functools.cached_property
+    def files(self) -> list[Path]:
+        """The project's files, without those of its submodules, which are other projects."""
+        files = [file for file in trees.source_files(self.root) if file.is_file()]
+        folders = {folder for file in files for folder in file.parents}
+        nested = {f for f in folders if self.root in f.parents and (f / ".git").exists()}
+        return [file for file in files if nested.isdisjoint(file.parents)]
+
+    @functools.cached_property
+    def code(self) -> list[Path]:
+        return [file for file in self.files if file.suffix == ".py"]
+
+    @functools.cached_property
     def package(self) -> str | None:
         """The project's package name, or None if it cannot be built into a wheel."""
         given = self._says("project", "name") or self._says("tool", "poetry", "name")
-        name = re.sub(r"[^a-z0-9]+", "-", str(given or self.root.name).lower()).strip("-")
+        spelled = given or self._old_style_says("metadata", "name") or self.root.name
+        name = re.sub(r"[^a-z0-9]+", "-", str(spelled).lower()).strip("-")
         opted_out = (
             self._says("tool", "uv", "package"),
             self._says("tool", "poetry", "package-mode"),
@@ -83,25 +77,26 @@ class Survey:
             and not re.search(r"\b(packages|py_modules)\s*=", old_style)
         )
 
-    @property
-    def required(self) -> list[Requirement]:
+    @functools.cached_property
+    def required(self) -> Group:
         """The requirements that the project needs to run."""
-        listed = text_of(self.root / "requirements.txt").splitlines()
-        return [*_requirements(self._says("project", "dependencies") or listed)]
+        found = declared.to_run(self.root)
+        if found.requirements or self.package:
+            return found
+        return declared.file_group(self.root, self.root / "requirements.txt")
 
-    @property
-    def mentioned(self) -> list[Requirement]:
-        """All requirements that the project lists, for any purpose."""
-        groups = (self._says("project", "optional-dependencies"), self._says("dependency-groups"))
-        lists = [lines for group in groups if isinstance(group, dict) for lines in group.values()]
-        for pattern in ("*requirements*.txt", "requirements/*.txt"):
-            lists += [text_of(file).splitlines() for file in sorted(self.root.glob(pattern))]
-        old_style = "".join(text_of(self.root / name) for name in _OLD_STYLE)
-        lists.append(re.findall(r"(?<![\w-])torch *[<>=~!]=?[\w.*+<>=~!, ]*\w\*?", old_style))
-        return [*self.required, *(found for lines in lists for found in _requirements(lines))]
+    @functools.cached_property
+    def groups(self) -> list[Group]:
+        """All lists of requirements that the project has, for any purpose."""
+        return [self.required, *declared.other_groups(self.root, self.files)]
 
     def asks_for(self, name: str) -> SpecifierSet:
-        wanted = (r for r in self.mentioned if canonicalize_name(r.name) == name and r.specifier)
+        # A file further down belongs to the docs or to an example, and not to the project.
+        groups = [g for g in self.groups if Path(g.name).parent.name in ("", "requirements")]
+        old_style = "".join(text_of(self.root / file) for file in _OLD_STYLE)
+        computed = re.findall(rf"(?<![\w-]){name} *[<>=~!]=?[\w.*+<>=~!, ]*\w\*?", old_style)
+        groups.append(declared.group_of("setup.py", computed))
+        wanted = (r for g in groups for r in g.requirements if name_of(r) == name and r.specifier)
         here = (r for r in wanted if not r.marker or r.marker.evaluate({"extra": ""}))
         return next((found.specifier for found in here), SpecifierSet())
 
@@ -110,9 +105,12 @@ class Survey:
         for site in self._sites():
             for found in sorted(site.glob(f"{name}-[0-9]*.dist-info")):
                 yield found.stem.partition("-")[2], "installed"
+        yield from self.locked_versions_of(name)
+
+    def locked_versions_of(self, name: str) -> Iterator[tuple[str, str]]:
         for file, key in _LOCKS.items():
-            for package in _toml(self.root / file).get(key, ()):
-                if _inside(package, "name") == name:
+            for package in toml_of(self.root / file).get(key, ()):
+                if inside(package, "name") == name:
                     yield str(package.get("version")), f"in {file}"
 
     def _sites(self) -> Iterator[Path]:
@@ -121,11 +119,14 @@ class Survey:
         for home in (self.root / ".venv", self.root / "venv", *map(Path, active), Path(sys.prefix)):
             yield from sorted(home.glob("lib/python3.*/site-packages"), reverse=True)
 
-    @property
+    @functools.cached_property
     def python(self) -> str:
         """The Python version to pin. Both benchenv and the project must support it."""
+        asked = self._says("project", "requires-python")
+        asked = asked or self._old_style_says("options", "python_requires")
+        asked = asked or self._says("tool", "poetry", "dependencies", "python")
         try:
-            supported = SpecifierSet(str(self._says("project", "requires-python") or ""))
+            supported = SpecifierSet(str(asked or "").replace("^", ">="))
         except InvalidSpecifier:
             supported = SpecifierSet()
         places = [text_of(self.root / ".python-version"), *(s.parent.name for s in self._sites())]
