@@ -109,16 +109,42 @@ def test_new_folders_do_not_break_setuptools_or_mix_with_the_projects_own(folder
     assert "example" in other.benchenv("list").stdout
 
 
+def add_submodule_and_large_file(project):
+    project.write(".gitmodules", '[submodule "a"]\npath = a\nurl = ../a')
+    project.write("data/.gitattributes", "*.bin filter=lfs")
+    project.write("data/weights.bin", "")
+
+
+def test_the_workflows_fetch_submodules_and_large_files_only_if_there_are_any(folder):
+    def workflows():
+        shutil.rmtree(folder.root / ".github", ignore_errors=True)
+        folder.commit()
+        folder.benchenv("init", "--github", "--torch", "2.9.1")
+        return [file.read_text() for file in sorted(folder.root.glob(".github/workflows/*"))]
+
+    folder.write("README.md", "")
+    assert not re.search("submodules|lfs", "".join(workflows()))
+    add_submodule_and_large_file(folder)
+    texts = workflows()
+    assert all("submodules: recursive" in text and "lfs: true" in text for text in texts)
+    assert ['lfs fetch origin "$(git rev-parse HEAD^1)"' in t for t in texts] == [0, 0, 1]
+    # The pull request finds the default branch's cache only if these settings are equal.
+    cache, _, gate = (re.search(r"setup-uv.*\n( {8}.*\n)+", text)[0] for text in texts)
+    assert cache == gate
+
+
 @pytest.mark.parametrize("subfolder", [".", "python lib"])
 def test_the_workflows_pass_actionlint(folder, subfolder):
     if not shutil.which("actionlint"):
         pytest.skip("needs actionlint on PATH")
     folder.write(f"{subfolder}/benchenv-1-py3-none-any.whl", "")
+    if subfolder != ".":
+        add_submodule_and_large_file(folder)
     folder.commit()
     folder.benchenv("init", "--github", "--source", "benchenv-1-py3-none-any.whl", cwd=subfolder)
     files = sorted(folder.root.glob(".github/workflows/*.yml"))
     done = subprocess.run(["actionlint", *files], cwd=folder.root, capture_output=True, text=True)
-    assert (len(files), done.returncode) == (2, 0), done.stdout
+    assert (len(files), done.returncode) == (3, 0), done.stdout
     assert 'SOURCE: "./benchenv-1-py3-none-any.whl"' in files[0].read_text()
 
 
@@ -140,7 +166,8 @@ def test_the_workflows_commands_gate_a_merge_and_a_nightly(folder, index):
     """)
     folder.scenario("s", None, claiming('int(os.environ.get("COST", 1))'))
     folder.benchenv("init", "--github")
-    nightly, pull_request = map(steps_of, sorted(folder.root.glob(".github/workflows/*.yml")))
+    cache, nightly, pull_request = map(steps_of, sorted(folder.root.glob(".github/workflows/*")))
+    assert cache == [nightly[0]]
     assert "--locked" in folder.benchenv(*nightly[0], expect=4).output
     folder.benchenv("lock", "stable")
     folder.commit()
@@ -177,8 +204,8 @@ def test_sessions_defined_before_or_after_the_call_stay_the_users(folder):
 
 def test_the_only_suite_is_not_overlooked(folder):
     folder.benchenv("init", "--github")
-    for file in folder.root.glob(".github/workflows/*.yml"):
-        assert steps_of(file)[-1][:2] == ["run", "bench"]
+    for name in ("benchenv.yml", "benchenv-nightly.yml"):
+        assert steps_of(folder.root / ".github/workflows" / name)[-1][:2] == ["run", "bench"]
     folder.configure('toolchains = {a = {}, b = {}}\nsuites.bench.toolchains = ["a", "b"]')
     shutil.rmtree(folder.root / ".github")
     folder.benchenv("init", "--github")

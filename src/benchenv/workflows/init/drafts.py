@@ -58,9 +58,15 @@ class Workflows:
             # A pull request is gated on one toolchain, even if the suite compares several.
             "first": f" -t {suite.toolchains[0]}" if suite and suite.toolchains[1:] else "",
             "pinned": next(iter(toolchains)),
+            "gated": next(iter(suite.toolchains if suite and suite.toolchains else toolchains)),
+            "nightly": nightly,
+            "has_submodules": (self.top / ".gitmodules").is_file(),
+            "has_lfs": bool(git.ask(self.top, "ls-files", ":(attr:filter=lfs)")),
         }
-        kinds = {"benchenv.yml": None} | ({"benchenv-nightly.yml": nightly} if nightly else {})
+        kinds = {"benchenv.yml": "gate", "benchenv-cache.yml": "cache"}
+        if nightly:
+            kinds["benchenv-nightly.yml"] = "nightly"
         return {
-            self.top / ".github/workflows" / name: render("workflow.yml", nightly=kind, **facts)
+            self.top / ".github/workflows" / name: render("workflow.yml", kind=kind, **facts)
             for name, kind in kinds.items()
         }
