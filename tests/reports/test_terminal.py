@@ -1,4 +1,5 @@
 import csv
+import io
 import os
 import pty
 import subprocess
@@ -8,20 +9,26 @@ import pytest
 from msgspec.structs import replace
 
 from benchenv.reports import findings, units
+from benchenv.reports.terminal import Terminal, tables
 from benchenv.reports.terminal.forecast import Forecast
 from benchenv.store.runs import RunStore
 from support.projects import FAST, claiming
 
 
-def test_the_table_fits_120_columns_and_keeps_names_as_text(project):
+def test_a_piped_table_keeps_each_name_whole_and_as_text(project):
     project.configure('toolchains = {a-long-toolchain-name = {}, "another-long-name" = {}}')
     project.scenario("[bold]" + "long" * 20, toml='params.p = ["\\u001b[2J"]')
     ran = project.run("-t", "a-long-toolchain-name", "-t", "another-long-name", "--rounds", "2")
     table = ran.stdout[ran.stdout.index("\ncase ") : ran.stdout.index("packages from")]
-    assert max(map(len, table.splitlines())) <= 120
-    assert "[bold]long" in table
+    assert "[bold]" + "long" * 20 in table
     assert "…" not in table
     assert "\x1b" not in ran.stdout
+    terminal = Terminal(io.StringIO())
+    terminal.width = 120  # as on a screen
+    tables.show_results(RunStore(ran.folder).results().summary(), terminal)
+    folded = terminal.file.getvalue().partition("packages from")[0]
+    assert max(map(len, folded.splitlines())) <= 120
+    assert "…" not in folded
 
 
 def test_plain_progress_gives_results_as_they_come_with_the_time_left(project):

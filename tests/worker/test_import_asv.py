@@ -173,3 +173,67 @@ def test_selection_and_other_backends(suite):
 def test_a_mistake_under_import_is_named(project, setting, message):
     project.configure(f"import.{setting}")
     assert message in project.benchenv("run", expect=2).stderr
+
+
+AS_PEOPLE_WRITE_THEM = """
+import os, sys, time
+
+class Memory:
+    kept = []
+    def setup_cache(self):
+        self.kept.append(b"x" * 100_000_000)
+        return 1
+    def peakmem_first(self, cache): pass
+    def peakmem_second(self, cache): pass
+
+def make(value, name="Made"):
+    class Made:
+        def setup_cache(self): return value
+        def track_value(self, cache): return cache
+    Made.__name__ = name
+    return Made
+
+One, Two, Three = make(1), make(2), make(3, "Named")
+
+class Empty:
+    params = [[], [1]]
+    def time_never(self, a, b): pass
+
+class Once:
+    number, repeat, warmup_time = 1, 1, 0
+    items = [1]
+    def time_pop(self): self.items.pop()
+
+assert os.path.isfile(os.path.join(os.environ["ASV_CONF_DIR"], "asv.conf.json"))
+assert (os.environ["ASV_PROJECT"], os.environ["ASV_ENV_DIR"]) == ("mine", sys.prefix)
+def track_commit(): return int(os.environ["ASV_COMMIT"][:8], 16)
+"""
+
+
+def test_caches_factories_and_variables_work_as_under_asv(project):
+    project.configure('import.asv = "speed/benchmarks"')
+    project.write("speed/asv.conf.json", '{\n// "project": "other",\n"project": "mine"}')
+    project.write("speed/benchmarks/b.py", AS_PEOPLE_WRITE_THEM)
+    commits = {"git": project.commit(), "working": project.commit()}
+    ran = project.run("--against", "git:HEAD~", "--allow-undecided", expect=None)
+    for source, commit in commits.items():
+        found = {r["case"]: r for r in ran.json["results"] if r["source"].startswith(source)}
+        assert "no values" in found.pop("b.Empty.time_never")["reason"]
+        assert found.pop("b.Once.time_pop")["status"] == "ok"
+        first, second = (
+            found.pop(f"b.Memory.peakmem_{name}")["metrics"]["peak_memory"]["value"]
+            for name in ("first", "second")
+        )
+        assert abs(first - second) < 20e6
+        assert {case: result["metrics"]["value"]["value"] for case, result in found.items()} == {
+            "b.One.track_value": 1,
+            "b.Two.track_value": 2,
+            "b.Named.track_value": 3,
+            "b.track_commit": int(commit[:8], 16),
+        }
+
+
+def test_a_package_that_does_not_load_is_named_with_its_line(suite):
+    suite.write("benchmarks/__init__.py", "\nimport absent")
+    reason = suite.run(expect=1).result("asv")["reason"]
+    assert "No module named 'absent' (benchmarks/__init__.py:2); add its package" in reason

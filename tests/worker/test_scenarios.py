@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from support.packages import make_package
 from support.projects import SPIN
 
 
@@ -167,3 +168,16 @@ def test_an_edit_within_the_same_second_is_seen(project):
         helper = project.write("scenarios/_h.py", f"V = {value}")
         os.utime(helper, (1e9, 1e9))
         assert project.run().result("s")["metrics"]["v"]["value"] == value
+
+
+def test_scenarios_inside_a_package_import_their_helpers_through_it(project):
+    project.configure('scenarios-dir = "lib/bench"\ndeps.lib.path = "."')
+    make_package(project, ".", "lib", "")
+    project.write("lib/bench/_kernels.py", "DATA = [2, 1]")
+    code = "from lib.bench._kernels import DATA\nbuild = lambda ctx: (list.sort, (DATA,))"
+    project.write("lib/bench/sort/scenario.py", code)
+    project.write("lib/bench/typo/scenario.py", "import lib.absent")
+    ran = project.run(expect=1)
+    assert ran.statuses() == {"sort": "ok", "typo": "failed"}
+    assert "restore it in reset(ctx)" in ran.stdout
+    assert "this side's lib lacks it" in ran.result("typo")["reason"]

@@ -106,6 +106,11 @@ EXPLAIN = [
     flag("-b --backend NAME", "default: the worst", suites.backend),
     *(JSON, *PROVISION, INTERPRETER),
 ]
+LIST = [
+    flag("--imported", "name the imported benchmarks too; this builds a toolchain"),
+    _repeated("-t --toolchain NAME", "toolchains", "to collect them in (default: the first)"),
+    *(JSON, *PROVISION, INTERPRETER),
+]
 OUTPUT = [
     flag(
         "--format FORMAT",

@@ -33,6 +33,7 @@ class Replica:
     original: "Project"  # which the user works in
     slot: str  # keeps its environments separate from those of the original
     scratch: Path  # holds the copy
+    commit: str | None = None  # that the sources are at, apart from uncommitted edits
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Has each side list the benchmarks of its imported suites."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from benchenv.planning.imported_cases import Listing, with_imported_cases
 from benchenv.planning.plan import Plan
 from benchenv.processes import interrupts
 from benchenv.wording import brief
-from benchenv.worker.adapters import Entry
+from benchenv.worker.adapters import Entry, Index
 from benchenv.worker.outcomes import Skip, Stop
 
 
@@ -26,7 +27,7 @@ from benchenv.worker.outcomes import Skip, Stop
 class Collection:
     launcher: LocalLauncher
     recorder: Recorder
-    tracer: Tracer
+    tracer: Tracer | None
 
     def complete(self, plan: Plan) -> Plan:
         """Returns the plan with its imported cases. The parents then serve the first round."""
@@ -37,9 +38,8 @@ class Collection:
             return dataclasses.replace(plan, cases=[p for p in plan.cases if not p.case.origin])
         for processes in sides.values():
             processes.open(1)
-        for origin in plan.origins:
-            for side in sides:
-                self.tracer.before_collection(side, origin)
+        for origin, side in itertools.product(plan.origins, sides):
+            self._trace(side, origin)
         listings = {name: [self._list(side, name) for side in sides] for name in plan.origins}
         plan = with_imported_cases(plan, listings)
         self._record(plan)
@@ -51,6 +51,10 @@ class Collection:
         if self.recorder.results.samples:  # a resumed run goes on with another round's hash seed
             self.launcher.close()
         return plan
+
+    def _trace(self, side: Side, origin: str) -> None:
+        if self.tracer:
+            self.tracer.before_collection(side, origin)
 
     def _list(self, side: Side, origin: str) -> Listing:
         processes = self.launcher.sides[side]
@@ -73,11 +77,9 @@ class Collection:
             self.recorder.note("collection", text)
         listing.fork_problem = collected.fork_problem
         content = Path(setup.import_spec(origin).listing).read_bytes()
-        for entry in msgspec.convert(msgspec.json.decode(content), list[Entry]):
-            if entry.scope is None:
-                listing.found[entry.name] = entry
-            else:
-                listing.obstacles.append(entry)
+        entries = msgspec.convert(msgspec.json.decode(content), list[Entry])
+        listing.index = Index(entries)
+        listing.obstacles = [entry for entry in entries if entry.scope is not None]
         if not (listing.found or listing.obstacles or side.is_past):
             paths = ", ".join(setup.project.imports.origins[origin].paths)
             reason = f"no benchmark was found in {paths}; correct the paths under [import]"
@@ -89,8 +91,16 @@ class Collection:
         recorder.add_notes(plan.notes)
         if not recorder.results.is_collected:
             recorder.record(records.Collected(cases, list(plan.gone), plan.shard))
-        recorded = {case.name for case in recorder.results.started.cases}
-        if changed := sorted(recorded ^ {case.name for case in cases}):
+        recorded = {case.name: case for case in recorder.results.started.cases}
+        # A set of objects has another order in each process, and so gives its names other values.
+        given = {(case.scenario, repr(case.params)) for case in recorded.values()}
+        swapped = {
+            case.name
+            for case in cases
+            if (case.scenario, repr(case.params)) in given
+            and recorded.get(case.name, case).params != case.params
+        }
+        if changed := sorted(swapped | (recorded.keys() ^ {case.name for case in cases})):
             refuse(recorder.folder, [f"its imported cases changed ({brief(changed)})"])
 
     def _stops(
@@ -102,11 +112,11 @@ class Collection:
         if side.is_past and new:  # these run from today's files, on the reference side's code
             setup, files = self.launcher.sides[side].setup, {c.file for c in new if c.file}
             setup.lent_files |= lent_benchmarks.make(plan.project, setup.project, origin, files)
-            self.tracer.before_collection(side, origin + WITH_NEW_FILES)
+            self._trace(side, origin + WITH_NEW_FILES)
             with_new_files = self._list(side, origin + WITH_NEW_FILES)
         for planned in cases:
             own = with_new_files if planned.case.change == "new" else listing
-            entry = own.entry(str(planned.benchmark))
+            entry = own.entry(str(planned.on(side).benchmark), planned.on(side).inputs)
             if not entry:
                 yield planned, Skip(f"{side.label} has no such benchmark"), None
             elif entry.stop:

@@ -98,6 +98,17 @@ class Execution:
             Provisioner(plan, recorder, resources, scratch, checks_device=False).provision()
         return recorder.results
 
+    def collect_only(self) -> RunResults:
+        """Builds the environments, and records the imported cases. It measures nothing."""
+        plan, scratch = self.plan, self.scratch.folder
+        recorder = Recorder(self.store, header_of(plan, self.store, None), self.progress)
+        with contextlib.ExitStack() as resources:
+            provisioner = Provisioner(plan, recorder, resources, scratch, checks_device=False)
+            launcher = LocalLauncher(provisioner.provision())
+            resources.callback(launcher.close)
+            Collection(launcher, recorder, None).complete(plan)
+        return recorder.results
+
     def _open_journal(self) -> Recorder:
         plan, store = self.plan, self.store
         header = header_of(plan, store, plan.device.cards())

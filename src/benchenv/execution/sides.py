@@ -18,6 +18,7 @@ from benchenv.planning.plan import Plan
 from benchenv.processes import interrupts
 from benchenv.processes.event_loop import EventLoop
 from benchenv.processes.traces import Trace
+from benchenv.sources import git
 from benchenv.sources.path_maps import top_of, tree_of
 from benchenv.sources.scenario_folders import ScenarioFolder
 from benchenv.worker.outcomes import Skip, Stop
@@ -101,6 +102,11 @@ class SideSetup:
     def has_import(self, origin: str) -> bool:
         return origin in self.project.imports.origins or origin.endswith(WITH_NEW_FILES)
 
+    @functools.cached_property
+    def _commit(self) -> str | None:
+        project = self.project
+        return project.replica.commit if project.replica else git.commit_of(project.root, "HEAD")
+
     def import_spec(self, origin: str) -> ImportSpec:
         project = self.project
         if origin.endswith(WITH_NEW_FILES):
@@ -119,6 +125,10 @@ class SideSetup:
             has_torch=self.environment.inventory.has_torch,
             dep_modules=self.dep_modules(),
             own_folders=list(self.own_folders()),
+            roots=[str(root), str(project.original.root)],
+            tops=[str(top), str(top_of(project.original.root))],
+            toolchain=self.side.toolchain,
+            commit=self._commit,
         )
 
     def log(self, name: str) -> Path:

@@ -84,7 +84,9 @@ class Case(Struct, frozen=True):
         changes += [
             f"{name} {reference.params[name]} against {value}"
             for name, value in self.params.items()
-            if name not in ("dtype", "batch") and reference.params.get(name, value) != value
+            if name not in ("dtype", "batch")
+            and (old := reference.params.get(name, value)) != value
+            if not self.origin or str(old) != str(value)  # a NumPy number is kept as text
         ]
         return f"the settings differ: {', '.join(changes)}; {SAME_WORKLOAD}" if changes else None
 

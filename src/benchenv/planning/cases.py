@@ -17,6 +17,7 @@ from benchenv.config.suites import Suite
 from benchenv.model.records import Case, Side
 from benchenv.model.request import Request, setting
 from benchenv.processes.secrets import cleansed, storable
+from benchenv.wording import printable
 from benchenv.worker.adapters import Entry
 
 K = TypeVar("K")
@@ -31,6 +32,7 @@ class PlannedCase:
     counterpart: "PlannedCase | None" = None  # as the `--against` side has it
     benchmark: str | None = None  # an imported one's name in its own suite
     aliases: tuple[str, ...] = ()
+    inputs: str | None = None  # as in `Entry.inputs`
 
     def on(self, side: Side) -> "PlannedCase":
         return self.counterpart if side.is_past and self.counterpart else self
@@ -38,7 +40,7 @@ class PlannedCase:
     def matches(self, pattern: str) -> bool:
         case = self.case
         label = case.name[len(case.scenario) + 1 : -1]
-        names = (case.name, case.scenario, label, *self.aliases)
+        names = (case.name, printable(case.name), case.scenario, label, *self.aliases)
         return any(matches(pattern, name) for name in names if name)
 
     @property
@@ -133,5 +135,5 @@ def imported_case(
         group=entry.group and storable(entry.group),
         figure=entry.figure,
     )
-    planned = PlannedCase(case, scenario, benchmark=entry.name, aliases=tuple(entry.aliases))
+    planned = PlannedCase(case, scenario, None, entry.name, tuple(entry.aliases), entry.inputs)
     return _with_waiver(planned, levels[0])

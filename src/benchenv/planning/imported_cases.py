@@ -16,7 +16,8 @@ from benchenv.planning.cases import WITH_NEW_FILES, PlannedCase, imported_case
 from benchenv.planning.plan import Plan, assign_shard
 from benchenv.planning.selection import select, selected_among
 from benchenv.sources import trees
-from benchenv.worker.adapters import Entry
+from benchenv.sources.benchmark_helpers import BenchmarkHelpers
+from benchenv.worker.adapters import Entry, Index
 
 
 @dataclasses.dataclass
@@ -24,15 +25,19 @@ class Listing:
     """What one side has in one import."""
 
     side: Side
-    found: dict[str, Entry] = dataclasses.field(default_factory=dict)
+    index: Index = dataclasses.field(default_factory=lambda: Index([]))
     obstacles: list[Entry] = dataclasses.field(default_factory=list)  # parts that did not load
     log: Path | None = None
     fork_problem: str | None = None
 
-    def entry(self, name: str) -> Entry | None:
-        """The benchmark of that name, or else the obstacle that hides it."""
+    @property
+    def found(self) -> dict[str, Entry]:
+        return self.index.by_name
+
+    def entry(self, name: str, inputs: str | None) -> Entry | None:
+        """That benchmark, or else the obstacle that hides it."""
         hiding = (each for each in self.obstacles if each.hides(name))
-        return self.found.get(name) or next(hiding, None)
+        return self.index.find(name, inputs) or next(hiding, None)
 
 
 def with_imported_cases(plan: Plan, listings: Mapping[str, list[Listing]]) -> Plan:
@@ -47,8 +52,9 @@ def _wanted(listings: list[Listing]) -> Iterator[Entry]:
     today = [listing for listing in listings if not listing.side.is_past]
     found: dict[str, Entry] = {}
     for listing in sorted(listings, key=lambda listing: listing.side.is_past):
+        listed = {entry.inputs for entry in found.values()} - {None}  # perhaps by other names
         for name, entry in listing.found.items():
-            if any(each.entry(name) for each in today):
+            if entry.inputs not in listed and any(each.entry(name, None) for each in today):
                 found.setdefault(name, entry)
     yield from found.values()
     obstacles = {each.name: each for listing in today for each in listing.obstacles}
@@ -61,6 +67,9 @@ class _Imports:
         self.listings = listings
         self.notes: list[Note] = []
         self._content_of = functools.cache(trees.content_of)
+        self._helpers = functools.cache(
+            lambda side, origin: BenchmarkHelpers(plan.project_of(side), origin)
+        )
 
     def _planned(self, entry: Entry, origin: str) -> PlannedCase:
         plan = self.plan
@@ -70,7 +79,7 @@ class _Imports:
         return dataclasses.replace(planned, case=replace(planned.case, code=digest(content)))
 
     def _against_the_past(self, planned: PlannedCase, past: Listing) -> PlannedCase:
-        case, then = planned.case, past.entry(str(planned.benchmark))
+        case, then = planned.case, past.entry(str(planned.benchmark), planned.inputs)
         if not then:
             case = replace(case, change="new")
             lent = replace(case, origin=f"{case.origin}{WITH_NEW_FILES}")
@@ -83,13 +92,18 @@ class _Imports:
             self.plan.project_of(past.side).root / then.file,
         )
         is_edited = len(set(map(self._content_of, files))) > 1
+        origin = str(case.origin)
+        ours, theirs = (self._helpers(side, origin) for side in (self.plan.sides[-1], past.side))
+        differs = is_edited or ours.differ(case.file, theirs, then.file)
         case = replace(
             case,
-            change="differs" if is_edited else None,
+            change="differs" if differs else None,
             is_edited=is_edited,
-            mismatch=case.differs_from(self._planned(then, str(case.origin)).case),
+            mismatch=case.differs_from(self._planned(then, origin).case),
         )
-        return dataclasses.replace(planned, case=case)
+        planned = dataclasses.replace(planned, case=case)
+        counterpart = dataclasses.replace(planned, benchmark=then.name, inputs=then.inputs)
+        return dataclasses.replace(planned, counterpart=counterpart)
 
     def _imported(self, origin: str) -> Iterator[PlannedCase]:
         listings = self.listings[origin]
@@ -141,7 +155,9 @@ class _Imports:
             today = [each for each in listings if not each.side.is_past]
             for past in (each for each in listings if each.side.is_past):
                 lost = (
-                    e for name, e in past.found.items() if not any(t.entry(name) for t in today)
+                    entry
+                    for name, entry in past.found.items()
+                    if not any(each.entry(name, entry.inputs) for each in today)
                 )
                 cases = [self._planned(entry, origin) for entry in lost]
                 for planned in selected_among(cases, self.plan.suite, self.plan.request):

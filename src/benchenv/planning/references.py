@@ -79,6 +79,7 @@ def _baseline(
 ) -> Reference:
     side = Side(manifest.toolchain, f"baseline:{manifest.name}")
     replicator = _replicator(plan, side, side.source, scratch)
+    replicator.commit = str((manifest.git or {}).get("commit") or "") or None
     shutil.copytree(folder / "sources", replicator.tree, symlinks=True)
     replica = replicator.from_snapshot(manifest.layout, folder)
     if manifest.unsaved:

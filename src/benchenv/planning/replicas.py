@@ -32,6 +32,7 @@ class Replicator:
     label: str  # of the source, for messages
     toolchain: str | None = None  # if the replica lacks this toolchain, it gets today's
     notes: list[Note] = dataclasses.field(default_factory=list)
+    commit: str | None = None  # of the sources
 
     def _note(self, code: str, text: str, severity: Severity = "info") -> None:
         self.notes.append(Note(code, severity, text))
@@ -41,7 +42,7 @@ class Replicator:
         return self.scratch / "tree"
 
     def from_commit(self, commit: str) -> Project:
-        here = self.today.root
+        here, self.commit = self.today.root, commit
         top = Path(str(git.ask(here, "rev-parse", "--show-toplevel")))
         checkouts.check_out(top, commit, self.tree)
         root = self.tree / here.relative_to(top)
@@ -158,7 +159,7 @@ class Replicator:
         return dataclasses.replace(
             settings,
             root=root.resolve(),
-            replica=Replica(self.today.original, self.slot, self.scratch),
+            replica=Replica(self.today.original, self.slot, self.scratch, self.commit),
             scenarios=found,
             imports=settings.imports if settings.imports.origins else self.today.imports,
             backends=backends,

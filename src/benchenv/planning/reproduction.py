@@ -26,9 +26,14 @@ def plan_again(
                 f"{shown(folder)} did not keep the sources of {side.label}, so it cannot be "
                 "reproduced; its notes say why"
             )
+        is_commit, state = side.source.startswith("git:"), run.started.git or {}
+        if is_commit or not side.is_past:
+            replicator.commit = (
+                side.source.removeprefix("git:") if is_commit else state.get("commit")
+            )
         snapshots.unpack(folder / kept.file, replicator.tree)
         locks = folder / side.locks_folder
-        return replicator.from_snapshot(kept.layout, locks, side.source.startswith("git:"))
+        return replicator.from_snapshot(kept.layout, locks, is_commit)
 
     working = Replicator(original, "run", scratch / "run", "the run")
     plan = make_plan(replica(run.sides[-1], working), request).with_notes(working.notes)

@@ -9,7 +9,7 @@ from benchenv.errors import UsageError
 from benchenv.files import shown
 from benchenv.model.request import Request
 from benchenv.planning.cases import PlannedCase, imported_case
-from benchenv.wording import suggest
+from benchenv.wording import printable, suggest
 from benchenv.worker.adapters import Entry
 
 
@@ -95,6 +95,8 @@ def _narrow(
     requested: set[str] = set()
     for pattern in patterns:
         found = [planned for planned in cases if planned.matches(pattern)]
+        if "*" in pattern or "?" in pattern:  # a name may have these too
+            found = [p for p in found if pattern in (p.case.name, printable(p.case.name))] or found
         chosen.update(planned.case.name for planned in found)
         if all(planned.is_on_request for planned in found):
             requested.update(planned.case.name for planned in found)

@@ -1,5 +1,6 @@
 """Loads a Python scenario and calls its `build`, from a known state."""
 
+import dataclasses
 import functools
 import importlib.util
 import os
@@ -25,7 +26,7 @@ class Built:
         torch = runtime.configure(spec)
         self.ctx = Context(spec, getattr(torch, spec.dtype) if torch else spec.dtype, self.metrics)
         runtime.seed(torch, spec.device)
-        self.scenario: ModuleType = loaded or _load_scenario(spec.folder)
+        self.scenario: ModuleType = loaded or _load_scenario(spec)
         if not (build := self.hook("build")):
             raise Stop("failed", "scenario.py must define build(ctx)")
         runtime.seed(torch, spec.device)
@@ -71,9 +72,26 @@ def load_afresh(folder: str, but: Sequence[str] = ()) -> None:
     sys.path_hooks.insert(0, finder)
 
 
-def _load_scenario(folder: str) -> ModuleType:
+@dataclasses.dataclass
+class _InsideADep:
+    """Finds a scenarios folder that lies inside a dep's package. The dep is built without it."""
+
+    names: list[str]  # of the folder, as in mylib.bench
+    folder: str
+
+    def find_spec(self, name: str, *_: object) -> machinery.ModuleSpec | None:
+        if name not in self.names:
+            return None
+        return machinery.PathFinder.find_spec(name, [os.path.dirname(self.folder)])
+
+
+def _load_scenario(arm: Spec) -> ModuleType:
     """Imports a scenario, with its own folder and the scenarios folder on the path."""
-    scenarios = os.path.dirname(folder)
+    folder, scenarios = arm.folder, os.path.dirname(arm.folder)
+    parts = scenarios.split(os.sep)
+    if starts := [place for place, part in enumerate(parts[:-1]) if part in arm.dep_modules]:
+        names = [".".join(parts[place:]) for place in starts]
+        sys.meta_path.insert(0, _InsideADep(names, scenarios))
     load_afresh(scenarios)
     sys.path.insert(0, folder)
     # Last, so that a scenario called `json` or `transformers` hides nothing.

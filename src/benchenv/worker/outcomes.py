@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import signal
+import sys
 import traceback
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ SKIP_CODE = 77
 PREPARE_FAILED = "prepare-failed"
 DEVICE_FULL = "device-full"
 SIGNALLED = "signalled"  # as by a cluster's scheduler that ends a job
+START_AGAIN = "start-again"  # it has prepared something, and needs a process without that memory
 _ENDING_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 # The messages of torch, CUDA, its libraries, CuPy and onnxruntime.
@@ -54,9 +56,13 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
-def with_remedy(error: BaseException) -> str:
-    remedy = "; add its package to the toolchain's requires, or to your package's dependencies"
-    return describe(error) + (remedy if isinstance(error, ModuleNotFoundError) else "")
+def remedy_for(error: BaseException) -> str:
+    if not isinstance(error, ModuleNotFoundError):
+        return ""
+    package, _, module = (error.name or "").partition(".")
+    if module and package in sys.modules:
+        return f"; this side's {package} lacks it, so check the name, the version and the build"
+    return "; add its package to the toolchain's requires, or to your package's dependencies"
 
 
 def gpu_shortage(error: BaseException | None) -> str | None:
@@ -94,4 +100,4 @@ def as_stop(error: BaseException) -> Stop:
         return Stop("failed", reason, [DEVICE_FULL])
     needs_gradients = "does not require grad" in str(error)
     hint = '; if it calls backward, set mode = "step"' if needs_gradients else ""
-    return Stop("failed", with_remedy(error) + hint)
+    return Stop("failed", describe(error) + remedy_for(error) + hint)

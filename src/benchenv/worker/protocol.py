@@ -165,8 +165,8 @@ class Ready(Answer):
     inputs: list[str] = field(default_factory=list)  # their types and shapes
     precision: dict[str, Any] = field(default_factory=dict)  # torch's settings
     compile_cache: str | None = None  # cold or warm
-    device: str | None = None  # the one that it uses, if that is not the case's
     card: str | None = None  # identifies the card that it uses
+    runs_once: bool = False  # whether its first block, of one call, must be its last
 
 
 @dataclass
@@ -208,5 +208,6 @@ class Finished(Answer):
     output_sample: dict[str, Any] | None = None
     has_outputs: bool = False
     doubt: str | None = None  # why its time may not show a change
+    device: str | None = None  # the one that it uses, if that is not the case's
     group: str | None = None  # this and the next are pytest-benchmark's
     extra_info: dict[str, Any] = field(default_factory=dict)

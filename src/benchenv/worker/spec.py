@@ -51,6 +51,7 @@ class Spec(Message):
     code: str = ""  # a fingerprint of the scenario's code and of all shared helpers
     import_spec: dict[str, Any] | None = None  # how to collect an imported benchmark
     benchmark: str | None = None  # its name in the imported suite
+    benchmark_inputs: str | None = None  # as in `Entry.inputs`
     is_profiled: bool = False
 
 
@@ -68,6 +69,10 @@ class ImportSpec(Message):
     has_torch: bool
     dep_modules: dict[str, str]
     own_folders: list[str]
+    roots: list[str]  # `root`, and the same folder in the working tree
+    tops: list[str]  # the same for `top`
+    toolchain: str
+    commit: str | None
     trace: dict[str, Any] | None = None  # as in Spec
 
     @property

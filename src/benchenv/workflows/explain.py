@@ -63,7 +63,8 @@ def explain(
     for remark in explanations.remarks(found):
         terminal.show(remark)
     for name in stored_explanations.TRACES:
-        terminal.show(f"trace, for Perfetto: {shown(folder / name)}")
+        if (folder / name).exists():  # a benchmark that makes only one call has none
+            terminal.show(f"trace, for Perfetto: {shown(folder / name)}")
     terminal.show(f"report: {shown(html_page.path_in(run))}")
     return Outcome(Exit.OK)
 
@@ -146,7 +147,8 @@ def _profile(
     _require_profiles(results, out, profiler)
     remove(out)  # its times were taken beside a profiler
     for name in stored_explanations.TRACES:
-        write_atomically(folder / name, scrub((scratch.folder / name).read_bytes(), False))
+        if (trace := scratch.folder / name).exists():
+            write_atomically(folder / name, scrub(trace.read_bytes(), False))
     notes = [note.text for note in results.notes if note.code in _NOTES_TO_KEEP]
     if differences := machine.differences(stored.started.machine, results.started.machine):
         notes.append(f"the run was on another kind of machine: {'; '.join(differences)}")

@@ -18,7 +18,7 @@ from benchenv.processes import interrupts
 from benchenv.processes.secrets import cleansed
 from benchenv.sources import digests
 from benchenv.worker import protocol
-from benchenv.worker.outcomes import DEVICE_FULL, PREPARE_FAILED, Stop
+from benchenv.worker.outcomes import DEVICE_FULL, PREPARE_FAILED, START_AGAIN, Stop
 
 
 class DeviceFull(Exception):
@@ -43,7 +43,9 @@ class CaseArms:
         arms = [arm for arm in self.arms if (self._case.name, arm) not in stopped]
         return sorted(random.sample(arms, len(arms)), key=lambda arm: arm.backend != "eager")
 
-    def start(self, arm: Arm, is_staged: bool = False, is_ahead: bool = False) -> TimedArm | None:
+    def start(
+        self, arm: Arm, is_staged: bool = False, is_ahead: bool = False, is_again: bool = False
+    ) -> TimedArm | None:
         """Returns None if the arm fails. `is_ahead` means that it is not this case's turn yet."""
         recorder, run = self._recorder, self._run
         for_case = f" for {self._case.name}" if is_ahead else ""
@@ -67,6 +69,11 @@ class CaseArms:
         try:
             timed.answer = timed.worker.start()
         except Stop as stop:
+            if START_AGAIN in stop.codes and not is_again:
+                self._record_modules(arm, stop.modules)
+                with self.ending([timed.worker]):
+                    pass
+                return self.start(arm, is_staged, is_ahead, is_again=True)
             if PREPARE_FAILED in stop.codes and recorder.results.rounds(self._case, arm):
                 raise not_prepared_again(arm.side, stop, timed.worker.log_path) from None
             if is_ahead and not timed.worker.has_parent():
@@ -111,7 +118,7 @@ class CaseArms:
                 cleansed(finished.output_sample), records.OutputSample | None
             ),
             precision=ready.precision,
-            device=ready.device,
+            device=finished.device,
             group=cleansed(finished.group),
             extra_info=cleansed(finished.extra_info),
         )

@@ -8,10 +8,12 @@ from benchenv.execution.rounds.context import Round, RunContext
 from benchenv.execution.rounds.turns import TimedArm, take_turns
 from benchenv.execution.workers import ParentDied
 from benchenv.model import records
-from benchenv.model.records import Arm
+from benchenv.model.records import SAME_WORKLOAD, Arm
 from benchenv.planning.cases import PlannedCase
 from benchenv.worker import protocol
 from benchenv.worker.outcomes import Stop
+
+_ONCE_ON_ONE_SIDE = f"one side calls it once, and the other many times; {SAME_WORKLOAD}"
 
 
 class CaseRound:
@@ -20,6 +22,7 @@ class CaseRound:
         self.number, self.planned, self.case = this.number, planned, planned.case
         self.arms = CaseArms(run, this.number, planned, arms)
         self.started_ahead: list[TimedArm] | None = None  # to compile beside other cases
+        self._runs_once: set[bool] = set()  # what its arms have answered
         self._reading: records.GpuReading | None = None
 
     def run(self) -> None:
@@ -77,7 +80,10 @@ class CaseRound:
         """Makes an arm that is ready wait for its turn."""
         if len(self.arms.arms) > 1 or self.started_ahead is not None:
             timed.worker.pause()
-        if self.number == 1 and timed.arm.backend == "eager":
+        self._runs_once.add(timed.ready.runs_once)
+        if len(self._runs_once) > 1:
+            self._run.recorder.doubt(self.case.name, _ONCE_ON_ONE_SIDE)
+        if self.number == 1 and timed.arm.backend == "eager" and not timed.ready.runs_once:
             progress = self._run.recorder.progress
             progress.first_figure(self.case.name, timed.arm, timed.ready.estimate)
 

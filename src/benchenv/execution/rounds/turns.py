@@ -56,7 +56,7 @@ def take_turns(
     arms = list(arms)
     _size_blocks(arms, settings)
     orders = balanced_orders(list(arms), rng)
-    for turn in itertools.count():
+    for turn in range(1) if any(timed.ready.runs_once for timed in arms) else itertools.count():
         # A command has one call in each block, so a much slower arm may end the turns early.
         spent = [timed.spent for timed in arms]
         enough = not spent or min(spent) >= settings.time or max(spent) >= 4 * settings.time

@@ -19,7 +19,7 @@ from benchenv.planning.cases import WITH_NEW_FILES, PlannedCase
 from benchenv.processes import interrupts
 from benchenv.processes.traces import Uses
 from benchenv.worker import protocol
-from benchenv.worker.outcomes import Stop
+from benchenv.worker.outcomes import START_AGAIN, Stop
 
 
 @dataclasses.dataclass
@@ -132,7 +132,9 @@ class Probes:
         is_stopped = (planned.case.name, Arm(setup.side, "eager")) in self._recorder.results.stopped
         return not is_stopped and not planned.on(setup.side).exclusion("eager")
 
-    def _run(self, planned: PlannedCase, setup: SideSetup, round_number: int) -> Probe:
+    def _run(
+        self, planned: PlannedCase, setup: SideSetup, round_number: int, is_again: bool = False
+    ) -> Probe:
         """A failure is left for the timed arm to report, since the trace may have caused it."""
         arm, own = Arm(setup.side, "eager"), planned.on(setup.side)
         self._recorder.progress.doing(f"tracing {planned.case.name} on {setup.side.label}")
@@ -144,7 +146,7 @@ class Probes:
             worker = self._launcher.launch(Job(planned, arm, round_number), is_traced=True)
         except NotLaunched:
             return Probe(has_failed=True)
-        probe, trace = Probe(), worker.trace
+        probe, trace, must_start_again = Probe(), worker.trace, False
         assert trace
         try:
             worker.start()
@@ -152,6 +154,9 @@ class Probes:
         except Stop as stop:
             interrupts.await_own_signal(stop)
             probe.has_failed = True
+            must_start_again = START_AGAIN in stop.codes and not is_again
+            if must_start_again:
+                probe.modules = stop.modules
             self._launcher.clean_up_after(arm, stop)
             if stop.status == "timeout":  # waiting for it twice would exceed its limit
                 self._recorder.stop(planned.case, arm, stop, worker.log_path)
@@ -159,4 +164,8 @@ class Probes:
             with self._launcher.ending([worker]):
                 pass
         probe.uses, probe.sees_programs = trace.take(), trace.sees_programs
+        if must_start_again:
+            rest = self._run(planned, setup, round_number, is_again=True)
+            probe.uses.add(rest.uses)
+            probe.has_failed, probe.modules = rest.has_failed, [*probe.modules, *rest.modules]
         return probe

@@ -100,5 +100,6 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
         code=setup.scenario_folder.cache_key(scenario.name),
         import_spec=vars(setup.import_spec(case.origin)) if case.origin else None,
         benchmark=own.benchmark,
+        benchmark_inputs=own.inputs,
         is_profiled=job.is_profiled,
     )

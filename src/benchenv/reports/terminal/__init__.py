@@ -8,6 +8,7 @@ from rich.text import Text
 from benchenv.wording import printable
 
 WIDTH = 120
+_ANY_WIDTH = 100_000  # in a pipe or a file, a name that is folded cannot be searched for
 
 
 class Terminal(Console):
@@ -15,7 +16,7 @@ class Terminal(Console):
 
     def __init__(self, file: IO[str] | None = None) -> None:
         super().__init__(file=file, markup=False, highlight=False, emoji=False)
-        self.width = min(WIDTH, self.width) if self.is_terminal else WIDTH
+        self.width = min(WIDTH, self.width) if self.is_terminal else _ANY_WIDTH
 
     def show(self, text: str, style: str = "") -> None:
         """Prints one line. It is not wrapped, so that paths and commands can be copied."""

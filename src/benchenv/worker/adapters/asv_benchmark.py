@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import hashlib
 import inspect
-import json
 import math
 import os
 import pickle
@@ -15,12 +14,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .. import runtime
-from ..measure import memory
-from ..outcomes import Skip, Stop
+from ..outcomes import START_AGAIN, Skip, Stop
 from ..protocol import Finished
 from ..spec import ImportSpec
-from .jobs import ArmContext, ImportedJob, OneCallJob
+from .jobs import ArmContext, FigureJob, ImportedJob, SingleCallJob
 
 FIGURES = {"peakmem": "peak_memory", "track": "value"}
 
@@ -32,6 +29,8 @@ class Benchmark:
     module: ModuleType
     owner: type | None
     attribute: str
+    bound_name: str  # its name by the module's variable, where `name` has the class's __name__
+    cache: str = ""  # the name of the first benchmark that has the same setup_cache
 
     def sources(self) -> list[Any]:
         """Returns where asv looks for attributes: the function, a new instance, the module."""
@@ -56,10 +55,7 @@ def _cached(benchmark: Benchmark, arm: ArmContext, scratch: Path) -> tuple[Any, 
     """Enters the folder of `setup_cache`, runs it once for each side, and returns its value."""
     sources = benchmark.sources()
     make = first(sources, "setup_cache")
-    # The class is part of the key, because an inherited function may depend on it.
-    key = [benchmark.module.__name__, type(getattr(make, "__self__", None)), make]
-    key = [getattr(part, "__qualname__", str(part)) for part in key]
-    folder = scratch / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
+    folder = scratch / hashlib.sha256(benchmark.cache.encode()).hexdigest()[:16]
     file = folder / "cache.pickle"
     if not file.exists():
         shutil.rmtree(folder, ignore_errors=True)
@@ -72,8 +68,12 @@ def _cached(benchmark: Benchmark, arm: ArmContext, scratch: Path) -> tuple[Any, 
             setup()
         file.with_suffix(".draft").write_bytes(pickle.dumps(make()))
         file.with_suffix(".draft").replace(file)
-        memory.forget_peak()
-        runtime.seed(arm.torch, arm.spec.device)
+        # What it has left in this process would count for this one benchmark only.
+        raise Stop(
+            "failed",
+            "the value of its setup_cache was deleted; leave cache.pickle alone",
+            [START_AGAIN],
+        )
     value = pickle.loads(file.read_bytes())
     return () if value is None else (value,)
 
@@ -83,6 +83,13 @@ def _takes_nothing(setup: Callable[..., Any]) -> bool:
         inspect.signature(setup).bind()
         return not inspect.ismethod(setup)
     return False
+
+
+def _timed_job(sources: list[Any]) -> type[ImportedJob]:
+    repeat = first(sources, "repeat")
+    most = repeat[1] if isinstance(repeat, list | tuple) else repeat
+    is_single = (first(sources, "number"), most, first(sources, "warmup_time")) == (1, 1, 0)
+    return SingleCallJob if is_single else ImportedJob
 
 
 def run(
@@ -108,7 +115,7 @@ def run(
     except NotImplementedError as error:
         raise _skip("its setup", error) from None
     renews = setups or (teardowns and first(sources, "number"))
-    kind = OneCallJob if benchmark.kind in FIGURES else ImportedJob
+    kind = FigureJob if benchmark.kind in FIGURES else _timed_job(sources)
     job = kind(arm, sources[0], arguments, reset=renew if renews else None, without_gc=True)
     if first(sources, "timer") and benchmark.kind == "time":
         job.workload.notes.append("its own timer is not used: this is wall time")

@@ -4,25 +4,22 @@ import contextlib
 import dataclasses
 import functools
 import importlib
-import math
 import os
-import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from importlib import machinery
 from pathlib import PurePath
 from typing import Any, NoReturn
 
-from .. import runtime
+from .. import boot, runtime
 from ..building import load_afresh
-from ..outcomes import Stop, with_remedy
+from ..outcomes import Stop, describe, remedy_for
 from ..protocol import Finished
 from ..spec import ImportSpec, Spec
 from ..verify import provenance
-from . import Entry
+from . import Entry, Index
 from .jobs import ArmContext, Serve
-
-_LONGEST_VALUE = 100
 
 
 @dataclasses.dataclass
@@ -38,6 +35,7 @@ Then = Callable[[Collected], NoReturn]
 @dataclasses.dataclass
 class _Collection:
     found: Collected
+    index: Index
     threads: int | None  # the count that the suite's own code asked for
     modules_before: int  # how many modules were imported before the suite
     dep_modules: dict[str, str]
@@ -92,7 +90,8 @@ def collect(spec: ImportSpec, then: Then, only: str | None = None) -> NoReturn:
         def hold(found: Collected) -> NoReturn:
             global _collection
             importing.close()
-            _collection = _Collection(found, asked[-1] if asked else None, modules_before, homes)
+            threads = asked[-1] if asked else None
+            _collection = _Collection(found, Index(found.entries), threads, modules_before, homes)
             then(found)
 
         importlib.import_module(f"{__package__}.for_{spec.kind}").collect(spec, only, hold)
@@ -110,8 +109,9 @@ def with_collected(spec: Spec, then: Callable[[Callable[[Serve], Finished]], NoR
 def _run(spec: Spec, serve: Serve) -> Finished:
     assert _collection
     name, found = str(spec.benchmark), _collection.found
-    if not (runner := found.runners.get(name)):
-        stops = (entry.stop for entry in found.entries if entry.stop and entry.hides(name))
+    entry = _collection.index.find(name, spec.benchmark_inputs)
+    if not (entry and (runner := found.runners.get(entry.name))):
+        stops = (each.stop for each in found.entries if each.stop and each.hides(name))
         gone = ["failed", "it is no longer collected; give it a name that stays the same"]
         raise Stop(*next(stops, gone))
     spec = dataclasses.replace(spec, dep_modules=_collection.dep_modules)
@@ -124,25 +124,11 @@ def _run(spec: Spec, serve: Serve) -> Finished:
 
 
 def why_not_loaded(error: BaseException) -> str:
+    """Returns the error's own words, the line of the suite that raised it, and a remedy."""
     while not isinstance(error, ImportError | SyntaxError) and error.__cause__:
         error = error.__cause__
-    return with_remedy(error)
-
-
-def plain(value: Any) -> Any:
-    """Returns a parameter as a JSON value that is the same in every process."""
-    if type(value) in (bool, type(None)) or (type(value) is int and abs(value) < 2**63):
-        return value
-    if type(value) is float and math.isfinite(value):
-        return value
-    if isinstance(value, str):
-        text = str.__str__(value)
-    elif isinstance(value, set | frozenset):
-        text = f"{{{', '.join(sorted(str(plain(part)) for part in value))}}}"
-    elif isinstance(getattr(value, "__name__", None), str):
-        text = value.__name__
-    else:
-        text = re.sub(r" (object )?at 0x[0-9a-fA-F]+", "", repr(value))
-        text = type(value).__name__ if "\n" in text else text
-    text = text.encode(errors="replace").decode()
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
+    root = os.getcwd() + os.sep
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename.startswith(root)]
+    own = [f for f in frames if "-packages/" not in f.filename and boot.FOLDER not in f.filename]
+    where = f" ({own[-1].filename.removeprefix(root)}:{own[-1].lineno})" if own else ""
+    return describe(error) + where + remedy_for(error)

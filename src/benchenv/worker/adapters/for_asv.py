@@ -12,17 +12,18 @@ import pkgutil
 import re
 import sys
 import traceback
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from importlib import machinery
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
+from ..outcomes import Stop
 from ..spec import ImportSpec
-from . import PROGRESS, Entry
+from . import PROGRESS, Entry, parameters
 from .asv_benchmark import FIGURES, Benchmark, first, run
-from .collecting import Collected, Then, plain, why_not_loaded
+from .collecting import Collected, Then, why_not_loaded
 
 _KINDS = {kind.lower(): kind for kind in ("Time", "PeakMem", "Track", "Mem", "Timeraw")}
 _UNSUPPORTED = {
@@ -49,12 +50,25 @@ def _benchmarks_in(module: ModuleType, path: str) -> Iterator[Benchmark]:
             own = f"{owner.__name__}.{attribute}" if owner else attribute
             full = getattr(member, "benchmark_name", None) or path + own
             if kind := _kind_of(full.rpartition(".")[2]):
-                yield Benchmark(full, kind, module, owner, attribute)
+                bound = f"{path}{name}.{attribute}" if owner else path + name
+                yield Benchmark(full, kind, module, owner, attribute, bound)
 
 
-def _labelled(values: list[Any]) -> list[tuple[Any, Any]]:
+def _with_own_names(benchmarks: list[Benchmark]) -> list[Benchmark]:
+    """Renames those that share a name, as the classes from one factory function do."""
+    sharing = defaultdict(set)
+    for each in benchmarks:
+        code = (each.owner, each.attribute) if each.owner else getattr(each.module, each.attribute)
+        sharing[each.name].add(code)
+    for each in benchmarks:
+        if len(sharing[each.name]) > 1:
+            each.name = each.bound_name
+    return benchmarks
+
+
+def _labelled(values: list[Any], places: parameters.Places | None = None) -> list[tuple[Any, Any]]:
     """Pairs each value with a unique label."""
-    labels, seen = list(map(plain, values)), Counter[str]()
+    labels, seen = [parameters.plain(value, places) for value in values], Counter[str]()
     counts = Counter(map(_spell, labels))
     for place, label in enumerate(map(_spell, list(labels))):
         if counts[label] > 1:
@@ -67,17 +81,23 @@ def _spell(label: Any) -> str:
     return label if isinstance(label, str) else repr(label)
 
 
-def _combinations(sources: list[Any]) -> Iterator[tuple[dict[str, Any], tuple[Any, ...]]]:
+def _combinations(
+    sources: list[Any], places: parameters.Places
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Yields each case's labels and values, by the parameters' names."""
     given = list(first(sources, "params", []))
     axes = [given] if given and not isinstance(given[0], list | tuple) else list(map(list, given))
-    if not 0 < (count := math.prod(map(len, axes))) <= _MOST_COMBINATIONS:
-        raise ValueError(f"its params give {count:,} cases; keep to 1 to {_MOST_COMBINATIONS:,}")
+    if (count := math.prod(map(len, axes))) > _MOST_COMBINATIONS:
+        raise ValueError(f"its params give {count:,} cases; keep to {_MOST_COMBINATIONS:,}")
     names = [str(name) for name in first(sources, "param_names", [])][: len(axes)]
     names += [f"param{place + 1}" for place in range(len(names), len(axes))]
     names = [str(label) for label, _ in _labelled(names)]
-    for chosen in itertools.product(*map(_labelled, axes)):
+    for chosen in itertools.product(*(_labelled(axis, places) for axis in axes)):
         labels = {name: label for name, (label, _) in zip(names, chosen, strict=True)}
-        yield dict(sorted(labels.items())), tuple(value for _, value in chosen)
+        yield (
+            dict(sorted(labels.items())),
+            {name: value for name, (_, value) in zip(names, chosen, strict=True)},
+        )
 
 
 def _reason_to_skip(benchmark: Benchmark, sources: list[Any], values: Any) -> str | None:
@@ -93,6 +113,10 @@ class _Suite:
         self.spec = spec
         self.folder = Path(spec.root, spec.paths[0])
         self.found = Collected([], {})
+        self.places = parameters.Places(spec)
+        self._benchmarks: list[Benchmark] = []
+        self._given: list[tuple[Entry, dict[str, Any]]] = []
+        self._caches: dict[object, str] = {}
 
     def load(self) -> None:
         """Imports the folder as a package, without putting its siblings on the path."""
@@ -108,11 +132,14 @@ class _Suite:
         if file.exists():
             exec(compile(file.read_bytes(), file, "exec"), vars(module))
         self._add_module(module, "")
+        for benchmark in _with_own_names(self._benchmarks):
+            name = benchmark.name
+            with self._guarding(name, name + "[", self._file_of(benchmark.module)):
+                self._add(benchmark)
+        parameters.identify(self._given, self.places)
 
     def _add_module(self, module: ModuleType, path: str) -> None:
-        for benchmark in _benchmarks_in(module, path):
-            with self._guarding(benchmark.name, benchmark.name + "[", self._file_of(module)):
-                self._add(benchmark)
+        self._benchmarks += _benchmarks_in(module, path)
         for inner in pkgutil.iter_modules(getattr(module, "__path__", ())):
             if inner.name != "__main__":
                 print(f"{PROGRESS}{path}{inner.name}", flush=True)
@@ -140,10 +167,18 @@ class _Suite:
         sources, family = benchmark.sources(), self.spec.prefix + benchmark.name
         timeout = first(sources, "timeout")
         timeout = float(timeout) if isinstance(timeout, int | float) and timeout > 0 else None
-        if timeout and (make := first(sources, "setup_cache")):
+        make = first(sources, "setup_cache")
+        if timeout and make:
             timeout += getattr(make, "timeout", None) or timeout  # an arm may have to run it
-        parts = benchmark.name.split(".")
-        for labels, values in _combinations(sources):
+        # The class counts too, because an inherited method may depend on it.
+        source = (make.__func__, benchmark.owner) if inspect.ismethod(make) else make
+        benchmark.cache = self._caches.setdefault((benchmark.module, source), benchmark.name)
+        parts, file = benchmark.name.split("."), self._file_of(benchmark.module)
+        if not (combinations := list(_combinations(sources, self.places))):
+            stop = ["skipped", "one of its parameters has no values"]
+            self.found.entries.append(Entry(family, family, file, parts, stop=stop))
+        for labels, given in combinations:
+            values = tuple(given.values())
             label = ",".join(f"{name}={_spell(value)}" for name, value in labels.items())
             label = f"[{label}]" if labels else ""
             if family + label in self.found.runners:
@@ -152,7 +187,7 @@ class _Suite:
             entry = Entry(
                 name=family + label,
                 family=family,
-                file=self._file_of(benchmark.module),
+                file=file,
                 aliases=[*parts, parts[-1] + label, ".".join(parts[-2:])],
                 params=labels,
                 timeout=timeout and min(timeout, 365 * 86400),
@@ -160,11 +195,40 @@ class _Suite:
                 stop=["skipped", reason] if reason else None,
             )
             self.found.entries.append(entry)
+            self._given.append((entry, given))
             self.found.runners[entry.name] = functools.partial(run, benchmark, values, self.spec)
+
+
+def _variables(spec: ImportSpec, folder: Path) -> dict[str, str | None]:
+    """Returns the variables that asv gives a suite."""
+    above = (each for each in (folder, *folder.parents) if each.is_relative_to(spec.top))
+    files = (file for each in above for file in sorted(each.glob("asv.conf.json*")))
+    settings = next(files, None)
+    text = settings.read_text(errors="replace") if settings else ""
+    project = re.search(r'(?m)^[^/\n]*"project"\s*:\s*"([^"]*)"', text)  # the file has comments
+    return {
+        "ASV": "true",
+        "ASV_PROJECT": project[1] if project else os.path.basename(spec.roots[-1]),
+        "ASV_CONF_DIR": str(settings.parent) if settings else spec.root,
+        "ASV_ENV_NAME": spec.toolchain,
+        "ASV_ENV_TYPE": "virtualenv",
+        "ASV_ENV_DIR": sys.prefix,
+        "ASV_COMMIT": spec.commit,
+        "ASV_BUILD_DIR": spec.root,
+        "ASV_BUILD_CACHE_DIR": spec.scratch,
+    }
 
 
 def collect(spec: ImportSpec, _only: str | None, then: Then) -> NoReturn:
     suite = _Suite(spec)
     if suite.folder.is_dir():  # an older commit may lack it
-        suite.load()
+        for name, value in _variables(spec, suite.folder).items():
+            if value:
+                os.environ.setdefault(name, value)
+        try:
+            suite.load()
+        except (Exception, SystemExit) as error:
+            traceback.print_exc()
+            cause = why_not_loaded(error)
+            raise Stop("failed", f"{spec.paths[0]} cannot be collected: {cause}") from None
     then(suite.found)

@@ -3,20 +3,19 @@
 import contextlib
 import dataclasses
 import gc
-import inspect
 import types
 from collections.abc import Callable
 from typing import Any
 
-from .. import protocol
+from .. import devices, protocol
 from ..backends import Compiled
 from ..building import Built
 from ..context import Context
 from ..measure import memory
-from ..measure.call_job import CallJob
-from ..measure.timing import Timer
+from ..measure.call_job import LAZY, CallJob
+from ..measure.timing import Clock, Timer
 from ..spec import Spec
-from ..verify import provenance
+from ..verify import arguments, provenance
 from ..workload import Workload
 
 Serve = Callable[[CallJob], None]
@@ -57,27 +56,30 @@ class ImportedJob(CallJob):
         self.inherited = min(self.inherited, arm.modules_before)
         self.without_gc = without_gc
         self.figures = {}
+        self.compiled, self.compiling = Compiled(fn), 0.0
+        self.timer = Timer(workload.bind(fn), reset, None, enqueue_only=False)
 
     def compile(self) -> protocol.Compiled:
         """Makes the first calls. The benchmark's own assertions judge the output."""
-        workload = self.workload
-        self.compiled, self.compiling = Compiled(workload.fn), 0.0
-        self.timer = Timer(workload.bind(workload.fn), workload.reset, None, enqueue_only=False)
         self.begin_observing()
         self.timer.prepare()
-        self.first_output, seconds = self.untimed_call()
-        self.first_calls = [seconds]
-        self.follow_device()  # the benchmark picks its device, whatever the suite says
-        provenance.check_imports(self.spec)
-        if inspect.isgenerator(self.first_output) or inspect.iscoroutine(self.first_output):
-            self.doubt = "the call makes a generator or coroutine, and does not run it"
-            workload.notes.append(self.doubt)
-        self.was_finite = not self.not_finite(self.first_output)
-        self.observe(self.first_output)
+        with arguments.noting_changes(self.workload, is_first=True):
+            output, seconds = self.untimed_call()
+        self._see_first(output, seconds)
         for _ in range(1, self.observation.calls_wanted if self.observation else 1):
             self.timer.prepare()
             self.observe(self.untimed_call()[0])
         return protocol.Compiled(peak=memory.peak())
+
+    def _see_first(self, output: Any, seconds: float) -> None:
+        self.first_output, self.first_calls = output, [seconds]
+        self.follow_device()  # the benchmark picks its device, whatever the suite says
+        provenance.check_imports(self.spec)
+        if isinstance(output, LAZY):
+            self.doubt = "the call makes a generator or coroutine, and does not run it"
+            self.workload.notes.append(self.doubt)
+        self.was_finite = not self.not_finite(output)
+        self.observe(output)
 
     def not_finite(self, output: Any) -> str | None:
         with contextlib.suppress(Exception):  # its output may be anything
@@ -101,13 +103,74 @@ class ImportedJob(CallJob):
         if collects:
             gc.disable()
         try:
-            return super().block(calls, lead)
+            return self._time_block(calls, lead)
         finally:
             if collects:
                 gc.enable()
 
+    def _time_block(self, calls: int, lead: int) -> protocol.Block:
+        return super().block(calls, lead)
 
-class OneCallJob(ImportedJob):
+
+class SingleCallJob(ImportedJob):
+    """Times the only call of a benchmark that its author runs once. A second might hit a cache."""
+
+    def compile(self) -> protocol.Compiled:
+        self.first_calls = []
+        self.begin_observing()
+        self.workload.note(
+            "it asks for one call, so each round times a first call, with no warm-up"
+        )
+        return protocol.Compiled(peak=memory.peak())
+
+    def warm_up(self) -> protocol.Ready:
+        flush = self.device.start_measuring(self.spec.flush_l2)
+        self.timer = dataclasses.replace(self.timer, flush=flush)
+        gc.freeze()
+        memory.forget_peak()
+        return dataclasses.replace(self.ready(0.0, None, memory.peak()), runs_once=True)
+
+    def _call(self) -> tuple[Any, float]:
+        if wait := devices.in_use(self.torch).synchronizer():
+            wait()
+        call, now = self.timer.call, Clock.now
+        started = now()
+        output = call()
+        if wait:
+            wait()
+        ended = now()
+        if not wait and (wait := devices.in_use(self.torch).synchronizer()):
+            wait()  # the call itself has started the device
+            ended = now()
+        return output, ended - started
+
+    def _time_block(self, calls: int, lead: int) -> protocol.Block:
+        self.timer.prepare()
+        output, seconds = self._call()
+        self._see_first(output, seconds)
+        return protocol.Block(seconds, seconds)
+
+    def profile(self, calls: int, trace: str | None) -> protocol.Profiled:
+        from ..measure import profiling
+
+        made: list[tuple[Any, float]] = []
+        found = profiling.profile_once(self.spec, self.timer, lambda: made.append(self._call()))
+        self._see_first(*made[0])
+        return found
+
+    def end_turns(self) -> None:
+        if not self.first_calls:  # a traced arm has no turn
+            self.block(1, 0)
+        super().end_turns()
+
+    def _call_again(self) -> Any:
+        return self.first_output
+
+    def check_last_call(self) -> None:
+        """Its first call was its last."""
+
+
+class FigureJob(ImportedJob):
     """Runs a benchmark that reports a metric other than time."""
 
     def warm_up(self) -> protocol.Ready:

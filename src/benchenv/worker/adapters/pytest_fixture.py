@@ -2,42 +2,27 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
-import statistics
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ..outcomes import Skip
 from ..protocol import Finished
-from .collecting import plain
-from .jobs import ArmContext, ImportedJob
+from .jobs import ArmContext, ImportedJob, SingleCallJob
+from .parameters import plain
+from .pytest_stats import Metadata
+
+NAMES = ("benchmark", "codspeed_benchmark")  # of the fixtures, and of the marks
+TIMER = "time.perf_counter"
 
 
 class FixtureAlreadyUsed(Exception):
     pass
 
 
-class Stats:
-    """This round's figures, for a test that derives a rate from them."""
-
-    def __init__(self, data: list[float]) -> None:
-        self.stats, self.data, self.sorted_data = self, data, sorted(data)
-        self.min, self.max, self.rounds, self.total = min(data), max(data), len(data), sum(data)
-        self.mean, self.median = statistics.fmean(data), statistics.median(data)
-        self.stddev = statistics.stdev(data) if len(data) > 1 else 0.0
-        at_least_two = data * 2 if len(data) == 1 else data
-        self.q1, _, self.q3 = statistics.quantiles(at_least_two, method="inclusive")
-        self.iqr, self.ops, self.iterations = self.q3 - self.q1, 1 / (self.mean or 1e-12), 1
-
-    def __getitem__(self, key: str) -> Any:
-        return getattr(self, key)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return getattr(self, key, default)
-
-
 def options_of(item: Any) -> dict[str, Any]:
-    marker = item.get_closest_marker("benchmark")
+    marker = next(filter(None, map(item.get_closest_marker, NAMES)), None)
     return dict(marker.kwargs) if marker else {}
 
 
@@ -45,36 +30,49 @@ class BenchmarkFixture:
     enabled = True
     disabled = skipped = has_error = False
 
-    def __init__(self, item: Any, arm: ArmContext) -> None:
-        call = getattr(item, "callspec", None)
+    def __init__(self, item: Any, arm: ArmContext, without_gc: bool) -> None:
+        call, option = getattr(item, "callspec", None), item.config.getoption
         self.name, self.fullname = item.name, item.nodeid
         self.param: str | None = call.id if call else None
         self.params: dict[str, Any] | None = call.params if call else None
-        self._options = options_of(item)
-        self._options.setdefault("disable_gc", item.config.getoption("benchmark_disable_gc"))
-        self.group = self._options.get("group")
+        self.options = options_of(item)
+        self.options.setdefault("disable_gc", without_gc or option("benchmark_disable_gc", False))
+        if (timer := option("benchmark_timer", TIMER)) != TIMER:
+            self.options.setdefault("timer", timer)
+        self.group = self.options.get("group")
         self.extra_info: dict[str, Any] = {}
-        self.stats: Stats | None = None
+        self.stats: Metadata | None = None
         self._arm = arm
         self.job: ImportedJob | None = None
 
     def _measure(
-        self, fn: Callable[..., Any], args: Any, kwargs: Any, reset: Callable[[], None] | None
+        self,
+        fn: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+        reset: Callable[[], None] | None = None,
+        kind: type[ImportedJob] = ImportedJob,
     ) -> ImportedJob:
         if self.job:
             raise FixtureAlreadyUsed("the benchmark fixture can be used only once in a test")
-        without_gc = bool(self._options["disable_gc"])
-        self.job = job = ImportedJob(self._arm, fn, tuple(args), dict(kwargs), reset, without_gc)
-        if "timer" in self._options:
+        without_gc = bool(self.options["disable_gc"])
+        self.job = job = kind(self._arm, fn, tuple(args), dict(kwargs), reset, without_gc)
+        if "timer" in self.options:
             job.workload.notes.append("its own timer is not used: this is wall time")
         self._arm.serve(job)
-        self.stats = Stats(job.samples or job.first_calls)
+        self.stats = Metadata(self, job.samples or job.first_calls)
         return job
+
+    def time_test(self, test: Callable[..., Any], fixtures: dict[str, Any]) -> None:
+        # pytest's own fixtures are no input, and would lead a comparison through its whole session.
+        own = {n: v for n, v in fixtures.items() if type(v).__module__.startswith("_pytest")}
+        inputs = {name: value for name, value in fixtures.items() if name not in own}
+        self._measure(functools.partial(test, **own) if own else test, (), inputs)
 
     def __call__(
         self, function_to_benchmark: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
-        return self._measure(function_to_benchmark, args, kwargs, None).timer.call()
+        return self._measure(function_to_benchmark, args, kwargs).timer.call()
 
     def pedantic(
         self,
@@ -87,10 +85,9 @@ class BenchmarkFixture:
         warmup_rounds: int = 0,
         iterations: int = 1,
     ) -> Any:
-        if not (setup or teardown):
-            job = self._measure(target, args, kwargs or {}, None)
-            is_single = rounds == iterations == 1 and not warmup_rounds
-            return job.first_output if is_single else job.timer.call()
+        is_single = rounds == iterations == 1 and not warmup_rounds
+        if not (is_single or setup or teardown):
+            return self._measure(target, args, kwargs or {}).timer.call()
         current: list[tuple[Any, Any]] = []
 
         def close() -> None:
@@ -105,9 +102,15 @@ class BenchmarkFixture:
                 raise TypeError("give args and kwargs, or have setup return them, but not both")
             current.append(made or (args, kwargs or {}))
 
-        job = self._measure(lambda: target(*current[0][0], **current[0][1]), (), {}, reset)
-        reset()
-        output = job.timer.call()
+        if is_single:
+            reset()
+            output = self._measure(
+                target, current[0][0], current[0][1], kind=SingleCallJob
+            ).first_output
+        else:
+            job = self._measure(lambda: target(*current[0][0], **current[0][1]), (), {}, reset)
+            reset()
+            output = job.timer.call()
         close()
         return output
 

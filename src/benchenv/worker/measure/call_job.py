@@ -7,7 +7,6 @@ import statistics
 import sys
 import traceback
 from collections.abc import Iterator
-from time import perf_counter
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
@@ -15,12 +14,13 @@ from .. import backends, devices, metrics, protocol, runtime
 from ..building import Built
 from ..outcomes import Stop, describe
 from ..spec import Spec
-from ..verify import checks, contents, float64, labels, provenance, tolerances, values
+from ..verify import arguments, checks, contents, float64, labels, provenance, tolerances, values
 from ..verify.observation import Observation
 from . import memory
 from .placement import Pinning
-from .timing import SHORT_CALL, Timer
+from .timing import SHORT_CALL, Clock, Timer
 
+LAZY = (GeneratorType, CoroutineType, AsyncGeneratorType)  # making one runs none of its code
 _MOST_WARM_UPS = 20
 _STILL_FALLING = "its times were still falling, so it may be faster than this; raise --time"
 
@@ -58,9 +58,9 @@ class CallJob:
         elif spec.reference and self.torch:
             verifier = checks.Checker(workload, spec.reference, float64.calls)
         imported = set(sys.modules) if self.device.is_accelerator else None
-        started = perf_counter()
+        started = Clock.now()
         self.compiled = backends.compile_with(workload)
-        self.compiling = perf_counter() - started
+        self.compiling = Clock.now() - started
         self.backend_modules = sys.modules.keys() - imported if imported else set()
         self.timer = Timer(
             workload.bind(self.compiled.fn),
@@ -88,15 +88,17 @@ class CallJob:
         if spec.backend != "eager":  # most backends compile inside their first calls
             extra = sum(max(0, seconds - estimate) for seconds in self.first_calls)
             self.compile_seconds = self.compiling + extra
+        return self.ready(estimate, self.step, peak_before_timing)
+
+    def ready(self, estimate: float, step: float | None, peak: int) -> protocol.Ready:
         return protocol.Ready(
             estimate,
-            self.step,
-            peak=peak_before_timing,
-            threads=self.torch.get_num_threads() if self.torch else spec.threads,
+            step,
+            peak=peak,
+            threads=self.torch.get_num_threads() if self.torch else self.spec.threads,
             inputs=self._describe_inputs(),
             precision=tolerances.precision(self.torch) if self.torch else {},
             compile_cache=self.compiled.cache_state(),
-            device=None if self.device_in_use == spec.device else self.device_in_use,
             card=self.device.card(),
         )
 
@@ -126,11 +128,11 @@ class CallJob:
         is_watched = self.spec.backend == "eager" and hasattr(self.torch, "autocast")
         watcher = checks.noting_autocast(self.torch, autocast)
         with watcher if is_watched else contextlib.nullcontext():
-            started = perf_counter()
+            started = Clock.now()
             output = self.timer.call()
             if self.timer.synchronize:
                 self.timer.synchronize()
-            seconds = perf_counter() - started
+            seconds = Clock.now() - started
         self.workload.autocast = sorted(autocast)
         return output, seconds
 
@@ -140,7 +142,8 @@ class CallJob:
         wanted = self.observation.calls_wanted if self.observation else 1
         for number in range(checks.CALLS if verifier else wanted):
             self.built.start_call()
-            output, seconds = self.untimed_call()
+            with arguments.noting_changes(workload, is_first=number == 0):
+                output, seconds = self.untimed_call()
             durations.append(seconds)
             if verifier:
                 verifier.see(output)
@@ -199,9 +202,9 @@ class CallJob:
     def block(self, calls: int, lead: int) -> protocol.Block:
         if self.step < SHORT_CALL:
             self.timer.time(lead)
-        started = perf_counter()
+        started = Clock.now()
         seconds = self.timer.time(calls)
-        spent = perf_counter() - started
+        spent = Clock.now() - started
         if not self.bypasses_torch:  # torch's events do not see another library's streams
             self.device.after_block(self.timer, calls, seconds)
         if self.compiled.compilations() != self.compilations:
@@ -285,12 +288,13 @@ class CallJob:
             output_sample=observation.sample() if observation else None,
             has_outputs=self.has_outputs,
             doubt=self.doubt,
+            device=None if self.device_in_use == self.spec.device else self.device_in_use,
         )
 
 
 def _check_output(built: Built, output: Any) -> None:
     """Checks one output, with the scenario's `check` if it has one. Raises Stop if it is wrong."""
-    if isinstance(output, GeneratorType | CoroutineType | AsyncGeneratorType):
+    if isinstance(output, LAZY):
         kind = type(output).__name__
         raise Stop("failed", f"fn returns a {kind} without running it; have fn consume it")
     if not (check := built.hook("check")):

@@ -8,14 +8,13 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable
-from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any
 
 from .. import boot
 from ..protocol import Profiled
 from ..spec import Spec
-from .timing import Timer
+from .timing import Clock, Timer
 
 OUTSIDE = "(outside operators)"
 _MARK = "benchenv call"
@@ -47,6 +46,12 @@ def profile(spec: Spec, torch: Any, timer: Timer, calls: int, trace: str | None)
         _trace_python(call, trace, _Names(spec))
     functions = _functions(timer, call, calls, _Names(spec))
     return Profiled({"operators": operators, "functions": functions}, _graph_breaks())
+
+
+def profile_once(spec: Spec, timer: Timer, call: Callable[[], None]) -> Profiled:
+    """Profiles a call that must not be repeated. One call can feed only one profiler."""
+    functions = _functions(timer, call, 1, _Names(spec))
+    return Profiled({"operators": {}, "functions": functions}, _graph_breaks())
 
 
 def _operators(
@@ -125,14 +130,14 @@ def _trace_python(call: Callable[[], None], file: str, names: _Names) -> None:
 
     def see(frame: FrameType, event: str, function: Any) -> None:
         if event in ("call", "c_call"):
-            started.append(perf_counter())
+            started.append(Clock.now())
         elif started:
             begun = started.pop()
             if len(spans) < _MOST_EVENTS or len(started) < 3:
                 what = frame.f_code if event == "return" else getattr(function, "__qualname__", "?")
-                spans.append((what, begun, perf_counter()))
+                spans.append((what, begun, Clock.now()))
 
-    origin = perf_counter()
+    origin = Clock.now()
     sys.setprofile(see)
     try:
         call()

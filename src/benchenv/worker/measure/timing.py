@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from collections.abc import Callable, Sequence
 from itertools import repeat
-from time import perf_counter
 from typing import NamedTuple
 
 # Below this, the caches that the other arm evicted would show in the first call of a block.
@@ -15,6 +15,12 @@ _MOST_ENQUEUED = 128
 _LONGEST_WARM_UP = 1.5
 _STEADY_SAMPLES = 3
 _CLEAR_GAIN = 0.8
+
+
+class Clock:
+    """Holds the real clock. freezegun replaces it wherever it is a global of a module."""
+
+    now = time.perf_counter
 
 
 class WarmUp(NamedTuple):
@@ -48,15 +54,15 @@ class Timer:
         return total / calls
 
     def _time_together(self, calls: int) -> float:
-        call, synchronize, loop = self.call, self.synchronize, repeat(None, calls)
+        call, synchronize, loop, now = self.call, self.synchronize, repeat(None, calls), Clock.now
         if synchronize:
             synchronize()
-        started = perf_counter()
+        started = now()
         for _ in loop:
             call()
         if synchronize and not self.enqueue_only:
             synchronize()
-        seconds = perf_counter() - started
+        seconds = now() - started
         if synchronize and self.enqueue_only:
             synchronize()
         return seconds
@@ -66,13 +72,13 @@ class Timer:
 
         `earlier` are the times of calls that were made already.
         """
-        began = perf_counter()
+        began = Clock.now()
         deadline, samples = began + seconds, list(earlier)
         calls, estimate, step = 1, float("inf"), float("inf")
         while True:
-            started = perf_counter()
+            started = Clock.now()
             samples.append(self.time(calls))
-            now = perf_counter()
+            now = Clock.now()
             estimate, step = min(estimate, samples[-1]), min(step, (now - started) / calls)
             if now < deadline:
                 calls = max(1, min(calls * 4, int((deadline - now) / step)))
