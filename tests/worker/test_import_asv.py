@@ -237,3 +237,13 @@ def test_a_package_that_does_not_load_is_named_with_its_line(suite):
     suite.write("benchmarks/__init__.py", "\nimport absent")
     reason = suite.run(expect=1).result("asv")["reason"]
     assert "No module named 'absent' (benchmarks/__init__.py:2); add its package" in reason
+
+
+def test_only_the_modules_that_every_pattern_names_are_imported(project):
+    project.configure('import.asv = "benchmarks"')
+    project.write("benchmarks/light/inner.py", "def time_it(): pass")
+    project.write("benchmarks/light/__init__.py", "")
+    project.write("benchmarks/heavy.py", "raise MemoryError")
+    assert project.run("--only", "light.*").statuses() == {"light.inner.time_it": "ok"}
+    wider = project.run("--only", "light.*", "--only", "time_it", expect=1)
+    assert wider.statuses() == {"light.inner.time_it": "ok", "heavy": "failed"}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -28,6 +29,18 @@ class Origin:
     @property
     def name(self) -> str:
         return self.prefix + self.kind
+
+    def modules_named(self, root: Path, patterns: Sequence[str]) -> list[str]:
+        """Returns the asv modules that `--only` patterns start with, if each starts with one."""
+        parts = (pattern.removeprefix(self.prefix).partition(".") for pattern in patterns)
+        names = [name if dot and rest else "" for name, dot, rest in parts]
+        folder = root / self.paths[0]
+        are_modules = all(
+            name.isidentifier()
+            and (os.path.isfile(folder / f"{name}.py") or os.path.isdir(folder / name))
+            for name in names
+        )
+        return names if self.kind == "asv" and are_modules else []
 
 
 @dataclasses.dataclass(frozen=True)

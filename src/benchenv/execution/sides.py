@@ -129,6 +129,7 @@ class SideSetup:
             tops=[str(top), str(top_of(project.original.root))],
             toolchain=self.side.toolchain,
             commit=self._commit,
+            modules=found.modules_named(self.plan.project.root, self.plan.request.only),
         )
 
     def log(self, name: str) -> Path:

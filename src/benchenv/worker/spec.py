@@ -73,6 +73,7 @@ class ImportSpec(Message):
     tops: list[str]  # the same for `top`
     toolchain: str
     commit: str | None
+    modules: list[str]  # of an asv suite, the only ones to import; if empty, all are imported
     trace: dict[str, Any] | None = None  # as in Spec
 
     @property

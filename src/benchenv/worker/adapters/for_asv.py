@@ -141,7 +141,9 @@ class _Suite:
     def _add_module(self, module: ModuleType, path: str) -> None:
         self._benchmarks += _benchmarks_in(module, path)
         for inner in pkgutil.iter_modules(getattr(module, "__path__", ())):
-            if inner.name != "__main__":
+            # A module may build its inputs as it is imported, which can take minutes.
+            is_wanted = path or not self.spec.modules or inner.name in self.spec.modules
+            if is_wanted and inner.name != "__main__":
                 print(f"{PROGRESS}{path}{inner.name}", flush=True)
                 with self._guarding(path + inner.name, f"{path}{inner.name}.", None):
                     loaded = importlib.import_module(f"{module.__name__}.{inner.name}")
