@@ -106,6 +106,7 @@ class Asv:
         # Its own settings would build other environments, and may clone the project again.
         own = {"version": 1, "project": "p", "repo": str(project.root), "branches": ["HEAD"]}
         own |= {"benchmark_dir": str(settings.parent / folder), "results_dir": str(self.results)}
+        own |= {"environment_type": "existing"}
         project.write("native.conf.json", json.dumps(own))
         project.output(self.program, "machine", "--yes", "--config=native.conf.json")
         self._run("--bench=just-discover")
