@@ -1,6 +1,5 @@
 """Real uv against an index on loopback that is laid out as PyTorch's is."""
 
-import datetime
 import json
 import os
 import shutil
@@ -12,28 +11,14 @@ import pytest
 
 from benchenv.config.loading import load_project
 from benchenv.environments.locks import lock_files
-from benchenv.environments.locks.locking import lock_path, recipe_of
+from benchenv.environments.locks.locking import lock_path
+from benchenv.environments.locks.recipes import recipe_of
 from benchenv.environments.locks.targets import Target
 from benchenv.environments.packages.settings import read_sources
 from benchenv.environments.packages.torch_builds import index_for
 from support.packages import make_wheel
 from support.projects import NOWHERE, REPOSITORY
-
-CPU, NIGHTLY = "whl/cpu", "whl/nightly/cpu"
-
-
-def day(ago):
-    return datetime.datetime.now(datetime.timezone.utc).date() - datetime.timedelta(days=ago)
-
-
-def dev(ago, release="2.17.0", variant="cpu"):
-    return f"{release}.dev{day(ago):%Y%m%d}+{variant}"
-
-
-def configure(project, url, torch="2.13.0", **keys):
-    keys = {"torch": torch, "torch-index": url, **keys}
-    lines = [f"{name} = {json.dumps(value)}" for name, value in keys.items()]
-    project.configure("\n".join(["[toolchains.t]", *lines]))
+from support.torch_indexes import CPU, NIGHTLY, configure, day, dev
 
 
 def failure(project, *arguments, **settings):

@@ -37,6 +37,7 @@ class Index:
         self.requests = []
         self.refusal = None  # an HTTP status to answer everything with
         self.login = None
+        self.guarded = "/"  # the paths that need the login
         self.lists_hashes = True
         index = self
 
@@ -75,7 +76,7 @@ class Index:
         if self.refusal:
             return self.refusal, b""
         expected = self.login and f"Basic {base64.b64encode(self.login.encode()).decode()}"
-        if expected and headers.get("Authorization") != expected:
+        if expected and path.startswith(self.guarded) and headers.get("Authorization") != expected:
             return 401, b""
         wanted = self.root / path.strip("/")
         if wanted.is_file():

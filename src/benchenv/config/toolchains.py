@@ -17,8 +17,8 @@ from benchenv.config import values
 from benchenv.config.tables import Place, key, read_keys
 from benchenv.files import absolute
 
-# These are built against one torch, so they come from torch's index. Nothing else may, because
-# PyTorch's indexes also hold stale copies of ordinary packages.
+# These always come from torch's index. The other members of torch's family are found on that
+# index (see environments/packages/family.py).
 WITH_VARIANTS = ("torch", "torchvision", "torchaudio")
 FAMILY = (*WITH_VARIANTS, "triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm")
 _MOVING = ("latest", "nightly")
@@ -114,6 +114,7 @@ class Toolchain:
     interpreter: str | None = key(values.text)
     deps: tuple[str, ...] | None = key(values.many(values.text))
     project_lock: bool = key(values.boolean, True)
+    project_sources: bool = key(values.boolean, True)
     build_env: Mapping[str, str] = dataclasses.field(default_factory=dict)  # from [hardware.NAME]
     varied: str | None = None  # the package that a bisection has put at another version
 

@@ -47,7 +47,7 @@ def learn_secrets(project: Project) -> None:
         learn(hardware.env)
     with contextlib.suppress(ProvisionError):  # reported later, when the settings are needed
         found = read_sources(project.original.root)
-        learn({}, [found.index, *found.extra_indexes, *found.find_links])
+        learn({}, [found.index, *found.extra_indexes, *found.find_links, *found.named.values()])
 
 
 @dataclasses.dataclass

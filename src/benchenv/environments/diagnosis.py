@@ -13,7 +13,8 @@ from benchenv.environments.context import ProvisionContext
 from benchenv.environments.deps.dep_sources import name_of
 from benchenv.environments.inventory import Inventory, inspect
 from benchenv.environments.locks import lock_files
-from benchenv.environments.locks.locking import lock_path, recipe_of
+from benchenv.environments.locks.locking import lock_path
+from benchenv.environments.locks.recipes import recipe_of
 from benchenv.environments.locks.targets import Target
 from benchenv.environments.packages import nightlies, torch_builds, wheels
 from benchenv.environments.provision import default_log

@@ -1,14 +1,13 @@
 """An environment that is ready to run in."""
 
 import dataclasses
-import os
 from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import unquote_to_bytes
 
 import msgspec
 
 from benchenv.config.toolchains import Toolchain
+from benchenv.environments.deps.build_records import path_in
 from benchenv.environments.inventory import Inventory
 
 
@@ -23,9 +22,11 @@ class BuiltDep(msgspec.Struct, frozen=True):
     requires: tuple[str, ...] = ()
     used: list[str] | None = None  # the sources that its build read: relative and URL-quoted
     folder: str = ""  # holds the sources
+    conditions: dict[str, str] = {}  # of its build
+    revision: str = ""  # a digest of what is installed, which an edit to a README leaves as it is
 
     def sources_read(self) -> list[Path]:
-        return [Path(self.folder, os.fsdecode(unquote_to_bytes(name))) for name in self.used or ()]
+        return [path_in(Path(self.folder), name) for name in self.used or ()]
 
 
 @dataclasses.dataclass(frozen=True)

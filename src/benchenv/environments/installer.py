@@ -1,5 +1,6 @@
 """Makes a virtual environment that holds exactly what a lock lists."""
 
+import collections
 import os
 import platform
 import re
@@ -10,12 +11,14 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from benchenv.config.toolchains import FAMILY, Toolchain
+from benchenv.config.toolchains import Toolchain
 from benchenv.environments.context import ProvisionContext
-from benchenv.environments.locks.lock_files import Lock, Pin
+from benchenv.environments.locks.lock_files import TORCH_INDEX, Lock, Pin
 from benchenv.environments.locks.targets import Target
 from benchenv.environments.packages import nightlies, torch_builds, wheels
+from benchenv.environments.packages.origins import Origins
 from benchenv.errors import ProvisionError
+from benchenv.files import file_digest
 from benchenv.processes import supervised
 from benchenv.processes.secrets import redact
 
@@ -53,40 +56,68 @@ def install(
     toolchain: Toolchain,
     target: Target,
     lock: Lock,
+    origins: Origins,
     python: Path,
     log: Path,
 ) -> None:
-    """Installs each package from a wheel folder, or else from torch's or the usual index."""
-    links = nightlies.links_for(context, toolchain)
-    local = [
-        wheel
-        for wheel in wheels.scan(links, target)
-        if wheel.name in lock.pins and wheel.version == lock.pins[wheel.name].version
-    ]
-    local_names = {wheel.name for wheel in local}
-    lacking = [pin for pin in lock.pins.values() if pin.name not in local_names]
-    from_torch_index = toolchain.torch and not context.sources.no_index
-    family = [pin for pin in lacking if from_torch_index and pin.name in FAMILY]
-    torch_index = torch_builds.index_for(toolchain, context.sources)
-    usual = context.sources.index_arguments()
-    usual += [f"--find-links={url}" for url in wheels.remote(links)]
+    """Installs each package from a wheel folder, or else from the index that it was locked from."""
+    links, sources = nightlies.links_for(context, toolchain), origins.sources
     # A source archive is built with whatever the folders and indexes offer.
     folders = [f"--find-links={folder}" for folder in wheels.folders(links)]
+    usual = [*sources.index_arguments(), *folders]
+    usual += [f"--find-links={url}" for url in wheels.remote(links)]
+    local = {w.name: w for w in wheels.scan(links, target) if _is_locked(w, lock)}
+    torch_index = torch_builds.index_for(toolchain, sources)
+
+    def place_of(name: str) -> tuple[str, ...]:
+        """Returns the name of the place, and then uv's arguments."""
+        origin = origins.packages.get(name)
+        if name in local and local[name].filename.endswith(".whl"):
+            return "wheel folders", "--no-index", *folders
+        if name not in local and not sources.no_index:
+            if origin and origin.kind == "index":
+                own = (
+                    f"--find-links={origin.location}"
+                    if origin.is_flat
+                    else f"--index={origin.argument}"
+                )
+                return f"the {origin.label}", own, *usual
+            if toolchain.torch and name in lock.family:
+                name = sources.name_of(torch_index)
+                return redact(torch_index), f"--default-index={name}={torch_index}"
+        return "the package index", *usual
+
+    groups: dict[tuple[str, ...], list[Pin]] = collections.defaultdict(list)
+    for pin in lock.pins.values():
+        groups[place_of(pin.name)].append(pin)
     with tempfile.TemporaryDirectory(prefix="benchenv-") as scratch:
+        listed = Path(scratch, "pins.txt")
+        for (place, *arguments), pins in groups.items():
+            listed.write_text("".join(map(str, pins)), encoding="utf-8")
+            options = ["--python", str(python), "--no-deps", "--require-hashes", *arguments]
+            try:
+                context.uv(["pip", "install", "-r", listed, *options], log, f"install from {place}")
+            except ProvisionError as error:
+                raise ProvisionError(error.cause + _about_glibc(lock, target), log) from None
 
-        def take(pins: Sequence[Pin], origin: str, arguments: Sequence[str]) -> None:
-            if pins:
-                listed = Path(scratch, "pins.txt")
-                listed.write_text("".join(map(str, pins)), encoding="utf-8")
-                options = ["--python", str(python), "--no-deps", "--require-hashes", *arguments]
-                task = f"install from {origin}"
-                context.uv(["pip", "install", "-r", listed, *options], log, task)
 
-        built = {wheel.name for wheel in local if wheel.filename.endswith(".whl")}
-        take([lock.pins[name] for name in sorted(built)], "wheel folders", ["--no-index", *folders])
-        take(family, redact(torch_index), [f"--default-index={torch_index}"])
-        others = [pin for pin in lock.pins.values() if pin.name not in built and pin not in family]
-        take(others, "the package index", [*usual, *folders])
+def _is_locked(wheel: wheels.Wheel, lock: Lock) -> bool:
+    pin = lock.pins.get(wheel.name)
+    if not pin or wheel.version != pin.version:
+        return False
+    # A folder may hold the public package of the same name and version.
+    is_declared = lock.origins.get(wheel.name, TORCH_INDEX) != TORCH_INDEX
+    return not is_declared or f"sha256:{file_digest(Path(wheel.location))}" in pin.hashes
+
+
+def _about_glibc(lock: Lock, target: Target) -> str:
+    locked = lock.machine.get("glibc", "2.0")
+    if not target.glibc or int(locked.partition(".")[2]) <= target.glibc:
+        return ""
+    return (
+        f"; the lock was made with glibc {locked}, and this machine has 2.{target.glibc}, so run "
+        "`benchenv lock --upgrade` here"
+    )
 
 
 def check_complete(context: ProvisionContext, python: Path, deps: Sequence[str], log: Path) -> None:

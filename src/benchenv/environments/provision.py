@@ -16,14 +16,22 @@ from benchenv.devices.machine import cache_key
 from benchenv.environments import guards, installer, stamps, verification
 from benchenv.environments.context import ProvisionContext
 from benchenv.environments.deps import clones
+from benchenv.environments.deps.building import NewRequirements
+from benchenv.environments.deps.dep_builds import SourceFiles
 from benchenv.environments.deps.dep_sources import DepSource, in_order, locate
 from benchenv.environments.deps.overlays import Overlay
 from benchenv.environments.environment import Environment
 from benchenv.environments.inventory import Inventory, inspect
 from benchenv.environments.locks.lock_files import Lock
-from benchenv.environments.locks.locking import ensure_lock, lock_path, remember_requirements
+from benchenv.environments.locks.locking import (
+    ask_backends,
+    ensure_lock,
+    lock_path,
+    remember_requirements,
+)
+from benchenv.environments.locks.recipes import requirements_of
 from benchenv.environments.locks.targets import Target
-from benchenv.environments.packages import nightlies
+from benchenv.environments.packages import nightlies, origins
 from benchenv.environments.variables import cache_variables, clean_variables
 from benchenv.errors import ProvisionError
 from benchenv.files import digest, ignored_folder, remove, slug, write_atomically
@@ -80,17 +88,26 @@ class _Provisioning:
         if toolchain.interpreter:
             return self._verified(self._with_deps(self._existing(toolchain.interpreter), sources))
         sources = remember_requirements(context.project, toolchain, Target.of(toolchain), sources)
-        environment = self._with_deps(self._managed(sources), sources)
-        # Only a build reveals what a setup.py requires. If that has changed, lock again.
+        sources = ask_backends(context, context.project.recipe_for(toolchain), self.log, sources)
+        environment, sources = self._locked_with_deps(sources)
+        # Some backends name a package's requirements only in its wheel.
         revealed = [
-            dataclasses.replace(source, to_run=environment.deps[source.dep.name].requires)
-            if source.computes_requirements
-            else source
-            for source in sources
+            dataclasses.replace(s, to_run=environment.deps[s.dep.name].requires, was_asked=True)
+            if s.computes_requirements
+            else s
+            for s in sources
         ]
-        if [source.requirements for source in revealed] != [s.requirements for s in sources]:
-            environment = self._with_deps(self._managed(revealed), revealed)
+        if requirements_of(revealed) != requirements_of(sources):
+            environment, _ = self._locked_with_deps(revealed)
         return self._verified(environment)
+
+    def _locked_with_deps(self, sources: list[DepSource]) -> tuple[Environment, list[DepSource]]:
+        """Locks again each time that a build backend names more requirements."""
+        while True:
+            try:
+                return self._with_deps(self._managed(sources), sources), sources
+            except NewRequirements as new:
+                sources = [new.source if s.dep == new.source.dep else s for s in sources]
 
     def _verified(self, environment: Environment) -> Environment:
         inventory, toolchain = environment.inventory, self.toolchain
@@ -151,7 +168,8 @@ class _Provisioning:
         remove(folder)
         remove(context.project.home / "cache" / slug(self.slot))
         installer.create(context, target, folder, self.log)
-        installer.install(context, toolchain, target, lock, python, self.log)
+        declared = origins.read(context, toolchain, target, deps)
+        installer.install(context, toolchain, target, lock, declared, python, self.log)
         installer.check_complete(context, python, [dep.package for dep in deps], self.log)
         context.doing(f"verifying {toolchain.name}")
         # A toolchain's own variables are recorded elsewhere, and must not affect this inventory.
@@ -176,11 +194,19 @@ class _Provisioning:
 
     def _overlay(self, base: Environment, sources: list[DepSource]) -> Overlay:
         context = self.context
-        of_original = [self.toolchain.name] if context.project.replica else []
-        for name in (*of_original, self.builds_as):
-            overlay = Overlay(context, name, base, in_order(sources), self.log)
-            if overlay.is_current():
-                return overlay
+        files = {source.dep.name: SourceFiles(context, source) for source in sources}
+        ordered, lender = in_order(sources), None
+        if context.project.replica:
+            original = Overlay(context, self.toolchain.name, base, ordered, files, self.log)
+            if original.is_current():
+                return original
+            lender = original.folder
+        overlay = Overlay(context, self.builds_as, base, ordered, files, self.log, lender)
+        before = dict(overlay.state.built)
+        if overlay.is_current():
+            if overlay.state.built != before:
+                overlay.save()  # so that the next run need not read the files again
+            return overlay
         with guards.exclusive(context, _deps_guard(self.builds_as)):
             overlay.build()
         return overlay

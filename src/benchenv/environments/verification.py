@@ -1,6 +1,6 @@
 """Checks that what can really be imported is what the toolchain promised."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
 from benchenv.config.toolchains import WITH_VARIANTS, Toolchain
+from benchenv.environments.deps.dep_sources import applicable
 from benchenv.environments.environment import BuiltDep
 from benchenv.environments.inventory import Inventory
 from benchenv.environments.locks.lock_files import Lock
@@ -96,6 +97,20 @@ def check_overlay(
                 raise ProvisionError(f"{module} is imported from {origin}, not from the dep {name}")
 
 
+def unmet(lines: Iterable[str], found: Inventory) -> list[str]:
+    """Returns the requirements that apply to an environment, and that it does not meet."""
+
+    def is_met(requirement: Requirement) -> bool:
+        version = found.packages.get(canonicalize_name(requirement.name))
+        return version is not None and requirement.specifier.contains(version, prereleases=True)
+
+    return [
+        line
+        for line in lines
+        if not all(is_met(Requirement(each)) for each in applicable([line], (), found.python))
+    ]
+
+
 def check_requirements(
     found: Inventory, built: Mapping[str, BuiltDep], toolchain: Toolchain
 ) -> list[str]:
@@ -107,7 +122,8 @@ def check_requirements(
             if not version or not requirement.specifier.contains(version, prereleases=True):
                 cause = f"the dep {name} requires {requirement}, but the toolchain has"
                 loose = Requirement(torch_builds.loosened(str(requirement), toolchain))
-                if not (version and loose.specifier.contains(version, prereleases=True)):
+                is_loose = version and loose.specifier.contains(version, prereleases=True)
+                if not (is_loose or (version and toolchain.moves)):  # it may have moved with torch
                     raise ProvisionError(
                         f"{cause} {version or 'none'}; install it there, or change the requirement"
                     )

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from benchenv.processes import descendants
 from benchenv.processes.event_loop import EventLoop, Mailbox
+from benchenv.processes.kernel_reports import KernelReports
 from benchenv.processes.logs import Log
-from benchenv.processes.traces import Trace
 from benchenv.worker import boot, protocol
 from benchenv.worker.outcomes import Stop, judge_exit
 from benchenv.worker.process.channel import Channel
@@ -29,7 +29,7 @@ class Command:
     cwd: Path
     env: Mapping[str, str]
     memory: int | None = None  # the most that its whole tree may keep resident
-    trace: Trace | None = None
+    trace: KernelReports | None = None
 
 
 class Supervised:

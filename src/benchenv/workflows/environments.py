@@ -12,7 +12,12 @@ from benchenv.environments import provision as provisioning
 from benchenv.environments.context import ProvisionContext, learn_secrets
 from benchenv.environments.deps.clones import Clone
 from benchenv.environments.deps.dep_sources import locate
-from benchenv.environments.locks.locking import ensure_lock, lock_path, remember_requirements
+from benchenv.environments.locks.locking import (
+    ask_backends,
+    ensure_lock,
+    lock_path,
+    remember_requirements,
+)
 from benchenv.environments.locks.targets import Target
 from benchenv.errors import Declined, Exit, Outcome, ProvisionError, UsageError
 from benchenv.files import shown
@@ -80,12 +85,14 @@ def _lock(context: ProvisionContext, name: str, log: Path, upgrade: bool = False
         context.say(f"{name}: an interpreter is used as it is, and has no lock")
         return
     sources = locate(context, toolchain, log)
-    if any(source.computes_requirements for source in sources):
+    recipe, here = project.recipe_for(toolchain), Target.of(toolchain)
+    sources = remember_requirements(project, toolchain, here, sources)
+    sources = ask_backends(context, recipe, log, sources, even_if_locked=True)
+    if any(source.computes_requirements and not source.was_asked for source in sources):
         _provision(context, name, log)  # only a build reveals them
-    sources = remember_requirements(project, toolchain, Target.of(toolchain), sources)
+        sources = remember_requirements(project, toolchain, here, sources)
     for platform in project.platforms or [None]:
         target = Target.of(toolchain, platform)
-        recipe = project.recipe_for(toolchain)
         pins = ensure_lock(context, recipe, target, log, sources, upgrade).pins
         context.say(f"{name}: {plural(len(pins), 'package')} locked for {target.suffix}")
 

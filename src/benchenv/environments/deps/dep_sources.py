@@ -17,6 +17,7 @@ from benchenv.environments.context import ProvisionContext
 from benchenv.environments.deps.clones import Clone
 from benchenv.errors import ProvisionError
 from benchenv.files import shown
+from benchenv.processes.secrets import without_logins
 
 _LEGACY_BUILD = ["setuptools>=70.1"]  # the first that builds a wheel by itself
 
@@ -29,7 +30,11 @@ class DepSource:
     package: str  # the name that other packages require it by
     to_build: tuple[str, ...] = ()
     to_run: tuple[str, ...] = ()
-    computes_requirements: bool = False  # whether only a build can reveal them
+    computes_requirements: bool = False  # whether only its build backend knows `to_run`
+    asked_for: tuple[str, ...] = ()  # by its build backend, in addition to `to_build`
+    was_asked: bool = False  # whether these are the backend's answers, and not from the lock
+    backend: str = "setuptools.build_meta:__legacy__"
+    backend_path: tuple[str, ...] = ()
 
     @property
     def is_package(self) -> bool:
@@ -37,7 +42,7 @@ class DepSource:
 
     @property
     def requirements(self) -> tuple[str, ...]:
-        return (*self.to_build, *self.to_run)
+        return (*self.to_build, *self.asked_for, *self.to_run)
 
 
 def name_of(requirement: str) -> str:
@@ -70,7 +75,7 @@ def _as_package(source: DepSource) -> DepSource:
         tables = tomli.loads(file.read_text(encoding="utf-8-sig")) if file.exists() else {}
         project = tables.get("project", {})
         package = canonicalize_name(project.get("name", name))
-        to_build = tables.get("build-system", {}).get("requires", _LEGACY_BUILD)
+        system = tables.get("build-system", {})
         computed = {"dependencies"}
         if source.dep.extras:
             computed.add("optional-dependencies")
@@ -78,8 +83,9 @@ def _as_package(source: DepSource) -> DepSource:
         return dataclasses.replace(
             source,
             package=package,
-            # It is built against the toolchain's torch, whatever version it asks for.
-            to_build=_tidy(line for line in to_build if name_of(line) != "torch"),
+            backend=system.get("build-backend", source.backend),
+            backend_path=tuple(system.get("backend-path", ())),
+            to_build=for_building(system.get("requires", _LEGACY_BUILD)),
             to_run=_tidy(_declared(project, package, source.dep)) if is_static else (),
             computes_requirements=not is_static,
         )
@@ -105,12 +111,12 @@ def _declared(project: Mapping[str, Any], package: str, dep: Dep) -> Iterable[st
 
 
 def _tidy(lines: Iterable[str]) -> tuple[str, ...]:
-    """Sorts requirements and removes their URLs, since they go into the lock."""
-    found = set()
-    for requirement in map(Requirement, lines):
-        requirement.url = None  # a dep of that name, a wheel folder or the index must supply it
-        found.add(str(requirement))
-    return tuple(sorted(found))
+    return tuple(sorted({without_logins(str(Requirement(line))) for line in lines}))
+
+
+def for_building(lines: Iterable[str]) -> tuple[str, ...]:
+    """A dep is built against the toolchain's torch, whatever version it asks for."""
+    return _tidy(line for line in lines if name_of(line) != "torch")
 
 
 def applicable(lines: Iterable[str], extras: Sequence[str], python: str) -> tuple[str, ...]:

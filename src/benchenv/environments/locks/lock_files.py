@@ -10,11 +10,14 @@ from typing import Any
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from benchenv.config.toolchains import FAMILY
 from benchenv.environments.packages import torch_builds
 from benchenv.errors import ProvisionError, require_format
 from benchenv.files import shown
 
 FORMAT = 1
+TORCH_INDEX = "torch index"  # as an origin
+_OPTIONAL = ("declined", "origins", "machine")  # lines of the header
 _PIN = re.compile(r"([\w.-]+)===?(\S+)((?:\s+--hash=\w+:\w+)*)")
 
 
@@ -35,6 +38,16 @@ class Lock:
     pins: Mapping[str, Pin]
     # The versions in the project's own lock that the recipe does not allow.
     declined: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # Where each package is from, unless that is the default index or it is in FAMILY.
+    origins: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    machine: Mapping[str, str] = dataclasses.field(default_factory=dict)  # which resolved it
+
+    @property
+    def family(self) -> set[str]:
+        """The packages that come from torch's index, if the toolchain has torch."""
+        return {
+            name for name in self.pins if name in FAMILY or self.origins.get(name) == TORCH_INDEX
+        }
 
     @property
     def versions(self) -> dict[str, str]:
@@ -45,8 +58,9 @@ class Lock:
             f"# benchenv lock, format {FORMAT}. Change the toolchain's recipe, not this file.\n"
             f"# recipe: {json.dumps(self.recipe, sort_keys=True)}\n"
         )
-        if self.declined:
-            header += f"# declined: {json.dumps(self.declined, sort_keys=True)}\n"
+        for name in _OPTIONAL:
+            if table := getattr(self, name):
+                header += f"# {name}: {json.dumps(table, sort_keys=True)}\n"
         return header + "".join(map(str, self.pins.values()))
 
 
@@ -76,7 +90,8 @@ def read_lock(path: Path) -> Lock | None:
         text = path.read_text(encoding="utf-8-sig")
         found = re.search(r"^# benchenv lock, format (\d+)", text, re.MULTILINE)
         require_format(int(found[1]) if found else 0, FORMAT, shown(path), ProvisionError)
-        return Lock(_in_header("recipe", text), parse_pins(text), _in_header("declined", text))
+        optional = {name: _in_header(name, text) for name in _OPTIONAL}
+        return Lock(_in_header("recipe", text), parse_pins(text), **optional)
     except FileNotFoundError:
         return None
     except ValueError as error:

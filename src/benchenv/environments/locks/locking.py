@@ -6,16 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchenv.config.project import LOCKS, Project
-from benchenv.config.toolchains import FAMILY, Toolchain
+from benchenv.config.toolchains import Toolchain
 from benchenv.environments import verification
 from benchenv.environments.context import ProvisionContext
 from benchenv.environments.deps import clones
+from benchenv.environments.deps.asking import Asking
 from benchenv.environments.deps.dep_sources import DepSource, name_of
-from benchenv.environments.locks import lock_files, project_locks
+from benchenv.environments.locks import lock_files, project_locks, recipes
 from benchenv.environments.locks.lock_files import Lock, Pin
 from benchenv.environments.locks.project_locks import ProjectLock
 from benchenv.environments.locks.resolver import Resolver
 from benchenv.environments.locks.targets import Target
+from benchenv.environments.packages import origins
+from benchenv.environments.packages.origins import Origins
 from benchenv.environments.packages.torch_builds import loosened
 from benchenv.errors import ProvisionError
 from benchenv.files import ignored_folder, shown, write_atomically
@@ -44,38 +47,31 @@ def own_locks(project: Project, toolchains: Sequence[str]) -> list[Path]:
     return [*found, *filter(Path.exists, [clones.lock_path(project)])]
 
 
-def _recipe_key(source: DepSource) -> str:
-    return f"dep {source.dep.name}"
-
-
 def remember_requirements(
     project: Project, toolchain: Toolchain, target: Target, sources: Sequence[DepSource]
 ) -> list[DepSource]:
-    """Fills in from the lock the requirements that only a build can reveal."""
+    """Fills in from the lock the requirements that only a build backend knows."""
     lock = lock_files.read_lock(lock_path(project, project.recipe_for(toolchain), target))
-    known = lock.recipe if lock else {}
+    return [recipes.remembered(source, lock.recipe if lock else {}) for source in sources]
+
+
+def ask_backends(
+    context: ProvisionContext,
+    toolchain: Toolchain,
+    log: Path,
+    sources: Sequence[DepSource],
+    even_if_locked: bool = False,
+) -> list[DepSource]:
+    """Asks the backend of each package that is new to the lock, so that one lock is enough."""
+    lock = lock_files.read_lock(lock_path(context.project, toolchain, Target.of(toolchain)))
+    known = {} if even_if_locked or not lock else lock.recipe
+    asking = Asking(context, toolchain, log, sources, _without_hashes(lock) if lock else {})
     return [
-        dataclasses.replace(source, to_run=tuple(known.get(_recipe_key(source), ())))
-        if source.computes_requirements
+        asking.answer_of(source)
+        if source.is_package and recipes.key_of(source) not in known and not context.locked
         else source
         for source in sources
     ]
-
-
-def recipe_of(
-    toolchain: Toolchain, target: Target, sources: Sequence[DepSource]
-) -> dict[str, object]:
-    """Returns all that decides which versions are resolved. URLs are left to the hashes."""
-    recipe: dict[str, object] = {"python": target.python, "requires": sorted(toolchain.requires)}
-    if toolchain.torch:
-        recipe["torch"] = toolchain.torch
-        recipe["accelerator"] = toolchain.variant
-        recipe["torch-build"] = "pypi" if toolchain.torch_index == "pypi" else "pytorch"
-    for source in sources:
-        if source.is_package:
-            recipe[_recipe_key(source)] = list(source.to_run)
-            recipe[f"{_recipe_key(source)}, to build"] = list(source.to_build)
-    return recipe
 
 
 def _is_from_an_earlier_day(path: Path) -> bool:
@@ -93,14 +89,15 @@ def ensure_lock(
 ) -> Lock:
     """Returns a toolchain's lock, and makes it anew if it is stale. Raises ProvisionError."""
     path = lock_path(context.project, toolchain, target)
-    recipe, old = recipe_of(toolchain, target, sources), lock_files.read_lock(path)
+    recipe, old = recipes.recipe_of(toolchain, target, sources), lock_files.read_lock(path)
+    declared = origins.read(context, toolchain, target, sources)
+    if declared.indexes:
+        recipe["indexes"] = [index.name or index.file.name for index in declared.indexes]
     own = project_locks.for_toolchain(context.project, toolchain, target)
     if old is None:
         reason = f"there is no lock for {target.suffix}"
-    elif old.recipe != recipe:
-        reason = f"its recipe changed: {brief(differing(old.recipe, recipe))}"
-    elif moved := _moved_in(own, old):
-        reason = f"the project's own lock disagrees with it: {brief(moved)}"
+    elif stale := _reason_to_change(old, recipe, declared, own):
+        reason = stale
     elif upgrade:
         reason = "an upgrade was asked for"
     elif (
@@ -130,8 +127,12 @@ def ensure_lock(
         if name_of(line) not in supplied
     ]
     preferred = {} if upgrade else _preferred(context, toolchain, target, old)
-    resolver = Resolver(context, toolchain, target, log, supplied)
-    new = Lock(recipe, _resolve(resolver, wanted, preferred, own))
+    if old and (_misplaced(old, declared) or old.recipe.get("indexes") != recipe.get("indexes")):
+        preferred = {name: Pin(name, pin.version, ()) for name, pin in preferred.items()}
+    resolver = Resolver(context, toolchain, target, log, supplied, declared)
+    pins = _resolve(resolver, wanted, preferred, own)
+    machine = {"glibc": f"2.{target.glibc}"} if target.glibc else {}
+    new = Lock(recipe, pins, origins=resolver.origins_of(pins), machine=machine)
     new = _noting_declined(context, toolchain, new, own)
     verification.check_lock(toolchain, target, new)
     ignored_folder(context.project.data)
@@ -148,6 +149,25 @@ def _report(
             context.say(f"  {change}")
     if not context.project.replica:
         context.say(f"{toolchain.name}: wrote {shown(path)}")
+
+
+def _reason_to_change(
+    lock: Lock, recipe: dict[str, object], declared: Origins, own: ProjectLock
+) -> str | None:
+    if lock.recipe != recipe:
+        return f"its recipe changed: {brief(differing(lock.recipe, recipe))}"
+    if misplaced := _misplaced(lock, declared):
+        return f"the project has another source for {brief(misplaced)}"
+    if moved := _moved_in(own, lock):
+        return f"the project's own lock disagrees with it: {brief(moved)}"
+    return None
+
+
+def _misplaced(lock: Lock, declared: Origins) -> list[str]:
+    """Returns the locked packages that are not from where the project says."""
+    now = {name: origin.label for name, origin in declared.packages.items()}
+    then = {name: label for name, label in lock.origins.items() if label != lock_files.TORCH_INDEX}
+    return [name for name in lock.pins if then.get(name) != now.get(name)]
 
 
 def _moved_in(own: ProjectLock, lock: Lock) -> list[str]:
@@ -198,7 +218,7 @@ def _preferred(
     if not start:
         return {}
     pins = start.pins if old else _without_hashes(start)
-    return {name: pin for name, pin in pins.items() if name not in FAMILY}
+    return {name: pin for name, pin in pins.items() if name not in start.family}
 
 
 def _without_hashes(lock: Lock) -> dict[str, Pin]:

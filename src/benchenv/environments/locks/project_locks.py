@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import tomli
-from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -76,28 +75,12 @@ def read(project: Project, target: Target, patterns: Sequence[str] = NAMES) -> P
     return ProjectLock(versions, files)
 
 
-def _applies(marker: object, target: Target) -> bool:
-    """Whether a marker applies. One that depends on extras or groups always does."""
-    is_mac = target.platform.startswith("macos")
-    full_version = f"{target.python}.99" if target.python.count(".") == 1 else target.python
-    environment = {
-        "python_version": ".".join(target.python.split(".")[:2]),
-        "python_full_version": full_version,
-        "sys_platform": "darwin" if is_mac else "linux",
-        "platform_system": "Darwin" if is_mac else "Linux",
-        "platform_machine": target.platform.partition("-")[2],
-    }
-    if not isinstance(marker, str | Marker) or re.search("extra|groups", str(marker)):
-        return True
-    return Marker(str(marker)).evaluate(environment)
-
-
 def _versions_in(file: Path, target: Target) -> dict[str, set[Version]]:
     found = defaultdict(set)
     try:
-        pins = _requirements(file, {file.resolve()}) if file.suffix == ".txt" else _packages(file)
+        pins = _requirements(file) if file.suffix == ".txt" else _packages(file)
         for name, version, marker in pins:
-            if _applies(marker, target):
+            if target.satisfies(marker):
                 with contextlib.suppress(InvalidVersion):  # such as 1.*
                     found[str(canonicalize_name(name))].add(Version(version))
     except (ValueError, TypeError, KeyError, AttributeError) as error:
@@ -119,15 +102,20 @@ def _packages(file: Path) -> Iterator[_Pin]:
             yield package["name"], package["version"], marker
 
 
-def _requirements(file: Path, seen: set[Path]) -> Iterator[_Pin]:
+def requirement_lines(file: Path, seen: set[Path] | None = None) -> Iterator[str]:
+    """Yields the lines of a requirements file and of those it includes, without comments."""
+    seen = seen or {file.resolve()}
     for line in file.read_text("utf-8-sig").replace("\\\n", " ").splitlines():
         line = re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", line).strip()
-        if included := _INCLUDE.fullmatch(line):
-            other = (file.parent / included[1]).resolve()
-            if other.is_file() and other not in seen:
-                seen.add(other)
-                yield from _requirements(other, seen)
-            continue
+        if not (included := _INCLUDE.fullmatch(line)):
+            yield line
+        elif (other := (file.parent / included[1]).resolve()).is_file() and other not in seen:
+            seen.add(other)
+            yield from requirement_lines(other, seen)
+
+
+def _requirements(file: Path) -> Iterator[_Pin]:
+    for line in requirement_lines(file):
         with contextlib.suppress(InvalidRequirement):  # an option, a path or a URL
             requirement = Requirement(line)
             exact = (each for each in requirement.specifier if each.operator in ("==", "==="))

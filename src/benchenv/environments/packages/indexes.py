@@ -1,16 +1,12 @@
-"""Reads a package index directly, for what uv cannot do: pick a nightly by date, and keep it."""
+"""Reads a package index, for what uv cannot do: list a package's versions, and keep a nightly."""
 
-import base64
+import contextlib
 import hashlib
-import html.parser
-import http.client
 import ssl
-import urllib.error
-import urllib.request
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import IO
-from urllib.parse import unquote, urljoin, urlsplit
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from benchenv.environments.context import ProvisionContext
 from benchenv.environments.locks.targets import Target
@@ -19,80 +15,106 @@ from benchenv.environments.packages.wheels import Wheel
 from benchenv.errors import ProvisionError
 from benchenv.processes.secrets import redact
 
+if TYPE_CHECKING:  # it is slow to import, and most commands read no index
+    from unearth import Link
+    from unearth.fetchers import PyPIClient
+
 _TIMEOUT = 15
-FETCH_ERRORS = (OSError, http.client.HTTPException)
-_NETWORK_ERRORS = (urllib.error.URLError, ConnectionError, TimeoutError, http.client.HTTPException)
 
 
-class _Links(html.parser.HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.found: list[str] = []
+class IndexProblem(ProvisionError):
+    """An index could not be read."""
 
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a" and (link := dict(attrs).get("href")):
-            self.found.append(link)
+    def __init__(self, url: str, problem: str, status: int | None = None) -> None:
+        self.problem = f"{redact(url)} {problem}"
+        self.status = status
+        remedy = "correct torch-index, or put the wheel in a folder that find-links names"
+        if status == 401:
+            remedy = "give its login in the URL, in .netrc or in UV_INDEX_NAME_PASSWORD"
+        super().__init__(f"the torch index {self.problem}; {remedy}")
 
-
-def _open(context: ProvisionContext, url: str) -> IO[bytes]:
-    parts = urlsplit(url)
-    login, _, host = parts.netloc.rpartition("@")
-    page = "index.html" if parts.scheme == "file" and url.endswith("/") else ""
-    request = urllib.request.Request(parts._replace(netloc=host, fragment="").geturl() + page)
-    request.add_header("User-Agent", "benchenv")
-    if login:
-        token = base64.b64encode(unquote(login).encode()).decode()
-        request.add_unredirected_header("Authorization", f"Basic {token}")
-    tls = None
-    if parts.scheme == "https":
-        tls = ssl.create_default_context(cafile=context.sources.variables.get("SSL_CERT_FILE"))
-    response: IO[bytes] = urllib.request.urlopen(request, timeout=_TIMEOUT, context=tls)
-    return response
+    @property
+    def is_absent(self) -> bool:
+        """Whether it only lacks the package. PyTorch's index answers 403 for that."""
+        return self.status in (403, 404)
 
 
-def problem(index: str, error: Exception) -> str:
-    if isinstance(error, urllib.error.HTTPError):
-        return f"{redact(index)} answers {error.code} {error.reason}"
-    return f"{redact(index)} cannot be reached ({getattr(error, 'reason', error)})"
+@contextlib.contextmanager
+def _client(context: ProvisionContext, index: str) -> Iterator["PyPIClient"]:
+    """Gives an HTTP client with the index's login. Its errors become IndexProblem."""
+    import httpx2
+    from unearth.auth import MultiDomainBasicAuth
+    from unearth.collector import LinkCollectError
+    from unearth.fetchers import PyPIClient
+
+    variables = context.sources.variables
+    answers: list[httpx2.Response] = []  # unearth's errors do not have the status
+    try:
+        with PyPIClient(
+            trusted_hosts=variables.get("UV_INSECURE_HOST", "").split(),
+            verify=ssl.create_default_context(cafile=variables.get("SSL_CERT_FILE")),
+            timeout=_TIMEOUT,
+            follow_redirects=True,
+            auth=MultiDomainBasicAuth(False, [context.sources.with_login(index)]),
+            event_hooks={"response": [answers.append]},
+        ) as client:
+            yield client
+    except (
+        LinkCollectError,
+        httpx2.HTTPError,
+        httpx2.InvalidURL,
+        ssl.SSLError,
+        ValueError,
+    ) as error:
+        if answers and (last := answers[-1]).is_error:
+            answer = f"answers {last.status_code} {last.reason_phrase}"
+            raise IndexProblem(index, answer, last.status_code) from None
+        raise IndexProblem(index, f"cannot be reached ({error})") from None
 
 
-def _index_error(index: str, error: Exception) -> ProvisionError:
-    return ProvisionError(
-        f"the torch index {problem(index, error)}; correct torch-index, or put the wheel in a "
-        "folder that find-links names"
-    )
+def links_on(context: ProvisionContext, index: str, path: str = "") -> list["Link"]:
+    """Returns the links on a page of an index. Raises IndexProblem."""
+    from unearth import Link, collector
 
-
-def files_on(context: ProvisionContext, page: str) -> list[tuple[str, str]]:
-    """Returns the name and URL of each file that a page links to."""
-    links = _Links()
-    with _open(context, page) as response:
-        links.feed(response.read().decode(errors="replace"))
-    urls = (urljoin(page, link) for link in links.found)
-    return [(unquote(urlsplit(url).path).rpartition("/")[2], url) for url in urls]
+    url = f"{index.rstrip('/')}/{path.lstrip('/')}" if path else index
+    if url.startswith("file:") and url.endswith("/"):
+        url += "index.html"
+    with _client(context, index) as client:
+        page = collector.fetch_page(client, Link(url))  # type: ignore[arg-type]
+        is_json = "json" in page.content_type
+        return list((collector.parse_json_response if is_json else collector.parse_html_page)(page))
 
 
 def listing(context: ProvisionContext, index: str, name: str, target: Target) -> list[Wheel]:
     """Returns the files of a package that suit the target. Raises ProvisionError."""
     if context.sources.offline:
         raise ProvisionError(f"{name} is in no wheel folder, and --offline forbids {redact(index)}")
-    try:
-        files = files_on(context, f"{index.rstrip('/')}/{name}/")
-    except FETCH_ERRORS as error:
-        raise _index_error(index, error) from None
-    found = (wheels.recognise(filename, url, target) for filename, url in files)
+    links = links_on(context, index, f"{name}/")
+    found = (
+        wheels.recognise(unquote(link.filename), link.url, target, _sha256(link)) for link in links
+    )
     return [wheel for wheel in found if wheel and wheel.name == name]
 
 
+def _sha256(link: "Link") -> str | None:
+    listed = (link.hash_option or {}).get("sha256")
+    return f"sha256:{listed[0]}" if listed else None
+
+
 def download(
-    context: ProvisionContext, wheel: Wheel, folder: Path, hashes: Collection[str]
+    context: ProvisionContext, index: str, wheel: Wheel, folder: Path, hashes: Collection[str]
 ) -> None:
+    """Saves a wheel in a folder. Raises ProvisionError, also if it has none of the hashes."""
     folder.mkdir(parents=True, exist_ok=True)
     draft, checksum = folder / f".{wheel.filename}.part", hashlib.sha256()
     context.say(f"  Downloading {wheel.filename}")
     try:
-        with _open(context, wheel.location) as response, draft.open("wb") as file:
-            while chunk := response.read(1 << 20):
+        with (
+            _client(context, index) as client,
+            client.get_stream(wheel.location) as response,
+            draft.open("wb") as file,
+        ):
+            for chunk in response.raise_for_status().iter_bytes(1 << 20):
                 file.write(chunk)
                 checksum.update(chunk)
                 context.doing(f"downloading {wheel.name}: {file.tell() / 1e6:.0f} MB")
@@ -103,7 +125,5 @@ def download(
                 "short; try again, or accept it with `benchenv lock --upgrade`"
             )
         draft.replace(folder / wheel.filename)
-    except _NETWORK_ERRORS as error:
-        raise _index_error(wheel.location.rpartition("/")[0], error) from None
     finally:
         draft.unlink(missing_ok=True)

@@ -16,7 +16,7 @@ from benchenv.files import slug
 from benchenv.processes.secrets import redact
 from benchenv.wording import plural
 
-_OLD_AFTER = 3  # days
+OLD_AFTER = 3  # days
 
 
 def _wheel_cache(project: Project, toolchain: Toolchain) -> Path:
@@ -53,16 +53,23 @@ def version_on_day(context: ProvisionContext, toolchain: Toolchain, target: Targ
     raise _expired(f"torch {toolchain.torch}", index, offered)
 
 
+def _expiring(lock: Lock) -> set[str]:
+    """The packages that are built anew for each nightly."""
+    versions = {name: lock.pins[name].version for name in lock.family}
+    return {n for n, v in versions.items() if n in FAMILY or v.local or v.is_prerelease}
+
+
 def kept(
     context: ProvisionContext, toolchain: Toolchain, target: Target, lock: Lock
 ) -> dict[str, Path]:
     """Returns the local wheels for torch's packages in a nightly lock, by name."""
     if not toolchain.is_nightly:
         return {}
+    expiring = _expiring(lock)
     return {
         wheel.name: Path(wheel.location)
         for wheel in reversed(list(wheels.scan(links_for(context, toolchain), target)))
-        if wheel.name in FAMILY and lock.versions.get(wheel.name) == str(wheel.version)
+        if wheel.name in expiring and lock.versions.get(wheel.name) == str(wheel.version)
     }
 
 
@@ -70,11 +77,11 @@ def fetch(context: ProvisionContext, toolchain: Toolchain, target: Target, lock:
     """Downloads the missing wheels, and deletes those that only an earlier lock needed."""
     cache, local = _wheel_cache(context.project, toolchain), kept(context, toolchain, target, lock)
     index = torch_builds.index_for(toolchain, context.sources)
-    for name in sorted(lock.pins.keys() & set(FAMILY) - local.keys()):
+    for name in sorted(_expiring(lock) - local.keys()):
         pin, offered = lock.pins[name], indexes.listing(context, index, name, target)
         if not (found := [wheel for wheel in offered if wheel.version == pin.version]):
             raise _expired(f"{name} {pin.version}", index, offered)
-        indexes.download(context, found[0], cache, pin.hashes)
+        indexes.download(context, index, found[0], cache, pin.hashes)
     for wheel in wheels.scan([str(cache)], target):
         if lock.versions.get(wheel.name) != str(wheel.version):
             Path(wheel.location).unlink()
@@ -85,7 +92,7 @@ def tell_age(context: ProvisionContext, toolchain: Toolchain, lock: Lock) -> Non
         return
     age = max(0, (datetime.datetime.now(datetime.timezone.utc).date() - day).days)
     text = f"{toolchain.name}: the nightly of {day} is {plural(age, 'day')} old"
-    if context.project.moves(toolchain) and age > _OLD_AFTER:
+    if context.project.moves(toolchain) and age > OLD_AFTER:
         warning = f"warning: {text}; its index may have stopped building this variant or Python"
         context.note("old-nightly", warning)
     else:

@@ -14,8 +14,10 @@ from packaging.version import Version
 from benchenv.config import values
 from benchenv.config.toolchains import FAMILY, WITH_VARIANTS, Toolchain
 from benchenv.environments.context import ProvisionContext
+from benchenv.environments.locks import lock_files
+from benchenv.environments.locks.locking import lock_path
 from benchenv.environments.locks.targets import Target
-from benchenv.environments.packages import indexes, nightlies, torch_builds, wheels
+from benchenv.environments.packages import indexes, nightlies, origins, torch_builds, wheels
 from benchenv.environments.packages.settings import bare_url
 from benchenv.errors import ProvisionError, UsageError
 from benchenv.wording import brief
@@ -81,7 +83,6 @@ class Releases:
 
     def _list_versions(self, sample: Version) -> None:
         toolchain = self.context.project.varying(self.base, self.package, sample)
-        tag = torch_builds.local_tag(toolchain, self._target)
         for filename in self._files(toolchain):
             try:
                 parse = parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename
@@ -89,7 +90,8 @@ class Releases:
             except ValueError:
                 continue
             has_variants = name in WITH_VARIANTS and toolchain.torch
-            if name == self.package and not (has_variants and version.local != tag):
+            is_right = torch_builds.is_variant(version, toolchain, self._target)
+            if name == self.package and (is_right or not has_variants):
                 version = Version(version.public) if has_variants else version
                 fits = filename.endswith(".whl") and wheels.recognise(filename, "", self._target)
                 self._has_wheel[version] = bool(fits) or self._has_wheel.get(version, False)
@@ -100,18 +102,26 @@ class Releases:
             yield from (unquote(path.name) for path in folder.iterdir())
         if sources.offline:
             return
-        roots = [bare_url(url) for url in (sources.index, *sources.extra_indexes)]
-        if self.package in FAMILY and toolchain.torch:
-            roots = [torch_builds.index_for(toolchain, sources)]
-        pages = [f"{root.rstrip('/')}/{self.package}/" for root in roots if not sources.no_index]
-        pages += [link if "://" in link else Path(link).as_uri() for link in wheels.remote(links)]
-        for page in pages:
+        roots = [] if sources.no_index else self._indexes(toolchain)
+        pages = [(root, f"{self.package}/") for root in roots]
+        remote = (link if "://" in link else Path(link).as_uri() for link in wheels.remote(links))
+        for index, path in (*pages, *((link, "") for link in remote)):
             try:
-                yield from (filename for filename, _ in indexes.files_on(self.context, page))
-            except indexes.FETCH_ERRORS as error:
-                is_absent = isinstance(getattr(error, "reason", None), FileNotFoundError)
-                if getattr(error, "code", None) != 404 and not is_absent:
-                    self._problems.append(indexes.problem(page, error))
+                found = indexes.links_on(self.context, index, path)
+                yield from (unquote(link.filename) for link in found)
+            except indexes.IndexProblem as error:
+                if error.status != 404:
+                    self._problems.append(error.problem)
+
+    def _indexes(self, toolchain: Toolchain) -> list[str]:
+        declared = origins.read(self.context, toolchain, self._target, [])
+        sources, origin = declared.sources, declared.packages.get(self.package)
+        if origin:
+            return [origin.location] if origin.kind == "index" and origin.location else []
+        lock = lock_files.read_lock(lock_path(self.context.project, self.base, self._target))
+        if toolchain.torch and self.package in (*FAMILY, *(lock.family if lock else ())):
+            return [torch_builds.index_for(toolchain, sources)]
+        return [bare_url(url) for url in (sources.index, *sources.extra_indexes)]
 
     def _find(self, end: Version | datetime.date, flag: str) -> Version:
         known = sorted(self._has_wheel)

@@ -6,17 +6,19 @@ both are gathered here, and uv is given only the result.
 
 import configparser
 import dataclasses
+import glob
 import os
 import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, urlsplit
 
 import tomli
 
 from benchenv.errors import ProvisionError
-from benchenv.files import absolute
+from benchenv.files import absolute, shown
 
 PYPI = "https://pypi.org/simple"
 
@@ -50,11 +52,31 @@ class Sources:
     no_index: bool
     offline: bool
     variables: dict[str, str]  # uv's whole environment
+    named: dict[str, str]  # the URL of each index that has a name
+    takes_newest: bool  # from any index, as pip does. uv takes the first index that has a package
 
     def index_arguments(self) -> list[str]:
         if self.no_index:
             return ["--no-index"]
-        return [f"--default-index={self.index}", *(f"--index={url}" for url in self.extra_indexes)]
+        strategy = ["--index-strategy=unsafe-best-match"] if self.takes_newest else []
+        extras = (f"--index={url}" for url in self.extra_indexes)
+        return [f"--default-index={self.index}", *extras, *strategy]
+
+    def name_of(self, url: str) -> str:
+        """Returns the name under which uv looks for the login of torch's index."""
+        same = (n for n, known in self.named.items() if known.rstrip("/") == url.rstrip("/"))
+        return next(same, "benchenv-torch")
+
+    def with_login(self, url: str) -> str:
+        """Returns a URL with the login from UV_INDEX_NAME_USERNAME and _PASSWORD, if set."""
+        prefix = "UV_INDEX_" + re.sub(r"\W", "_", self.name_of(url)).upper()
+        login = [self.variables.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD")]
+        parts = urlsplit(url)
+        if parts.password or not any(login):
+            return url
+        user, password = (quote(part, safe="") for part in login)
+        host = parts.netloc.rpartition("@")[2]
+        return parts._replace(netloc=f"{parts.username or user}:{password}@{host}").geturl()
 
 
 def read_sources(root: Path) -> Sources:
@@ -65,8 +87,6 @@ def read_sources(root: Path) -> Sources:
         variables.setdefault("SSL_CERT_FILE", os.path.expanduser(certificates))
     if hosts := [*pip.get("trusted-host", "").split(), *uv.get("allow-insecure-host", [])]:
         variables["UV_INSECURE_HOST"] = " ".join(hosts)
-    if pip.get("extra-index-url") and not uv["index"]:
-        variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # which is how pip reads them
     for option in uv.keys() & _UV_OPTIONS:
         value = str(uv[option]).lower() if isinstance(uv[option], bool) else str(uv[option])
         variables[f"UV_{option.upper().replace('-', '_')}"] = value
@@ -84,6 +104,9 @@ def read_sources(root: Path) -> Sources:
         no_index=_is_true(uv.get("no-index")) or _is_true(pip.get("no-index")),
         offline=_is_true(os.environ.get("UV_OFFLINE") or uv.get("offline")),
         variables=variables,
+        named=uv["named"],
+        takes_newest="extra-index-url" in pip
+        and not (uv["index"] or "UV_INDEX_STRATEGY" in variables),
     )
 
 
@@ -131,21 +154,47 @@ def _pip_settings() -> dict[str, str]:
     return {name.lower().replace("_", "-"): value for name, value in found if value}
 
 
+def read_toml(file: Path) -> dict[str, Any]:
+    """Returns a file's tables, or none if there is no such file. Raises ProvisionError."""
+    try:
+        return tomli.loads(file.read_text(encoding="utf-8-sig")) if file.is_file() else {}
+    except ValueError as error:
+        raise ProvisionError(f"{shown(file)} cannot be read: {error}; correct it") from None
+
+
+def members_of(folder: Path) -> list[Path]:
+    """Returns the members of the uv workspace whose root is this folder."""
+    table = read_toml(folder / "pyproject.toml").get("tool", {}).get("uv", {}).get("workspace", {})
+    listed, excluded = (
+        {path for pattern in table.get(key, ()) for path in _matches(folder, pattern)}
+        for key in ("members", "exclude")
+    )
+    return sorted(listed - excluded)
+
+
+def _matches(folder: Path, pattern: str) -> Iterator[Path]:
+    for name in glob.glob(pattern, root_dir=folder, recursive=True):
+        yield Path(os.path.normpath(folder / name))
+
+
+def workspace_of(folder: Path) -> Path | None:
+    """Returns the root of the uv workspace of which this folder is a member."""
+    return next((above for above in folder.parents if folder in members_of(above)), None)
+
+
 def _uv_tables(root: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Yields uv's settings tables with their folders. A later one overrides an earlier one."""
     system, user = _config_homes()
     files = [Path("/etc/uv/uv.toml"), *(folder / "uv/uv.toml" for folder in (*system, user))]
     nearest = (f / "uv.toml" for f in (root, *root.parents) if (f / "uv.toml").is_file())
-    files += [root / "pyproject.toml", next(nearest, root / "uv.toml")]
+    files += [folder / "pyproject.toml" for folder in (workspace_of(root), root) if folder]
+    files.append(next(nearest, root / "uv.toml"))
     if chosen := os.environ.get("UV_CONFIG_FILE"):
         files = [Path(chosen).absolute()]
     elif _is_true(os.environ.get("UV_NO_CONFIG")):
         files = []
     for file in filter(os.path.isfile, files):
-        try:
-            table = tomli.loads(file.read_text(encoding="utf-8-sig"))
-        except ValueError as error:
-            raise ProvisionError(f"uv's settings in {file} cannot be read: {error}") from None
+        table = read_toml(file)
         if file.name == "pyproject.toml":
             table = table.get("tool", {}).get("uv", {})
         yield file.parent, table
@@ -156,6 +205,7 @@ def _uv_settings(root: Path) -> dict[str, Any]:
     found: dict[str, Any] = {}
     indexes: list[str] = []
     links: list[str] = []
+    explicit: list[str] = []
     for base, table in _uv_tables(root):
         found |= table
         if "cache-dir" in table:
@@ -168,8 +218,8 @@ def _uv_settings(root: Path) -> dict[str, Any]:
             url = absolute(index.get("url", ""), base)
             named = f"{index['name']}={url}" if "name" in index else url
             if index.get("explicit"):
-                continue  # it serves only the packages that the user's own project assigns to it
-            if index.get("format") == "flat":
+                explicit.insert(0, named)  # it serves only the packages that are assigned to it
+            elif index.get("format") == "flat":
                 links.insert(0, url)
             elif index.get("default"):
                 found["default-index"] = named
@@ -180,4 +230,6 @@ def _uv_settings(root: Path) -> dict[str, Any]:
         found["default-index"] = default
     indexes[:0] = f"{variable('UV_INDEX', '')} {variable('UV_EXTRA_INDEX_URL', '')}".split()
     links[:0] = [absolute(link) for link in variable("UV_FIND_LINKS", "").split(",") if link]
-    return found | {"index": indexes, "find-links": links}
+    every = (*explicit, found.get("default-index", ""), *indexes)
+    urls = {each.partition("=")[0]: bare_url(each) for each in every if bare_url(each) != each}
+    return found | {"index": indexes, "find-links": links, "named": urls}

@@ -22,6 +22,13 @@ def index_for(toolchain: Toolchain, sources: Sources) -> str:
     return toolchain.torch_index or f"{PYTORCH_INDEXES}/{channel}{toolchain.variant}"
 
 
+def unbounded(requirement: str) -> str:
+    """Returns a requirement that any version satisfies."""
+    parsed = Requirement(requirement)
+    parsed.specifier = SpecifierSet()
+    return str(parsed)
+
+
 def loosened(requirement: str, toolchain: Toolchain) -> str:
     """Returns a dep's requirement without the bounds that exclude the version under test."""
     parsed = Requirement(requirement)
@@ -29,6 +36,7 @@ def loosened(requirement: str, toolchain: Toolchain) -> str:
     torch_varies = toolchain.moves or toolchain.varied in FAMILY
     if name == toolchain.varied or (name in FAMILY and torch_varies):
         parsed.specifier = SpecifierSet()
+    parsed.url = None  # see origins.py
     return str(without_pin(parsed) if toolchain.varied else parsed)
 
 
@@ -36,6 +44,13 @@ def local_tag(toolchain: Toolchain, target: Target) -> str | None:
     """Returns the end of torch's version, such as `cpu`. Builds for PyPI and macOS have none."""
     untagged = toolchain.torch_index == "pypi" or target.platform.startswith("macos")
     return None if untagged else toolchain.variant
+
+
+def is_variant(version: Version, toolchain: Toolchain, target: Target) -> bool:
+    """Whether a version is of the toolchain's variant. Older aarch64 wheels do not name theirs."""
+    if not version.local and target.platform == "linux-aarch64":
+        return True  # the variant is checked when torch is imported
+    return version.local == local_tag(toolchain, target)
 
 
 def day_of(version: Version) -> datetime.date | None:
@@ -49,7 +64,7 @@ def fits(name: str, version: Version, toolchain: Toolchain, target: Target) -> b
     """Whether a release of a package can be part of this toolchain."""
     if not toolchain.torch or name not in WITH_VARIANTS:
         return True
-    if version.local != local_tag(toolchain, target):
+    if not is_variant(version, toolchain, target):
         return False
     if name != "torch":
         return version.is_devrelease or not toolchain.is_nightly
@@ -66,9 +81,12 @@ def exact(name: str, version: Version) -> str:
     return f"{name}{'===' if name in FAMILY and not version.local else '=='}{version}"
 
 
-def pinned_version(toolchain: Toolchain, target: Target) -> Version:
+def pinned(toolchain: Toolchain, target: Target) -> str:
+    """Returns the requirement for a toolchain's version of torch."""
     version = Version(str(toolchain.torch))
     if len(version.release) == 2 and not version.is_prerelease:
         version = Version(f"{version}.0")
     tag = local_tag(toolchain, target)
-    return Version(f"{version}+{tag}") if tag else version
+    if tag and is_variant(version, toolchain, target):
+        return f"torch=={version}"  # with or without the variant
+    return exact("torch", Version(f"{version}+{tag}") if tag else version)

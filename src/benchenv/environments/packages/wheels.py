@@ -20,17 +20,20 @@ class Wheel:
     version: Version
     filename: str
     location: str  # a path or a URL
+    hash: str | None = None  # if its index lists one
 
 
-def recognise(filename: str, location: str, target: Target) -> Wheel | None:
+def recognise(
+    filename: str, location: str, target: Target, hash: str | None = None
+) -> Wheel | None:
     """Returns the package in a file, or None if the target cannot use it."""
     try:
         if not filename.endswith(".whl"):
-            return Wheel(*parse_sdist_filename(filename), filename, location)
+            return Wheel(*parse_sdist_filename(filename), filename, location, hash)
         name, version, _, tags = parse_wheel_filename(filename)
     except ValueError:
         return None
-    return Wheel(name, version, filename, location) if target.accepts(tags) else None
+    return Wheel(name, version, filename, location, hash) if target.accepts(tags) else None
 
 
 def folders(links: Iterable[str]) -> list[Path]:
