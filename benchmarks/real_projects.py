@@ -12,6 +12,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import tomli
+
 from _bench import BENCHENV, TORCH, Scratch, scratch
 from _native import native_tool
 from benchenv.config.loading import load_project
@@ -24,10 +26,13 @@ COLUMNS = ("project", "commit", "its tool", "its cases", "ours", "same names", "
 def init(project: Scratch) -> None:
     """All projects get the same torch, so that only one is downloaded."""
     project.output(*BENCHENV, "init")
-    pinned, ours = load_project(project.root).toolchain("pinned").torch, TORCH.split('"')[3]
-    if pinned not in (None, ours):
+    pinned, ours = load_project(project.root).toolchain("pinned"), tomli.loads(TORCH)
+    if pinned.torch and pinned.python != ours["python"]:
+        sys.exit(f"it needs Python {pinned.python}, and so another build of torch")
+    if pinned.torch not in (None, ours["torch"]):
+        print(f"  torch {ours['torch']} takes the place of its {pinned.torch}", file=sys.stderr)
         project.output("git", "clean", "--force", "-d")
-        project.output(*BENCHENV, "init", "--torch", ours)
+        project.output(*BENCHENV, "init", "--torch", ours["torch"])
 
 
 def imported_names(project: Scratch) -> list[str]:

@@ -140,9 +140,8 @@ def test_a_list_for_benchmarks_and_the_plugins_in_use_are_required(init):
     "files",
     [
         {"requirements-dev.txt": "inner @ git+https://example.invalid/inner"},
-        {"requirements.txt": "--extra-index-url https://example.invalid/simple\ninner"},
-        {"pyproject.toml": 'dependency-groups.a = ["inner"]\ntool.uv.sources.inner.path = "../i"'},
-        {"pyproject.toml": 'tool.poetry.group.a.dependencies.inner.source = "ours"'},
+        {"requirements-dev.txt": "--extra-index-url https://example.invalid/simple\ninner"},
+        {"requirements.txt": "--find-links wheels\ninner"},
         asv_project(install_command=["pip install -i https://example.invalid/simple inner"]),
     ],
 )
@@ -150,6 +149,13 @@ def test_a_private_package_is_never_required_from_the_default_index(init, files)
     found = init(files | {"test_a.py": "import inner" + BENCHMARK})
     assert found["requires"] == []
     assert "left out inner, as" in found["said"]
+
+
+def test_a_source_that_toolchains_know_is_left_to_them(init, project):
+    assert init({"requirements.txt": "inner @ git+https://example.invalid/i"})["requires"] == [
+        "inner"
+    ]
+    assert "add deps.inner" in project.benchenv("lock", expect=4).output
 
 
 @pytest.mark.parametrize(

@@ -114,6 +114,4 @@ def _read_install(settings: AsvSettings, arguments: str, root: Path) -> None:
             settings.extras += re.findall(r"[\w.-]+", own[1])
         elif before not in _TAKES_VALUE:
             lines.append(word)
-    settings.groups.append(
-        declared.group_of("commands", lines, declared.names_own_index(arguments))
-    )
+    settings.groups.append(declared.group_of("commands", lines, declared.source_options(arguments)))

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from benchenv.workflows.init.reading import (
 )
 
 _INCLUDE = re.compile(r"^\s*(?:-r|--requirement)[\s=]*(\S+)", re.MULTILINE)
-_INDEX = re.compile(r"(?:^|\s)(?:-i|-f|--(?:extra-)?index-url|--find-links)[\s=]+(\S+)")
+_INDEX = re.compile(r"(?:^|\s)(-i|-f|--(?:extra-)?index-url|--find-links)[\s=]+(\S+)")
 _PUBLIC_INDEX = re.compile(r"https://(pypi\.org|pypi\.python\.org|download\.pytorch\.org)/")
 _OLDEST_VERSIONS = re.compile(r"constraint|oldest|lowest|(?<![a-z])min(imum|imal)?(?![a-z])")
 
@@ -31,7 +31,7 @@ class Group:
 
     name: str  # of the extra or the dependency group, or the path of the file
     requirements: tuple[Requirement, ...]
-    has_own_index: bool = False
+    source_options: frozenset[str] = frozenset()  # those of pip that name a place of its own
     included: frozenset[str] = frozenset()  # the packages that a file has only through `-r`
 
     @property
@@ -43,12 +43,12 @@ def name_of(requirement: Requirement) -> str:
     return canonicalize_name(requirement.name)
 
 
-def names_own_index(text: str) -> bool:
-    """Whether pip's options in the text name a place whose packages PyPI may not have."""
-    return any(not _PUBLIC_INDEX.match(url) for url in _INDEX.findall(text))
+def source_options(text: str) -> frozenset[str]:
+    """Returns pip's options in the text that name a place whose packages PyPI may not have."""
+    return frozenset(name for name, url in _INDEX.findall(text) if not _PUBLIC_INDEX.match(url))
 
 
-def group_of(name: str, lines: Any, has_own_index: bool = False) -> Group:
+def group_of(name: str, lines: Any, options: frozenset[str] = frozenset()) -> Group:
     """Takes a list of lines, a text, or one of Poetry's tables. Leaves out options and paths."""
     if isinstance(lines, dict):
         lines = [package for package in lines if package != "python"]  # its lock has the versions
@@ -59,7 +59,7 @@ def group_of(name: str, lines: Any, has_own_index: bool = False) -> Group:
         if isinstance(line, str):
             with contextlib.suppress(InvalidRequirement):
                 found.append(Requirement(re.split(r"\s(?:#|--|\\)", line)[0].strip()))
-    return Group(name, tuple(found), has_own_index)
+    return Group(name, tuple(found), options)
 
 
 def file_group(root: Path, file: Path) -> Group:
@@ -69,7 +69,7 @@ def file_group(root: Path, file: Path) -> Group:
         named = {(each.parent / name).resolve() for name in _INCLUDE.findall(text_of(each))}
         files += sorted(named - set(files))
     text = "\n".join(re.sub(r"(^|\s)#.*", "", text_of(each)) for each in files)
-    whole = group_of(str(file.relative_to(root)), text, names_own_index(text))
+    whole = group_of(str(file.relative_to(root)), text, source_options(text))
     included = frozenset(whole.names).difference(group_of("", text_of(file)).names)
     return dataclasses.replace(whole, included=included)
 
@@ -113,16 +113,16 @@ def other_groups(root: Path, files: list[Path]) -> Iterator[Group]:
             yield file_group(root, file)
 
 
-def with_own_source(root: Path, groups: list[Group]) -> set[str]:
-    """Returns the packages that the project does not take from the default index."""
-    tool = table_at(toml_of(root / "pyproject.toml"), "tool")
-    poetry = table_at(tool, "poetry")
-    tables = [table_at(poetry, "dependencies"), table_at(poetry, "dev-dependencies")]
-    tables += [table_at(group, "dependencies") for group in table_at(poetry, "group").values()]
-    names = [*table_at(tool, "uv", "sources")]
-    for name, rule in (entry for table in tables for entry in table.items()):
-        if any(inside(rule, key) for key in ("git", "path", "url", "source")):
-            names.append(name)
+def with_unread_source(groups: list[Group], public: Collection[str]) -> set[str]:
+    """Returns the packages with a source of their own that a toolchain would not know.
+
+    It knows those of uv and Poetry, and the URLs and indexes in dependencies and requirements.txt.
+    """
+    known, unknown = set[str](), set[str]()
     for group in groups:
-        names += [each.name for each in group.requirements if each.url or group.has_own_index]
-    return set(map(canonicalize_name, names))
+        names = set(group.names).difference(public) if group.source_options else set()
+        names.update(name_of(each) for each in group.requirements if each.url)
+        has_links = group.source_options & {"-f", "--find-links"}
+        is_read = group.name in ("dependencies", "requirements.txt") and not has_links
+        (known if is_read else unknown).update(names)
+    return unknown - known

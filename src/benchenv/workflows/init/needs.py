@@ -52,7 +52,7 @@ class Needs:
     uses_torch: bool
     unknown: list[str]  # imported modules whose package is not known
     only_conda: list[str]  # packages of asv's matrix whose name on PyPI is not known
-    own_source: list[str]  # packages that the project does not take from the default index
+    own_source: list[str]  # left out, since a toolchain would not know where they are from
 
 
 def _lookup_order(groups: list[Group]) -> list[Group]:
@@ -122,6 +122,7 @@ def _is_near(group: Group, root: Path, tests: list[Path]) -> bool:
 
 def _as_line(requirement: Requirement, group: Group) -> str:
     line = Requirement(str(requirement))
+    line.url = None  # which a toolchain reads from the project's own file
     if _BUILT_FOR_ONE_TORCH.fullmatch(name_of(line)):
         # The pinned torch decides its version. A limit here would hold `latest` and `nightly` back.
         line.specifier = SpecifierSet(",".join(str(s) for s in line.specifier if ">" in s.operator))
@@ -196,14 +197,14 @@ def find(survey: Survey, suites: Existing) -> Needs:
     names += [name for each in suites.asv_settings for name in each.conda.names]
     used = [*names, *survey.required.names, *modules.needed, *modules.tried]
     uses_torch = _uses_torch(survey, suites, used)
-    private = declared.with_own_source(survey.root, groups) - set(_WELL_KNOWN.values())
+    private = declared.with_unread_source(groups, _WELL_KNOWN.values())
     needs = Needs([], uses_torch, unknown, only_conda, [])
     first_group: dict[str, str] = {}  # two lists may ask for versions that exclude each other
     for line, group in lines:
         name = name_of(line)
         if name in ("torch", survey.package) or (uses_torch and _CUDA_LIBRARY.fullmatch(name)):
             continue
-        if line.url or name in private:
+        if name in private:
             needs.own_source.append(name)
         elif first_group.setdefault(name, group.name) == group.name:
             needs.requires.append(_as_line(line, group))
