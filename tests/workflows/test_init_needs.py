@@ -201,7 +201,7 @@ def test_a_conda_name_is_not_taken_for_a_name_on_pypi(init):
 
 def test_the_commands_of_asv_are_followed_or_named(init):
     build = [
-        "python -m pip install build cython>=3 --only-binary numba",
+        "python -m pip install build poetry cython>=3 --only-binary numba",
         "PIP_NO_BUILD_ISOLATION=false WITH_C=1 python -mpip wheel -w {build_cache_dir} {build_dir}",
         "make generated",
     ]
@@ -210,6 +210,15 @@ def test_the_commands_of_asv_are_followed_or_named(init):
     assert found["requires"] == ["cython>=3", "six"]
     assert found["deps"]["lib"] == {"path": ".", "extras": ["fast"], "env": {"WITH_C": "1"}}
     assert found["said"].count(" runs `") == found["said"].count("runs `make generated`") == 1
+
+
+def test_of_several_settings_for_one_folder_the_plainest_is_used(init):
+    files = {
+        "asv_cpu.conf.json": "{matrix: {six: []}}",
+        "asv_cuda.conf.json": "{matrix: {cupy: []}}",
+    }
+    found = init(ASV | files)
+    assert (found["import"], found["requires"]) == ({"asv": ["benchmarks"]}, ["six"])
 
 
 def test_settings_that_asv_cannot_read_are_named(init, project):

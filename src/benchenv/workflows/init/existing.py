@@ -12,6 +12,7 @@ from benchenv.workflows.init.survey import Survey
 
 _TESTS = re.compile(r"test_.*\.py|.*_test\.py")  # what pytest collects from a folder
 _ASV = re.compile(r"^\s*def (time|peakmem|track)_", re.MULTILINE)
+_ASV_SETTINGS = re.compile(r"asv.*\.conf\.jsonc?")
 _FIXTURES = ("benchmark", "codspeed_benchmark")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -73,6 +74,16 @@ def _pytest_paths(found: list[Path], code: list[Path], root: Path) -> Iterator[P
         yield file.parent if is_pure and _TESTS.fullmatch(file.name) else file
 
 
+def _asv_settings(survey: Survey) -> list[AsvSettings]:
+    """Where several files have one folder, the shortest name is taken for the usual one."""
+    named = (file for file in survey.files if _ASV_SETTINGS.fullmatch(file.name))
+    by_folder: dict[Path, AsvSettings] = {}
+    for file in sorted(named, key=lambda file: len(file.name)):
+        settings = read_asv_settings(file, survey.root)
+        by_folder.setdefault(settings.folder, settings)
+    return list(by_folder.values())
+
+
 def _asv_folders(settings: list[AsvSettings], code: list[Path], root: Path) -> Iterator[Path]:
     folders = [each.folder for each in settings]
     usual = root / "benchmarks"
@@ -90,8 +101,7 @@ def find(survey: Survey) -> Existing:
     tests = [file for file in code if file not in conftests and _has_benchmarks(file, fixtures)]
     paths = list(dict.fromkeys(_pytest_paths(tests, code, root)))
     outermost = [path for path in paths if not (path.is_dir() and set(paths) & set(path.parents))]
-    named = (file for file in survey.files if file.name in ("asv.conf.json", "asv.conf.jsonc"))
-    settings = [read_asv_settings(file, root) for file in named]
+    settings = _asv_settings(survey)
     folders = list(dict.fromkeys(_asv_folders(settings, code, root)))
     return Existing(
         pytest=[str(path.relative_to(root)) for path in outermost],

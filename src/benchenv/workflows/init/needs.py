@@ -36,7 +36,8 @@ _WELL_KNOWN = {
 _BENCHMARK_TOOLS = {"pytest-benchmark", "pytest-codspeed"}
 # benchenv does their work itself, or turns them off.
 _REPLACED = re.compile(
-    r"asv|asv-runner|virtualenv|py-rattler|pip|build|wheel|python|coverage|"
+    r"asv|asv-runner|virtualenv|py-rattler|python|coverage|"
+    r"pip|uv|build|wheel|poetry|hatch|flit|pdm|tox|nox|"
     r"pytest-(benchmark|codspeed|cov|xdist|timeout|randomly|rerunfailures|forked)"
 )
 _FOR_BENCHMARKS = re.compile(r"bench|codspeed|(?<![a-z])perf(ormance)?(?![a-z])")
