@@ -15,6 +15,7 @@ from _bench import REPOSITORY, Scratch
 from benchenv.config.loading import load_project
 from benchenv.environments.packages.settings import read_sources
 
+_QUICK_ASV = ("--attribute=rounds=1", "--launch-method=spawn")  # which imports only what it runs
 _NAMES_PLUGIN = """
 import json, pathlib
 
@@ -37,7 +38,7 @@ def _install(project: Scratch, tool: str) -> Path:
     install = ["pip", "install", "--python", home, *sources.index_arguments(), *links]
     for arguments in (
         ["venv", "--no-project", "--python", project.program("pinned", "python"), home],
-        [*install, "--compile-bytecode", *pins, tool],
+        [*install, *pins, tool],
         [*install, "--no-deps", "--no-build-isolation", "--reinstall", project.root],
     ):
         argv = [find_uv_bin(), "--no-config", "--quiet", *arguments]
@@ -131,7 +132,7 @@ class Asv:
         labels = (
             family + (f"({', '.join(values)})" if values else "") for family, values in chosen
         )
-        self._run("--attribute=rounds=1", *(f"--bench=^{re.escape(label)}$" for label in labels))
+        self._run(*_QUICK_ASV, *(f"--bench=^{re.escape(label)}$" for label in labels))
         (file,) = self.results.glob("*/*-existing*.json")
         results = json.loads(file.read_text())["results"]
         found = {}
