@@ -4,8 +4,6 @@ import json
 import shlex
 import sys
 
-import pytest
-
 # This Python has pytest-benchmark and xdist, and lacks pytest-codspeed and pytest-cov.
 CONFIGURATION = f"""
 toolchains.t.interpreter = {json.dumps(sys.executable)}
@@ -27,7 +25,9 @@ filterwarnings =
 """
 
 CONFTEST = """
-import pytest
+import os, signal, pytest
+
+os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))  # as asyncio does from 3.12
 
 def pytest_addoption(parser):
     parser.addoption("--benchmark-json", default="its own")
@@ -179,25 +179,26 @@ def test_a_name_keeps_its_input_on_both_sides_and_in_every_round(project):
     assert sizes == {("size0", 1), ("size1", 2), ("size2", 3)}
 
 
-@pytest.mark.parametrize(
-    ("file", "text", "words"),
-    [
-        ("pytest.ini", "[pytest]\nminversion = 99", ["requires pytest-99", "correct pytest.ini"]),
-        ("pytest.ini", "[pytest]\naddopts = --tb=odd", ["invalid choice: 'odd'", "pytest.ini"]),
-        ("tests/conftest.py", "\n1 / 0", ["ZeroDivisionError", "tests/conftest.py:2"]),
-        (
-            "tests/conftest.py",
-            "import pytest\ndef pytest_sessionstart(): pytest.exit('no database')",
-            ["no database", "tests/conftest.py:2"],
-        ),
-    ],
-)
-def test_pytests_own_error_is_in_the_message(project, file, text, words):
+MISTAKES = [
+    ("pytest.ini", "[pytest]\nminversion = 99", ["requires pytest-99", "correct pytest.ini"]),
+    ("pytest.ini", "[pytest]\naddopts = --tb=odd", ["invalid choice: 'odd'", "pytest.ini"]),
+    ("tests/conftest.py", "\n1 / 0", ["ZeroDivisionError", "tests/conftest.py:2"]),
+    (
+        "tests/conftest.py",
+        "import pytest\ndef pytest_sessionstart(): pytest.exit('no database')",
+        ["no database", "tests/conftest.py:2"],
+    ),
+]
+
+
+def test_pytests_own_error_is_in_the_message(project):
     project.configure(CONFIGURATION)
     project.write("tests/test_a.py", "def test(benchmark): benchmark(int)")
-    project.write(file, text)
-    said = project.benchenv("list", "--imported", expect=1).stderr
-    assert [word for word in words if word not in said] == []
+    for name, text, words in MISTAKES:  # in one project, which compiles pytest only once
+        file = project.write(name, text)
+        said = project.benchenv("list", "--imported", expect=1).stderr
+        assert [word for word in words if word not in said] == []
+        file.unlink()
 
 
 def test_a_listed_name_can_be_pasted_and_selects_only_its_case(project):

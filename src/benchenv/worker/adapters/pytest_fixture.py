@@ -67,6 +67,9 @@ class BenchmarkFixture:
         # pytest's own fixtures are no input, and would lead a comparison through its whole session.
         own = {n: v for n, v in fixtures.items() if type(v).__module__.startswith("_pytest")}
         inputs = {name: value for name, value in fixtures.items() if name not in own}
+        # A test returns nothing, so it needs none of the calls that check an output.
+        spec = dataclasses.replace(self._arm.spec, observation=None, checks_last_call=False)
+        self._arm = dataclasses.replace(self._arm, spec=spec)
         self._measure(functools.partial(test, **own) if own else test, (), inputs)
 
     def __call__(

@@ -54,7 +54,7 @@ class Parent:
         self.arms: set[int] = set()
         self.spare: tuple[int, Channel] | None = None
         self.helpers = set(tree.children())
-        self.child_ended = tree.watch_children()
+        self.child_ended, self.wakeup = tree.watch_children()
 
     def serve(self) -> NoReturn:
         try:
@@ -122,7 +122,8 @@ class Parent:
                 ours.close()
                 self.original.connection.close()
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                for descriptor in (*unwanted, self.child_ended, signal.set_wakeup_fd(-1)):
+                signal.set_wakeup_fd(-1)  # from Python 3.12 on, asyncio may have done so already
+                for descriptor in (*unwanted, self.child_ended, self.wakeup):
                     os.close(descriptor)
                 _become_arm(Channel(theirs))
             except BaseException:

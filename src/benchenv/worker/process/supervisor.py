@@ -21,7 +21,7 @@ def main(descriptor: str) -> None:
     if not isinstance(command, protocol.RunCommand):
         return
     tree.adopt_orphans()
-    child_ended = tree.watch_children()
+    child_ended, _ = tree.watch_children()
     # Schedulers signal every process of a job. The host decides what that means.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)

@@ -27,13 +27,13 @@ def die_with_parent() -> None:
         _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
 
 
-def watch_children() -> int:
-    """Returns a descriptor that becomes readable whenever a child ends."""
+def watch_children() -> tuple[int, int]:
+    """Returns the two ends of a pipe. The first becomes readable whenever a child ends."""
     readable, writable = os.pipe()
     os.set_blocking(writable, False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
-    return readable
+    return readable, writable
 
 
 def reap() -> dict[int, int]:
