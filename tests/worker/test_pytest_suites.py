@@ -141,6 +141,8 @@ SIZES = {("small", 1), ("medium", 2), ("large", 3)}
 def test_memoized(benchmark):
     benchmark.pedantic(functools.cache(lib.work), rounds=1, iterations=1)
 
+def test_rounds(benchmark): benchmark.pedantic(int, rounds=5 if lib.IS_NEW else 1)
+
 @pytest.mark.parametrize("path", [str(DATA), DATA])
 def test_file(benchmark, path): benchmark(int)
 
@@ -164,6 +166,8 @@ def test_a_name_keeps_its_input_on_both_sides_and_in_every_round(project):
     ran = project.run("--against", "git:main", "--rounds", "3", expect=3)
     verdicts = {c["case"].partition("::")[2]: c["verdict"] for c in ran.json["comparisons"]}
     assert verdicts.pop("test_memoized") == "slower"
+    assert verdicts.pop("test_rounds") == "incomparable"
+    assert "one side calls it once" in ran.stdout
     assert set(verdicts) == {
         *("test_file[tests/data.txt]", "test_file[path1]"),
         *(f"test_size[size{number}]" for number in range(3)),
