@@ -4,8 +4,6 @@ import json
 import shlex
 import sys
 
-import pytest
-
 # This Python has pytest-benchmark and xdist, and lacks pytest-codspeed and pytest-cov.
 CONFIGURATION = f"""
 toolchains.t.interpreter = {json.dumps(sys.executable)}
@@ -27,7 +25,9 @@ filterwarnings =
 """
 
 CONFTEST = """
-import pytest
+import os, signal, pytest
+
+os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))  # as asyncio does from 3.12
 
 def pytest_addoption(parser):
     parser.addoption("--benchmark-json", default="its own")
@@ -141,6 +141,8 @@ SIZES = {("small", 1), ("medium", 2), ("large", 3)}
 def test_memoized(benchmark):
     benchmark.pedantic(functools.cache(lib.work), rounds=1, iterations=1)
 
+def test_rounds(benchmark): benchmark.pedantic(int, rounds=5 if lib.IS_NEW else 1)
+
 @pytest.mark.parametrize("path", [str(DATA), DATA])
 def test_file(benchmark, path): benchmark(int)
 
@@ -164,6 +166,8 @@ def test_a_name_keeps_its_input_on_both_sides_and_in_every_round(project):
     ran = project.run("--against", "git:main", "--rounds", "3", expect=3)
     verdicts = {c["case"].partition("::")[2]: c["verdict"] for c in ran.json["comparisons"]}
     assert verdicts.pop("test_memoized") == "slower"
+    assert verdicts.pop("test_rounds") == "incomparable"
+    assert "one side calls it once" in ran.stdout
     assert set(verdicts) == {
         *("test_file[tests/data.txt]", "test_file[path1]"),
         *(f"test_size[size{number}]" for number in range(3)),
@@ -179,25 +183,26 @@ def test_a_name_keeps_its_input_on_both_sides_and_in_every_round(project):
     assert sizes == {("size0", 1), ("size1", 2), ("size2", 3)}
 
 
-@pytest.mark.parametrize(
-    ("file", "text", "words"),
-    [
-        ("pytest.ini", "[pytest]\nminversion = 99", ["requires pytest-99", "correct pytest.ini"]),
-        ("pytest.ini", "[pytest]\naddopts = --tb=odd", ["invalid choice: 'odd'", "pytest.ini"]),
-        ("tests/conftest.py", "\n1 / 0", ["ZeroDivisionError", "tests/conftest.py:2"]),
-        (
-            "tests/conftest.py",
-            "import pytest\ndef pytest_sessionstart(): pytest.exit('no database')",
-            ["no database", "tests/conftest.py:2"],
-        ),
-    ],
-)
-def test_pytests_own_error_is_in_the_message(project, file, text, words):
+MISTAKES = [
+    ("pytest.ini", "[pytest]\nminversion = 99", ["requires pytest-99", "correct pytest.ini"]),
+    ("pytest.ini", "[pytest]\naddopts = --tb=odd", ["invalid choice: 'odd'", "pytest.ini"]),
+    ("tests/conftest.py", "\n1 / 0", ["ZeroDivisionError", "tests/conftest.py:2"]),
+    (
+        "tests/conftest.py",
+        "import pytest\ndef pytest_sessionstart(): pytest.exit('no database')",
+        ["no database", "tests/conftest.py:2"],
+    ),
+]
+
+
+def test_pytests_own_error_is_in_the_message(project):
     project.configure(CONFIGURATION)
     project.write("tests/test_a.py", "def test(benchmark): benchmark(int)")
-    project.write(file, text)
-    said = project.benchenv("list", "--imported", expect=1).stderr
-    assert [word for word in words if word not in said] == []
+    for name, text, words in MISTAKES:  # in one project, which compiles pytest only once
+        file = project.write(name, text)
+        said = project.benchenv("list", "--imported", expect=1).stderr
+        assert [word for word in words if word not in said] == []
+        file.unlink()
 
 
 def test_a_listed_name_can_be_pasted_and_selects_only_its_case(project):
