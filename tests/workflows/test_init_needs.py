@@ -192,6 +192,12 @@ def test_the_matrix_of_asv_becomes_the_toolchain(init):
     )
 
 
+def test_without_a_matrix_the_last_included_environment_is_used(init):
+    included = [{"python": "3.10", "six": "1.0"}, {"python": "3.12", "req": {"six": ""}}]
+    included.append({"sys_platform": "win32", "pywin32": ""})
+    assert init(asv_project(matrix={}, include=included))["requires"] == ["six"]
+
+
 def test_a_conda_name_is_not_taken_for_a_name_on_pypi(init):
     matrix = {"scipy": [], "numpy": ["2.1"], "libblas": [], "pip+emcee": []}
     found = init(asv_project(environment_type="rattler", matrix=matrix))

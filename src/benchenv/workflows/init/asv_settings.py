@@ -16,7 +16,7 @@ from benchenv.workflows.init import declared
 from benchenv.workflows.init.declared import Group
 from benchenv.workflows.init.reading import table_at, text_of
 
-_SECTIONS = ("req", "env", "env_nobuild")
+_NOT_PACKAGES = ("req", "env", "env_nobuild", "python", "environment_type")
 _CONDA = ("conda", "mamba", "rattler")
 # benchenv sets the hash seed and the threads itself, and it does not install with pip.
 _NOT_COPIED = re.compile(r"PYTHONHASHSEED|\w+_NUM_THREADS|(PIP|UV)_\w+")
@@ -74,8 +74,11 @@ def _copied(variables: dict[str, str]) -> dict[str, str]:
 
 
 def _read_matrix(settings: AsvSettings, table: dict[str, Any]) -> None:
-    matrix = table_at(table, "matrix")
-    packages = {name: values for name, values in matrix.items() if name not in _SECTIONS}
+    # Each entry of `include` is a whole environment, and some projects have only those.
+    included = [table_at(entry) for entry in as_list(table.get("include"))]
+    for_any_system = [entry for entry in included if "sys_platform" not in entry]
+    matrix = table_at(table, "matrix") or next(reversed(for_any_system), {})
+    packages = {name: values for name, values in matrix.items() if name not in _NOT_PACKAGES}
     for_pip: list[str] = []
     for_conda: list[str] = []
     for name, version in _last_values(packages | table_at(matrix, "req")).items():
