@@ -88,12 +88,13 @@ class CodSpeed(PytestBenchmark):
 
 
 def _our_name(family: str, axes: list[str], values: tuple[str, ...]) -> str:
-    """asv has the `repr` of each parameter, and benchenv's names have no quotes."""
+    """asv has the `repr` of each parameter, and benchenv spells strings and classes shorter."""
     parts = []
     for axis, value in sorted(zip(axes, values, strict=False)):
         with contextlib.suppress(ValueError, SyntaxError):
             value = str(ast.literal_eval(value))
-        parts.append(f"{axis}={value}")
+        named = re.fullmatch(r"<(?:class|function) '?(?:\S+\.)?(\w+)'?>", value)
+        parts.append(f"{axis}={named[1] if named else value}")
     return f"{family}[{','.join(parts)}]" if parts else family
 
 
