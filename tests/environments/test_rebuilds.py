@@ -116,7 +116,7 @@ def test_a_missing_build_backend_is_named(project):
 
 def test_a_wheel_that_points_at_its_sources_is_never_stale(project):
     make_package(project, "lib", "lib", "VALUE = 1")
-    linking = 'files = {"lib.pth": os.getcwd()}'
+    linking = 'files = {"link.pth": os.getcwd()}'
     backend = re.sub(r"files = .*\n.*built.py.*", lambda _: linking, BACKEND)
     project.write("lib/backend.py", backend)
     project.configure('deps.lib.path = "lib"')

@@ -61,7 +61,9 @@ class BuildTrace(KernelReports):
             if reads > (writes + (name in places) if wheel else 0):
                 used.add(name)
         if read is not None:
-            used |= read - counts.keys()  # by a server outside the trace, such as sccache's
+            # A server outside the trace may have read these, as that of sccache does.
+            unseen = read - counts.keys()
+            used |= {n for n in unseen if not (self.sees_programs and _is_blank(path_in(copy, n)))}
         elif not self.sees_programs:
             used |= files.keys()
         if wheel and _mentions(wheel, copy):  # it may read its sources when it runs
@@ -88,6 +90,12 @@ class BuildTrace(KernelReports):
 def _asks_git(pid: int) -> bool:
     program, *arguments = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
     return os.path.basename(program) == b"git" and not _GIT_QUESTIONS.isdisjoint(arguments)
+
+
+def _is_blank(path: Path) -> bool:
+    """An empty file always counts as read. That matters only if a compiler could read it."""
+    is_native = trees.is_code(path) and path.suffix != ".py"
+    return path.is_file() and not path.stat().st_size and not is_native
 
 
 def _may_be_data(name: str) -> bool:
