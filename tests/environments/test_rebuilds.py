@@ -12,7 +12,12 @@ from support.projects import reporting, seen
 
 # As setuptools does, it ignores a header when it decides what is out of date.
 SETUP = """
-import pathlib, runpy, setuptools
+import os, pathlib, runpy, setuptools
+
+try:
+    os.listdir("mine/code.py")  # as plug-ins do, to tell a file from a folder
+except OSError:
+    pass
 
 pathlib.Path("made.h").write_text(f"#define MADE {runpy.run_path('mine/table.py')['SIZE']}")
 extension = setuptools.Extension("mine._c", ["c.c"])
@@ -134,7 +139,7 @@ def test_commands_use_a_compiler_cache_and_their_artifacts_see_todays_files(proj
     project.write("c/main.c", "int main(void) { return 0; }")
     project.write("c/data.txt", "1")
     project.configure(
-        'deps.tool = {path = "c", build = [["cc", "main.c", "-o", "made"]], artifacts.made = "made"}'
+        'deps.c = {path = "c", build = [["cc", "main.c", "-o", "made"]], artifacts.made = "made"}'
     )
     project.scenario("s", reporting("int(ctx.artifacts['made'].with_name('data.txt').read_text())"))
     project.benchenv("provision")

@@ -35,7 +35,7 @@ class BuildTrace(KernelReports):
 
     def opened(self, pid: int, path: str, flags: int) -> None:
         is_write = flags & os.O_ACCMODE == os.O_WRONLY or bool(flags & os.O_TRUNC)
-        if not (is_write or os.path.isfile(path)):
+        if flags & os.O_DIRECTORY or not (is_write or os.path.isfile(path)):
             return
         folder, name = os.path.split(path)
         if name not in self._base_names and not os.path.islink(path):
