@@ -4,6 +4,11 @@ import shutil
 
 import pytest
 
+from benchenv.config.loading import load_project
+from benchenv.environments.context import ProvisionContext
+from benchenv.environments.locks.targets import Target
+from benchenv.environments.packages import origins
+from benchenv.errors import ProvisionError
 from support.packages import make_package, make_wheel
 
 CORP = '[[tool.uv.index]]\nname = "corp"\nurl = "{url}"\n'
@@ -127,3 +132,27 @@ def test_a_dep_supplies_a_workspace_member_and_unused_sources_do_not_matter(proj
     assert provisioned(project) == set()
     project.configure('toolchains.t.project-sources = false\ndeps.lib.path = "lib"')
     assert provisioned(project) == {"secret-9.0.dist-info"}
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    "text",
+    [
+        "tool = 1",
+        "tool.uv.index = 'corp'",
+        "tool.uv.index = [{name = 'corp'}]",
+        "tool.uv.find-links = 1",
+        "tool.uv.sources = ['secret']",
+        "tool.uv.sources.secret.git = 1",
+        "tool.uv.sources.secret = [{path = '.', marker = 'no such marker'}]",
+        "tool.poetry.source = {name = 'corp'}",
+        "project.dependencies = [1]",
+    ],
+)
+def test_settings_of_the_wrong_type_name_their_file(project, text):
+    project.write("pyproject.toml", text)
+    loaded = load_project(project.root)
+    toolchain = loaded.toolchain("default")
+    context = ProvisionContext(loaded, None, print, print, print)
+    with pytest.raises(ProvisionError, match=r"pyproject\.toml .*; correct it"):
+        origins.read(context, toolchain, Target.of(toolchain), [])

@@ -70,10 +70,11 @@ class Asking:
         others = [source if each.dep == source.dep else each for each in self.sources]
         declared = origins.read(context, self.toolchain, target, others)
         bare = dataclasses.replace(self.toolchain, torch=None, requires=(), varied=None)
-        supplied = {"torch", *(each.package for each in self.sources)}
+        supplied = {"torch", *declared.supplied}
+        declared = dataclasses.replace(declared, supplied=supplied)
         lines = (*source.to_build, *source.asked_for)
         wanted = [torch_builds.loosened(x, bare) for x in lines if name_of(x) not in supplied]
-        resolver = Resolver(context, bare, target, self.log, supplied, declared)
+        resolver = Resolver(context, bare, target, self.log, declared)
         pins = resolver.resolve(wanted, self.preferred)
         lock = Lock({}, pins, origins=resolver.origins_of(pins))
         installer.install(context, bare, target, lock, declared, python, self.log)

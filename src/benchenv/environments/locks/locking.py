@@ -119,17 +119,16 @@ def ensure_lock(
         context.note("locked-now", f"{slot} was locked for this run, because {reason}")
     else:
         context.say(f"{toolchain.name}: locking, because {reason}")
-    supplied = {s.package for s in sources if s.is_package or s.package == "torch"}
     wanted = [
         loosened(line, toolchain)
         for source in sources
         for line in source.requirements
-        if name_of(line) not in supplied
+        if name_of(line) not in declared.supplied
     ]
     preferred = {} if upgrade else _preferred(context, toolchain, target, old)
     if old and (_misplaced(old, declared) or old.recipe.get("indexes") != recipe.get("indexes")):
         preferred = {name: Pin(name, pin.version, ()) for name, pin in preferred.items()}
-    resolver = Resolver(context, toolchain, target, log, supplied, declared)
+    resolver = Resolver(context, toolchain, target, log, declared)
     pins = _resolve(resolver, wanted, preferred, own)
     machine = {"glibc": f"2.{target.glibc}"} if target.glibc else {}
     new = Lock(recipe, pins, origins=resolver.origins_of(pins), machine=machine)

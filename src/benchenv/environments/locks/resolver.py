@@ -35,7 +35,6 @@ class Resolver:
     toolchain: Toolchain
     target: Target
     log: Path
-    supplied: set[str]  # the packages that deps provide
     origins: Origins
 
     def __post_init__(self) -> None:
@@ -138,7 +137,7 @@ class Resolver:
         options += [f"--find-links={page}" for page in wheels.remote(self._links)]
         withheld = self.origins.packages
         alone = Compilation(
-            [requirement], options, self._local, tied, {}, (), self.supplied, withheld
+            [requirement], options, self._local, tied, {}, (), self.origins.supplied, withheld
         )
         found = self._run(alone)
         self._under_torch |= found.pins.keys() - {"torch"}
@@ -154,7 +153,7 @@ class Resolver:
         """Asks torch's index about these requirements, and compares its files with the pins."""
         if not self._torch_index:
             return
-        settled = {*self._family, *self.origins.packages, *self.supplied}
+        settled = {*self._family, *self.origins.packages, *self.origins.supplied}
         if not self._wants_newest:
             settled.update(wheel.name for wheel in self._in_folders)
         wanted = {
@@ -210,7 +209,10 @@ class Resolver:
         indexes: bool,
     ) -> Compilation:
         toolchain, sources, family = self.toolchain, self.origins.sources, self._family
-        names, declared = set(map(name_of, requirements)) - self.supplied, self.origins.packages
+        names, declared = (
+            set(map(name_of, requirements)) - self.origins.supplied,
+            self.origins.packages,
+        )
         if self._wants_newest:  # the family moves with torch
             requirements = [
                 torch_builds.unbounded(line) if name_of(line) in family - {"torch"} else line
@@ -246,7 +248,7 @@ class Resolver:
             tied if indexes else {},
             preferred,
             constraints,
-            self.supplied,
+            self.origins.supplied,
             withheld=declared.keys() - names,
         )
 

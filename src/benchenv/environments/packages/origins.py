@@ -24,7 +24,7 @@ from benchenv.environments.packages import settings
 from benchenv.environments.packages.settings import Sources
 from benchenv.environments.packages.torch_builds import PYTORCH_INDEXES
 from benchenv.errors import ProvisionError
-from benchenv.files import absolute, shown
+from benchenv.files import absolute
 from benchenv.processes.secrets import BLANK, learn, without_logins
 
 _INDEX_OPTION = re.compile(r"(?:-i|--index-url|--extra-index-url)[\s=]*(\S+)")
@@ -55,6 +55,7 @@ class Origins:
     packages: Mapping[str, Origin]
     indexes: Sequence[Origin]  # which are searched first, for every package
     sources: Sources  # the settings of pip and uv, with those indexes
+    supplied: set[str]  # the packages that deps provide
 
 
 def read(
@@ -71,7 +72,9 @@ def read(
     def is_torchs(origin: Origin) -> bool:  # the toolchain chooses that index, and its packages
         return bool(toolchain.torch) and origin.location.startswith(PYTORCH_INDEXES)
 
-    decided = {*(FAMILY if toolchain.torch else ()), *(source.package for source in deps)}
+    declared = {"torch", *reader.packages}
+    supplied = {each.package for each in deps if each.is_package or each.package in declared}
+    decided = {*(FAMILY if toolchain.torch else ()), *supplied}
     packages = {n: o for n, o in reader.packages.items() if n not in decided and not is_torchs(o)}
     indexes = [origin for origin in reader.indexes if not is_torchs(origin)]
     learn({}, [origin.location for origin in (*packages.values(), *indexes)])
@@ -83,7 +86,7 @@ def read(
         ),
         takes_newest=context.sources.takes_newest and not indexes,
     )
-    return Origins(packages, indexes, sources)
+    return Origins(packages, indexes, sources, supplied)
 
 
 def refusal(package: str, origin: Origin, root: Path) -> ProvisionError:
@@ -125,28 +128,26 @@ class _Reader:
     def read_project(self, root: Path) -> None:
         self._known = file = root / "pyproject.toml"
         self.read_folder(root, ())
-        self.read_lines(settings.read_toml(file).get("project", {}).get("dependencies", ()), file)
+        with settings.reading(file):
+            project = settings.read_toml(file).get("project", {})
+            self.read_lines(project.get("dependencies", ()), file)
 
     def read_folder(self, folder: Path, extras: Sequence[str]) -> None:
         files = [
             each / "pyproject.toml" for each in (folder, settings.workspace_of(folder)) if each
         ]
-        file = files[0]
-        try:
-            tools = {file: settings.read_toml(file).get("tool", {}) for file in files}
-            named: dict[str, Origin] = {}
-            for file, tool in tools.items():
-                named = self._read_indexes(tool, file) | named
-            for file, tool in tools.items():
-                for package, entries in _entries(tool):
+        named: dict[str, Origin] = {}
+        for file in files:
+            with settings.reading(file):
+                named = self._read_indexes(settings.read_toml(file).get("tool", {}), file) | named
+        for file in files:
+            with settings.reading(file):
+                for package, entries in _entries(settings.read_toml(file).get("tool", {})):
                     if entry := self._choose(entries, extras):
                         self._add(package, self._origin(package, entry, file, named))
-            if (file := folder / "requirements.txt").is_file():
+        if (file := folder / "requirements.txt").is_file():
+            with settings.reading(file):
                 self.read_lines(requirement_lines(file), file)
-        except (TypeError, AttributeError, LookupError, ValueError) as error:
-            raise ProvisionError(
-                f"the sources or indexes in {shown(file)} cannot be read ({error}); correct them"
-            ) from None
 
     def read_lines(self, lines: Iterable[str], file: Path) -> None:
         """Reads requirements, and the options of a requirements file."""

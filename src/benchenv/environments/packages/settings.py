@@ -5,6 +5,7 @@ both are gathered here, and uv is given only the result.
 """
 
 import configparser
+import contextlib
 import dataclasses
 import glob
 import os
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+import msgspec
 import tomli
 
 from benchenv.errors import ProvisionError
@@ -77,6 +79,22 @@ class Sources:
         user, password = (quote(part, safe="") for part in login)
         host = parts.netloc.rpartition("@")[2]
         return parts._replace(netloc=f"{parts.username or user}:{password}@{host}").geturl()
+
+
+class _UvIndex(msgspec.Struct):
+    url: str
+    name: str = ""
+
+
+class _UvTable(msgspec.Struct, rename="kebab"):
+    """The types of the settings that are read here."""
+
+    index: list[_UvIndex] = []
+    index_url: str = ""
+    extra_index_url: list[str] = []
+    find_links: list[str] = []
+    allow_insecure_host: list[str] = []
+    cache_dir: str = ""
 
 
 def read_sources(root: Path) -> Sources:
@@ -154,21 +172,37 @@ def _pip_settings() -> dict[str, str]:
     return {name.lower().replace("_", "-"): value for name, value in found if value}
 
 
+@contextlib.contextmanager
+def reading(file: Path) -> Iterator[None]:
+    """Raises ProvisionError if another tool's settings are not as that tool documents them."""
+    try:
+        yield
+    except (ValueError, msgspec.ValidationError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ProvisionError(
+            f"{shown(file)} cannot be read: {cause}; correct it, and save it as UTF-8"
+        ) from None
+    except (TypeError, AttributeError, LookupError) as error:
+        raise ProvisionError(
+            f"{shown(file)} has an index, a source or a workspace of the wrong type ({error}); "
+            "correct it, so that its own tool accepts it"
+        ) from None
+
+
 def read_toml(file: Path) -> dict[str, Any]:
     """Returns a file's tables, or none if there is no such file. Raises ProvisionError."""
-    try:
+    with reading(file):
         return tomli.loads(file.read_text(encoding="utf-8-sig")) if file.is_file() else {}
-    except ValueError as error:
-        raise ProvisionError(f"{shown(file)} cannot be read: {error}; correct it") from None
 
 
 def members_of(folder: Path) -> list[Path]:
     """Returns the members of the uv workspace whose root is this folder."""
-    table = read_toml(folder / "pyproject.toml").get("tool", {}).get("uv", {}).get("workspace", {})
-    listed, excluded = (
-        {path for pattern in table.get(key, ()) for path in _matches(folder, pattern)}
-        for key in ("members", "exclude")
-    )
+    with reading(file := folder / "pyproject.toml"):
+        table = read_toml(file).get("tool", {}).get("uv", {}).get("workspace", {})
+        listed, excluded = (
+            {path for pattern in table.get(key, ()) for path in _matches(folder, pattern)}
+            for key in ("members", "exclude")
+        )
     return sorted(listed - excluded)
 
 
@@ -195,10 +229,13 @@ def _uv_tables(root: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
         files = []
     for file in filter(os.path.isfile, files):
         table = read_toml(file)
-        if file.name == "pyproject.toml":
-            table = table.get("tool", {}).get("uv", {})
-        yield file.parent, table
-        yield file.parent, table.get("pip", {})
+        with reading(file):
+            if file.name == "pyproject.toml":
+                table = table.get("tool", {}).get("uv", {})
+            tables = [table, table.get("pip", {})]
+            for each in tables:
+                msgspec.convert(each, _UvTable)
+        yield from ((file.parent, each) for each in tables)
 
 
 def _uv_settings(root: Path) -> dict[str, Any]:
