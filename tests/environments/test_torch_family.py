@@ -39,7 +39,8 @@ def test_the_family_is_what_the_torch_index_has_its_own_builds_of(project, index
         index.publish(name, public)
     index.publish("rebuilt", "1.0", CPU, code="OWNER = 'torch'")
     index.publish("rebuilt", "1.0")
-    index.publish("app", "1.0", requires=["indirect"])
+    index.publish("only-there", "1.0+cpu", CPU)
+    index.publish("app", "1.0", requires=["indirect", "only-there"])
     configure(project, index.url(CPU), requires=["app", "codec"])
     versions = project.installed()
     assert [versions[name] for name in ("codec", "indirect", "old")] == [
@@ -48,7 +49,7 @@ def test_the_family_is_what_the_torch_index_has_its_own_builds_of(project, index
         "2.0",
     ]
     family = lock_files.read_lock(project.lock_of()).family
-    assert family == {"torch", "codec", "indirect", "helper", "rebuilt"}
+    assert family == {"torch", "codec", "indirect", "helper", "rebuilt", "only-there"}
 
 
 def test_packages_that_are_pinned_for_one_torch_move_with_it(project, index):
@@ -70,6 +71,9 @@ def test_a_pinned_companion_takes_its_nightly_and_the_baseline_would_keep_it(pro
     configure(project, index.url(NIGHTLY), "nightly", requires=["codec==0.6"])
     assert project.installed() == {"codec": dev(0, "0.7"), "torch": dev(0)}
     assert len(list(project.root.glob(".benchenv/wheels/t/*.whl"))) == 2
+    project.lock_of().unlink()
+    configure(project, index.url(NIGHTLY), f"nightly:{day(0)}", requires=["codec"])
+    assert locked(project) == {"codec": dev(0, "0.7"), "torch": dev(0)}
 
 
 def test_what_holds_the_newest_torch_back_is_named_and_the_run_fails(project, index):

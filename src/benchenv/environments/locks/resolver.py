@@ -6,9 +6,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
-
 from benchenv.config.toolchains import FAMILY, WITH_VARIANTS, Toolchain
 from benchenv.environments.context import ProvisionContext
 from benchenv.environments.deps.dep_sources import name_of
@@ -17,12 +14,15 @@ from benchenv.environments.locks.held_back import HeldBack
 from benchenv.environments.locks.lock_files import TORCH_INDEX, Pin
 from benchenv.environments.locks.targets import Target
 from benchenv.environments.packages import nightlies, torch_builds, wheels
-from benchenv.environments.packages.family import TorchIndex
-from benchenv.environments.packages.indexes import IndexProblem, listing
+from benchenv.environments.packages.family import Family
+from benchenv.environments.packages.indexes import listing
 from benchenv.environments.packages.origins import Origins, refusal
 from benchenv.errors import ProvisionError
 from benchenv.processes.secrets import redact, without_logins
 from benchenv.wording import brief
+
+# How uv names a package, or a version of one, that no index has.
+_ABSENT = re.compile(r"no version of ([\w.-]+)|([\w.-]+) was not found")
 
 
 def _mentions(message: str, name: str) -> bool:
@@ -47,28 +47,25 @@ class Resolver:
             for wheel in wheels.scan(self._links, self.target)
             if torch_builds.fits(wheel.name, wheel.version, toolchain, self.target)
         ]
-        self._family = set(FAMILY) if toolchain.torch else set()
-        self._under_torch = self._family - set(WITH_VARIANTS)  # what torch itself may require
-        self._needed_by_torch: list[str] = []  # the members of the family that it does require
         self._from_source: list[str] = []  # the only packages that a bisection may build
         self._url = torch_builds.index_for(toolchain, sources)
-        self._local_torch = [wheel.version for wheel in self._local if wheel.name == "torch"]
+        # Only the index knows which torch is the newest.
+        self._ignores_folders = self._wants_newest and self._is_online
+        usable = [] if self._ignores_folders else self._in_folders
+        self._local_torch = [wheel.version for wheel in usable if wheel.name == "torch"]
         self._newest = max(self._local_torch, default=None) if self._wants_newest else None
-        # With torch in a wheel folder, PyTorch's own index may well be out of reach.
-        is_spared = self._local_torch and not (toolchain.is_nightly or toolchain.torch_index)
-        has_index = toolchain.torch and toolchain.torch_index != "pypi" and self._is_online
-        asks = has_index and not is_spared
-        self._torch_index = TorchIndex(context, self._url, self.target) if asks else None
+        self._family = Family(context, toolchain, self.target, self.origins, usable)
+        self._under_torch = self._family.names - set(WITH_VARIANTS)  # what torch may require
+        self._needed_by_torch: list[str] = []  # the members of the family that it does require
 
     @property
     def _local(self) -> list[wheels.Wheel]:
-        """The wheels to use from folders. Only the index knows which torch is the newest."""
-        asks_index = self._wants_newest and self._is_online
-        return [w for w in self._in_folders if not (asks_index and w.name in self._family)]
+        ignored = self._family.names if self._ignores_folders else ()
+        return [wheel for wheel in self._in_folders if wheel.name not in ignored]
 
     def origins_of(self, pins: Iterable[str]) -> dict[str, str]:
         """Returns what a lock records about where its packages are from."""
-        labels = dict.fromkeys(self._family - set(FAMILY), TORCH_INDEX)
+        labels = dict.fromkeys(self._family.names - set(FAMILY), TORCH_INDEX)
         labels |= {name: origin.label for name, origin in self.origins.packages.items()}
         return {name: labels[name] for name in pins if name in labels}
 
@@ -91,7 +88,7 @@ class Resolver:
                 requirements, constraints = held.freed(requirements, constraints, self._under_torch)
                 found = self._from_anywhere(requirements, preferred, constraints)
             except ProvisionError as error:
-                self.context.note("torch-held-back", held.note_or_raise(error, self._family))
+                self.context.note("torch-held-back", held.note_or_raise(error, self._family.names))
         return found.pins
 
     def _torch_requirement(self) -> str:
@@ -115,7 +112,7 @@ class Resolver:
         try:
             if self.toolchain.torch and self._is_online and not self._local_torch:
                 self._resolve_torch_alone(next(r for r in requirements if name_of(r) == "torch"))
-            self._find_family(requirements)
+            self._family.look_among(requirements)
             return self._tying(requirements, preferred, constraints, indexes=True)
         except ProvisionError as error:
             raise self._explained(error) from None
@@ -127,7 +124,7 @@ class Resolver:
         """
         sources, tied = self.origins.sources, {"torch": self._index_of("torch")}
         options = sources.index_arguments()
-        if self._torch_index:
+        if self._family.has_index:
             options = [f"--index={url}" for url in (*sources.extra_indexes, sources.index)]
             options.append(f"--default-index={sources.name_of(self._url)}={self._url}")
             options.append("--index-strategy=unsafe-first-match")
@@ -143,34 +140,13 @@ class Resolver:
         self._under_torch |= found.pins.keys() - {"torch"}
         if self._wants_newest:
             self._newest = found.pins["torch"].version
-        if self._torch_index:
+        if self._family.has_index:
             own = without_logins(self._url).rstrip("/")
-            self._family |= {name for name, url in found.indexes.items() if url.rstrip("/") == own}
-            self._find_family(found.pins, found.pins)
-        self._needed_by_torch = sorted(self._family & found.pins.keys() - {"torch"})
-
-    def _find_family(self, lines: Iterable[str], pins: Mapping[str, Pin] | None = None) -> None:
-        """Asks torch's index about these requirements, and compares its files with the pins."""
-        if not self._torch_index:
-            return
-        settled = {*self._family, *self.origins.packages, *self.origins.supplied}
-        if not self._wants_newest:
-            settled.update(wheel.name for wheel in self._in_folders)
-        wanted = {
-            name_of(line): SpecifierSet() if self._wants_newest else Requirement(line).specifier
-            for line in lines
-            if name_of(line) not in settled
-            # With a release of torch in a folder, the index is asked as little as possible.
-            if "torch" in name_of(line) or self.toolchain.is_nightly or not self._local_torch
-        }
-        try:
-            self._family |= self._torch_index.own_among(wanted)
-            if pins:
-                self._family |= self._torch_index.rebuilt_among([pins[name] for name in wanted])
-        except IndexProblem:
-            if not self._local_torch:
-                raise
-            self._torch_index = None  # the wheel folders stand in for it
+            self._family.names |= {
+                name for name, url in found.indexes.items() if url.rstrip("/") == own
+            }
+            self._family.look_among(found.pins, found.pins)
+        self._needed_by_torch = sorted(self._family.names & found.pins.keys() - {"torch"})
 
     def _tying(
         self,
@@ -183,20 +159,27 @@ class Resolver:
         named = {name_of(line): line for line in requirements}
         requirements = [*requirements, *(n for n in self._needed_by_torch if n not in named)]
         while True:
-            unnamed = self._family.difference(map(name_of, requirements))
+            unnamed = self._family.names.difference(map(name_of, requirements))
             try:
                 found = self._run(self._compilation(requirements, preferred, constraints, indexes))
             except ProvisionError as error:
                 if self._allow_source_build(error, preferred):
                     continue
-                needed = {name for name in unnamed if _mentions(error.cause, name)}
-                if not (indexes and needed):
+                if not indexes:
+                    raise
+                self._family.look_among(map("".join, _ABSENT.findall(error.cause)))
+                unnamed = self._family.names.difference(map(name_of, requirements))
+                if not (needed := {name for name in unnamed if _mentions(error.cause, name)}):
                     raise
             else:
-                before = set(self._family)
+                before = set(self._family.names)
                 if indexes:
-                    self._find_family([named.get(name, name) for name in found.pins], found.pins)
-                needed = found.withheld | (found.pins.keys() & (unnamed | self._family - before))
+                    self._family.look_among(
+                        [named.get(name, name) for name in found.pins], found.pins
+                    )
+                needed = found.withheld | (
+                    found.pins.keys() & (unnamed | self._family.names - before)
+                )
                 if not needed:
                     return found
             requirements = [*requirements, *sorted(needed)]
@@ -208,11 +191,9 @@ class Resolver:
         constraints: Sequence[str],
         indexes: bool,
     ) -> Compilation:
-        toolchain, sources, family = self.toolchain, self.origins.sources, self._family
-        names, declared = (
-            set(map(name_of, requirements)) - self.origins.supplied,
-            self.origins.packages,
-        )
+        toolchain, sources, family = self.toolchain, self.origins.sources, self._family.names
+        names = set(map(name_of, requirements)) - self.origins.supplied
+        declared = self.origins.packages
         if self._wants_newest:  # the family moves with torch
             requirements = [
                 torch_builds.unbounded(line) if name_of(line) in family - {"torch"} else line

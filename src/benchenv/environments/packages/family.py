@@ -5,22 +5,74 @@ PyTorch's indexes also hold old copies of ordinary packages, and those must not 
 
 import concurrent.futures
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from benchenv.config.toolchains import FAMILY, Toolchain
 from benchenv.environments.context import ProvisionContext
+from benchenv.environments.deps.dep_sources import name_of
 from benchenv.environments.locks.lock_files import Pin
 from benchenv.environments.locks.targets import Target
 from benchenv.environments.packages import indexes, torch_builds
 from benchenv.environments.packages.indexes import IndexProblem
+from benchenv.environments.packages.origins import Origins
 from benchenv.environments.packages.wheels import Wheel
 
 _AT_ONCE = 8
 
 
-class TorchIndex:
+class Family:
+    """The members that are known so far. More are found as a toolchain is resolved."""
+
+    def __init__(
+        self,
+        context: ProvisionContext,
+        toolchain: Toolchain,
+        target: Target,
+        origins: Origins,
+        local: Collection[Wheel],
+    ) -> None:
+        self.names = set(FAMILY) if toolchain.torch else set()
+        self._moves = toolchain.moves and not toolchain.varied
+        self._has_local_torch = any(wheel.name == "torch" for wheel in local)
+        # The folders of a nightly only hold what was kept of its index.
+        self._has_own_folder = self._has_local_torch and not toolchain.is_nightly
+        in_folders = () if toolchain.is_nightly else (wheel.name for wheel in local)
+        self._others = {*origins.packages, *origins.supplied, *in_folders}
+        sources = origins.sources
+        self._index = _TorchIndex(context, torch_builds.index_for(toolchain, sources), target)
+        self.has_index = bool(
+            toolchain.torch
+            and toolchain.torch_index != "pypi"
+            and not (sources.no_index or sources.offline)
+            # With torch in a wheel folder, PyTorch's own index may well be out of reach.
+            and (toolchain.torch_index or not self._has_own_folder)
+        )
+
+    def look_among(self, lines: Iterable[str], pins: Mapping[str, Pin] | None = None) -> None:
+        """Asks the index about these requirements, and their pins. Raises IndexProblem."""
+        wanted = {
+            name_of(line): SpecifierSet() if self._moves else Requirement(line).specifier
+            for line in lines
+            if name_of(line) not in self.names | self._others
+            if "torch" in name_of(line) or not self._has_own_folder
+        }
+        if not self.has_index:
+            return
+        try:
+            self.names |= self._index.own_among(wanted)
+            if pins:
+                self.names |= self._index.rebuilt_among([pins[name] for name in wanted])
+        except IndexProblem:
+            if not self._has_local_torch:
+                raise
+            self.has_index = False  # the wheel folders stand in for it
+
+
+class _TorchIndex:
     def __init__(self, context: ProvisionContext, url: str, target: Target) -> None:
         self._context, self._url, self._target = context, url, target
         self._files: dict[str, list[Wheel]] = {}
