@@ -93,7 +93,7 @@ def main(arguments: list[str]) -> None:
                 print(failure, file=sys.stderr)
                 rows.append([checkout.name, "failed"])
                 has_failed = True
-        print(f"  {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
+        print(f"  {rows[-1]}, in {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |")
     sys.exit(has_failed)
