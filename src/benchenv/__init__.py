@@ -2,12 +2,10 @@
 
 import sys
 
-from benchenv.errors import PREFIX, Exit
-
 # Every entry point comes through here, and the imports below already fail on Windows.
 if sys.platform == "win32":
-    print(f"{PREFIX}Windows is not supported; run benchenv in WSL (wsl --install)", file=sys.stderr)
-    raise SystemExit(Exit.ENVIRONMENT)
+    print("benchenv: error: Windows is not supported; run benchenv in WSL", file=sys.stderr)
+    raise SystemExit(4)  # Exit.ENVIRONMENT
 
 from benchenv.worker.backends import Compiled
 from benchenv.worker.context import Context
