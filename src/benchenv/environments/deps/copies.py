@@ -13,8 +13,9 @@ from benchenv.sources import git, trees
 def files_of(project: Project, source: DepSource) -> list[Path]:
     excluded = [project.data, project.home, project.locks_folder]
     excluded.append(project.root / project.data.name)  # where a snapshot has edited clones
-    if source.is_package:
-        excluded.append(project.scenarios_folder)  # scenarios are not part of a package
+    is_inside_package = (project.scenarios_folder.parent / "__init__.py").exists()
+    if source.is_package and not is_inside_package:
+        excluded.append(project.scenarios_folder)
     return trees.source_files(source.folder, excluded)
 
 
