@@ -1,6 +1,7 @@
 """Removes what can be rebuilt. Runs, baselines and clones are the user's, and stay."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,7 +38,10 @@ def clean(project: Project) -> Iterator[str]:
 
 def drop_shortcuts(project: Project) -> None:
     """Removes the links in /tmp that point to deleted folders of this project."""
-    for link in shortcuts().glob("*"):
-        with contextlib.suppress(OSError):
-            if link.readlink().is_relative_to(project.home) and not link.exists():
-                link.unlink()
+    home = f"{project.home}{os.sep}"
+    # All of the user's projects have their links there, so most are passed over quickly.
+    with contextlib.suppress(OSError), os.scandir(shortcuts()) as links:
+        for link in links:
+            with contextlib.suppress(OSError):
+                if os.readlink(link).startswith(home) and not os.path.exists(link):
+                    os.unlink(link)
