@@ -78,7 +78,7 @@ def test_a_lock_that_has_the_strangers_package_is_corrected(project, index, corp
     project.benchenv("provision")
     make_package(project, "lib", "lib", requires=["secret"], extra=ASSIGNED.format(url=corp))
     said = project.benchenv("provision", "--locked", expect=4).output
-    assert "the project has another source for secret" in said
+    assert "does not record the project's source for secret" in said
     make_wheel(project.root / "downloads", "secret", "9.0", code="OWNER = 'stranger'")
     project.variables["PIP_FIND_LINKS"] = str(project.root / "downloads")
     project.benchenv("provision")
@@ -156,3 +156,51 @@ def test_settings_of_the_wrong_type_name_their_file(project, text):
     context = ProvisionContext(loaded, None, print, print, print)
     with pytest.raises(ProvisionError, match=r"pyproject\.toml .*; correct it"):
         origins.read(context, toolchain, Target.of(toolchain), [])
+
+
+SUPPLEMENTAL = '[[tool.poetry.source]]\nname = "corp"\nurl = "http://c"\npriority = "supplemental"'
+GIT = "git+https://x.invalid/secret.git@v1"
+
+
+def read(project, files, folder="."):
+    project.write(f"{folder}/benchenv.toml", 'toolchains.t.requires = "secret"')
+    for name, text in files.items():
+        project.write(name, text)
+    loaded = load_project(project.root / folder)
+    toolchain = loaded.toolchain("t")
+    context = ProvisionContext(loaded, None, print, print, print)
+    return origins.read(context, toolchain, Target.of(toolchain), [])
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize(
+    ("files", "kind"),
+    [
+        ({"requirements.txt": "-e ./v", "v/pyproject.toml": 'project.name = "Secret"'}, "path"),
+        ({"requirements.txt": GIT}, "git"),
+        ({"requirements.txt": "-e git+ssh://git@x.invalid/other#egg=secret"}, "git"),
+        ({"requirements.txt": "https://x.invalid/secret-1.0.tar.gz"}, "url"),
+        ({"requirements.txt": "-f w", "w/secret-1.0-py3-none-any.whl": ""}, "path"),
+        ({"pyproject.toml": f'dependency-groups.test = ["secret @ {GIT}"]'}, "git"),
+        ({"pyproject.toml": ASSIGNED.format(url="http://c").replace("corp", "pypi")}, "index"),
+        (
+            {
+                "pyproject.toml": SUPPLEMENTAL,
+                "poetry.lock": 'package = [{name = "secret", source.reference = "corp"}]',
+            },
+            "index",
+        ),
+    ],
+)
+def test_each_way_to_declare_a_source_is_seen(project, files, kind):
+    assert read(project, files).packages["secret"].kind == kind
+
+
+@pytest.mark.fast
+def test_the_indexes_of_a_requirements_file_above_the_project_are_followed(project):
+    project.commit()
+    text = "-i http://c/all --trusted-host c\n--extra-index-url=${BENCHENV_UNSET}/simple\n"
+    found = read(project, {"requirements.txt": text}, "part")
+    assert found.sources.index == "http://c/all"
+    with pytest.raises(ProvisionError, match="needs the variable BENCHENV_UNSET"):
+        found.check_indexes()

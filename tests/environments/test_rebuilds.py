@@ -19,7 +19,7 @@ try:
 except OSError:
     pass
 
-pathlib.Path("made.h").write_text(f"#define MADE {runpy.run_path('mine/table.py')['SIZE']}")
+pathlib.Path("made.h").write_text(f"#define MADE {runpy.run_path('mine/tools/table.py')['SIZE']}")
 extension = setuptools.Extension("mine._c", ["c.c"])
 setuptools.setup(packages=setuptools.find_packages(), ext_modules=[extension])
 """
@@ -48,7 +48,8 @@ def test_only_edits_that_reach_an_extension_compile_it_again(project, index):
         "c.h": "#define C 10",
         "mine/__init__.py": "from .code import PYTHON",
         "mine/code.py": "PYTHON = 1",
-        "mine/table.py": "SIZE = 100",
+        "mine/tools/__init__.py": "",
+        "mine/tools/table.py": "SIZE = 100",
         "benchmarks/a.py": "",
         "README.md": "One",
     }.items():
@@ -66,16 +67,16 @@ def test_only_edits_that_reach_an_extension_compile_it_again(project, index):
     project.write("benchmarks/b.py", "# new")
     assert "building" not in project.run("--against", "git:HEAD").stdout
 
-    project.write("mine/code.py", "from .more.new import PYTHON")
-    project.write("mine/more/new.py", "PYTHON = 2")
+    project.write("mine/code.py", "from .new import PYTHON")
+    project.write("mine/new.py", "PYTHON = 2")
     ran = project.run("--against", "git:HEAD", "--threshold", "1000%")
     assert (builds(ran), seen(ran)) == ([], {"git": 111, "working": 112})
 
-    shutil.rmtree(project.root / "mine/more")
+    (project.root / "mine/new.py").unlink()
     assert "No module named" in project.run(expect=1).result("s")["reason"]
 
     project.write("mine/code.py", "PYTHON = 3")
-    project.write("mine/table.py", "SIZE = 200")
+    project.write("mine/tools/table.py", "SIZE = 200")
     ran = project.run("--against", "git:HEAD", "--threshold", "1000%")
     assert (len(builds(ran)), seen(ran)) == (2, {"git": 111, "working": 213})
 
@@ -110,6 +111,15 @@ def test_what_a_build_backend_asks_for_is_locked(project, index, first):
     project.benchenv("lock")
     project.benchenv("clean")
     project.benchenv("provision", "--locked")
+
+
+def test_a_renamed_package_leaves_nothing_behind(project):
+    make_package(project, "lib", "old")
+    project.configure('deps.lib.path = "lib"')
+    project.benchenv("provision")
+    shutil.rmtree(project.root / "lib")
+    make_package(project, "lib", "new")
+    assert project.installed() == {"new": "1.0"}
 
 
 def test_a_missing_build_backend_is_named(project):
@@ -157,7 +167,8 @@ FILES = ["setup.py", "README.md", "pkg/__init__.py", "pkg/a.py", "pkg/x.json", "
     [
         ({"pkg/a.py": "new", "tests/t.py": "new"}, {"lib/a.py": "pkg/a.py"}),
         ({"pkg/a.py": None}, {"lib/a.py": None}),
-        ({"pkg/sub/b.py": "new"}, {"lib/sub/b.py": "pkg/sub/b.py"}),
+        ({"pkg/b.py": "new"}, {"lib/b.py": "pkg/b.py"}),
+        ({"pkg/sub/b.py": "new"}, None),
         ({"tests/data/d.csv": "new", "NEWS.md": "new", ".github/w.yml": "new"}, {}),
         ({"setup.py": "new"}, None),
         ({"setup.cfg": "new"}, None),
@@ -176,3 +187,10 @@ def test_a_change_that_a_build_could_notice_needs_a_new_one(change, expected):
     record = BuildRecord({}, files, FILES, frozenset(["setup.py"]), packed, "w.whl")
     today = {name: content for name, content in (files | change).items() if content}
     assert record.replacements_for(today) == expected
+
+
+@pytest.mark.fast
+def test_a_new_module_beside_a_compiled_one_needs_a_build():
+    files = dict.fromkeys(["pkg/a.py", "pkg/fast.py"], "old")
+    record = BuildRecord({}, files, [], frozenset(["pkg/fast.py"]), {"pkg/a.py": "pkg/a.py"}, "w")
+    assert record.replacements_for(files | {"pkg/b.py": "new"}) is None

@@ -131,3 +131,14 @@ def test_a_call_that_changes_its_input_is_noted(fn, args, kwargs, changed):
     assert [f"({changed})" in note and "reset" in note for note in workload.notes] == (
         [True] if changed else []
     )
+
+
+def test_a_lambda_is_known_by_its_code_and_not_by_its_line():
+    def identities(text):
+        entries = [(Entry(f"t[{n}]", "t"), {"f": f}) for n, f in enumerate(eval(text))]
+        parameters.identify(entries, None)
+        return [entry.inputs for entry, _ in entries]
+
+    before = identities("[lambda: min,\nlambda: max]")
+    assert identities("[\nlambda: min,\nlambda: max]") == before
+    assert len(set(before)) == 2

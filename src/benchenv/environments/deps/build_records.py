@@ -87,19 +87,22 @@ class _Folders:
     def __init__(self, record: BuildRecord) -> None:
         self._known = {folder for name in record.files for folder in PurePosixPath(name).parents}
         self._built_from = {name.partition("/")[0] for name in (*record.used, *record.packed)}
+        modules = [name for name in record.files if _is_module(name)]
+        # A build that compiles or leaves out one module of a folder may do so with a new one.
+        mixed = {PurePosixPath(name).parent for name in modules if name not in record.packed}
         self._packages = {
-            PurePosixPath(name).parent: PurePosixPath(place).parent
-            for name, place in record.packed.items()
-            if name.endswith(".py") and "/" in place
+            PurePosixPath(name).parent: PurePosixPath(record.packed[name]).parent
+            for name in modules
+            if PurePosixPath(name).parent not in mixed and "/" in record.packed[name]
         }
+        if "meson.build" in record.used:
+            self._packages = {}  # Meson packs only the files that it lists
 
     def place_of(self, name: str) -> str | None:
-        """Returns where a new Python file goes, if it is inside a package of the wheel."""
+        """Returns where a new module goes, if all the modules beside it were only packed."""
         path = PurePosixPath(name)
-        folder = next(each for each in path.parents if each in self._known or not each.name)
-        if path.suffix != ".py" or folder not in self._packages:
-            return None
-        return str(self._packages[folder] / path.relative_to(folder))
+        folder = self._packages.get(path.parent) if _is_module(name) else None
+        return str(folder / path.name) if folder else None
 
     def may_come_and_go(self, name: str) -> bool:
         path = Path(name)

@@ -66,6 +66,10 @@ class BuildTrace(KernelReports):
             used |= {n for n in unseen if not (self.sees_programs and _is_blank(path_in(copy, n)))}
         elif not self.sees_programs:
             used |= files.keys()
+        if wheel and _has_compiled_code(wheel):
+            # A compiler outside the trace may have read a file that was also copied.
+            others = {name for name in counts if not name.endswith((".py", ".pyi"))}
+            used |= {name for name in others if name in places or _is_native(Path(name))}
         if wheel and _mentions(wheel, copy):  # it may read its sources when it runs
             used |= {name for name in files.keys() - places if not places or _may_be_data(name)}
         if wheel:
@@ -94,8 +98,15 @@ def _asks_git(pid: int) -> bool:
 
 def _is_blank(path: Path) -> bool:
     """An empty file always counts as read. That matters only if a compiler could read it."""
-    is_native = trees.is_code(path) and path.suffix != ".py"
-    return path.is_file() and not path.stat().st_size and not is_native
+    return path.is_file() and not path.stat().st_size and not _is_native(path)
+
+
+def _is_native(path: Path) -> bool:
+    return trees.is_code(path) and path.suffix not in (".py", ".sh", ".toml")
+
+
+def _has_compiled_code(wheel: Path) -> bool:
+    return not wheel.name.endswith("-none-any.whl")
 
 
 def _may_be_data(name: str) -> bool:

@@ -4,6 +4,7 @@ import os
 import platform
 import shlex
 import shutil
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -31,6 +32,9 @@ def with_cache(
     found = {"CCACHE_DIR": str(cache / "ccache"), "SCCACHE_DIR": str(cache / "sccache")}
     found |= {n: v for n, v in os.environ.items() if n.startswith(("CCACHE_", "SCCACHE_"))}
     found |= {**variables, "CCACHE_NAMESPACE": key, "SCCACHE_C_CUSTOM_CACHE_BUSTER": key}
+    if sys.platform == "linux":
+        # A server of our own, since the trace cannot see what one that is already running reads.
+        found["SCCACHE_SERVER_UDS"] = f"\\x00benchenv-{os.getpid()}"
     for name in (*_COMPILERS, *(f"{platform.machine()}-linux-gnu-{n}" for n in ("gcc", "g++"))):
         _wrap(shutil.which(name, path=path), program, path, wrappers)
     for name in ("CC", "CXX"):

@@ -80,7 +80,10 @@ class Overlay:
     def _update(self, dep: DepBuild, reason: str) -> bool:
         """Returns whether it only replaced files of this overlay's last build."""
         name, started, built = dep.source.dep.name, time.monotonic(), self.state.built
-        built.pop(name, None)
+        if (before := built.pop(name, None)) and before.package:
+            # Its next wheel may have another name, and its build must not import the old one.
+            arguments = ["pip", "uninstall", "-p", str(self.python), before.package]
+            self.context.uv(arguments, self.log, f"remove the last build of {name}")
         self.save()
         usable = dep.usable()
         artifacts = {n: path for each in built.values() for n, path in each.artifacts.items()}

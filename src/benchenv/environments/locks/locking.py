@@ -156,7 +156,7 @@ def _reason_to_change(
     if lock.recipe != recipe:
         return f"its recipe changed: {brief(differing(lock.recipe, recipe))}"
     if misplaced := _misplaced(lock, declared):
-        return f"the project has another source for {brief(misplaced)}"
+        return f"it does not record the project's source for {brief(misplaced)}"
     if moved := _moved_in(own, lock):
         return f"the project's own lock disagrees with it: {brief(moved)}"
     return None

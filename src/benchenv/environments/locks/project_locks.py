@@ -105,7 +105,10 @@ def _packages(file: Path) -> Iterator[_Pin]:
 def requirement_lines(file: Path, seen: set[Path] | None = None) -> Iterator[str]:
     """Yields the lines of a requirements file and of those it includes, without comments."""
     seen = seen or {file.resolve()}
-    for line in file.read_text("utf-8-sig").replace("\\\n", " ").splitlines():
+    text = file.read_text("utf-8-sig", errors="replace")  # only a comment could be affected
+    if "\0" in text:
+        raise ValueError("it is not UTF-8")
+    for line in text.replace("\\\n", " ").splitlines():
         line = re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", line).strip()
         if not (included := _INCLUDE.fullmatch(line)):
             yield line

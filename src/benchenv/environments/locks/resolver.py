@@ -78,6 +78,7 @@ class Resolver:
             requirements.append(self._torch_requirement())
         if not requirements:
             return {}
+        self.origins.check_indexes()
         released = (wheel for wheel in self._local if not wheel.version.is_prerelease)
         oldest_first = sorted(released, key=lambda wheel: wheel.version)
         preferred = {w.name: Pin(w.name, w.version, ()) for w in oldest_first} | dict(preferred)
@@ -115,7 +116,7 @@ class Resolver:
             self._family.look_among(requirements)
             return self._tying(requirements, preferred, constraints, indexes=True)
         except ProvisionError as error:
-            raise self._explained(error) from None
+            raise self.origins.explain(self._explained(error)) from None
 
     def _resolve_torch_alone(self, requirement: str) -> None:
         """Learns the newest torch, and what it requires that only its own index has.

@@ -123,7 +123,10 @@ def _parts_of(value: Any) -> Any:
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords
     if getattr(value, "__name__", None) == "<lambda>":
-        return value.__code__.co_firstlineno, value.__defaults__
+        # Not its line, which an edit above it would give to its neighbour.
+        code = value.__code__
+        constants = tuple(each for each in code.co_consts if not isinstance(each, type(code)))
+        return code.co_code.hex(), code.co_names, constants, value.__defaults__
     if not hasattr(value, "__name__") and getattr(value, "__dict__", None):
         return type(value).__name__, vars(value)
     return None
