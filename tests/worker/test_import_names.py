@@ -136,7 +136,7 @@ def test_a_call_that_changes_its_input_is_noted(fn, args, kwargs, changed):
 def test_a_lambda_is_known_by_its_code_and_not_by_its_line():
     def identities(text):
         entries = [(Entry(f"t[{n}]", "t"), {"f": f}) for n, f in enumerate(eval(text))]
-        parameters.identify(entries, None)
+        parameters.identify(entries, types.SimpleNamespace(removed=str))
         return [entry.inputs for entry, _ in entries]
 
     before = identities("[lambda: min,\nlambda: max]")

@@ -57,14 +57,18 @@ def for_toolchain(project: Project, toolchain: Toolchain, target: Target) -> Pro
     return ProjectLock(versions, found.files)
 
 
+def folders_up_from(root: Path) -> list[Path]:
+    """Returns a folder, and those above it in its repository."""
+    upwards = [root.resolve(), *root.resolve().parents]
+    top = next((folder for folder in upwards if (folder / ".git").exists()), upwards[0])
+    return upwards[: upwards.index(top) + 1]
+
+
 def read(project: Project, target: Target, patterns: Sequence[str] = NAMES) -> ProjectLock:
     """Reads the locks in the project's folder, or in the nearest one above it that has any."""
-    root = project.root.resolve()
-    upwards = [root, *root.parents]
-    top = next((folder for folder in upwards if (folder / ".git").exists()), root)
     versions: dict[str, frozenset[Version]] = {}
     files = {}
-    for folder in upwards[: upwards.index(top) + 1]:
+    for folder in folders_up_from(project.root):
         found = (file for pattern in patterns for file in sorted(folder.glob(pattern)))
         for file in filter(Path.is_file, found):
             for name, held in _versions_in(file, target).items():

@@ -11,13 +11,12 @@ from typing import Any, Literal
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from benchenv.environments.locks.project_locks import requirement_lines
+from benchenv.environments.locks.project_locks import folders_up_from, requirement_lines
 from benchenv.environments.locks.targets import Target
 from benchenv.environments.packages import settings, wheels
 from benchenv.environments.packages.settings import Sources
 from benchenv.files import absolute
 from benchenv.processes.secrets import BLANK, without_logins
-from benchenv.sources import git
 
 _OPTION = re.compile(r"(?:^|\s)(-[if]|--(?:extra-)?index-url|--find-links)[\s=]*(\S+)")
 _UNNAMED = re.compile(r"(?:-e\s*|--editable[\s=])?((?:\.|/|[\w+]+://)[^\s\[]*).*")
@@ -64,12 +63,9 @@ class Reader:
                 optional.read_lines([line for line in lines if isinstance(line, str)], file)
         for name in requires:
             self._add(name, optional.packages.get(name))
-        top = git.top_of(root)
-        files = (each / "requirements.txt" for each in (root, *root.parents))
-        nearest = next(
-            (each for each in files if each.is_relative_to(top) and each.is_file()), None
-        )
-        if nearest and nearest.parent != root:
+        files = (each / "requirements.txt" for each in folders_up_from(root))
+        nearest = next(filter(Path.is_file, files), None)
+        if nearest and nearest.parent != root.resolve():
             self._read_requirements(nearest)
 
     def read_folder(self, folder: Path, extras: Sequence[str], is_project: bool = False) -> None:
