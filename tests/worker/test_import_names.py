@@ -20,8 +20,8 @@ from support.projects import Project
 pytestmark = pytest.mark.fast
 
 
-def places(root="/work/é"):
-    spec = {"root": root, "roots": [root], "top": "/work", "tops": ["/work"], "dep_modules": {}}
+def places(root="/repo/é"):
+    spec = {"root": root, "roots": [root], "top": "/repo", "tops": ["/repo"], "dep_modules": {}}
     return parameters.Places(types.SimpleNamespace(**spec, own_folders=[f"{root}/env/site"]))
 
 
@@ -30,11 +30,11 @@ def places(root="/work/é"):
     [
         (numpy.int64(1000), "1000"),
         ((numpy.float32(0.1), [numpy.True_, numpy.str_("a")]), "(0.1, [True, 'a'])"),
-        (Path("/work/é/data/a.txt"), "PosixPath('data/a.txt')"),
-        ("/work/\\xe9/a-/work/b", "a-../b"),
-        ("/work/é/env/site/lib/a.txt", "lib/a.txt"),
-        ("/work/é", "."),
-        ("/worker/a /old/work/a", "/worker/a /old/work/a"),
+        (Path("/repo/é/data/a.txt"), "PosixPath('data/a.txt')"),
+        ("/repo/\\xe9/a-/repo/b", "a-../b"),
+        ("/repo/é/env/site/lib/a.txt", "lib/a.txt"),
+        ("/repo/é", "."),
+        ("/repoer/a /old/repo/a", "/repoer/a /old/repo/a"),
     ],
 )
 def test_a_label_depends_on_neither_numpy_nor_the_folder(value, label):
