@@ -122,10 +122,13 @@ def test_a_renamed_package_leaves_nothing_behind(project):
     assert project.installed() == {"new": "1.0"}
 
 
-def test_a_missing_build_backend_is_named(project):
+def test_a_new_build_backend_is_used_and_its_error_is_named(project):
     make_package(project, "lib", "lib")
-    project.write("lib/backend.py", "import absent")
+    project.write("lib/other.py", "import absent")
     project.configure('deps.lib.path = "lib"')
+    project.benchenv("provision")
+    settings = project.root / "lib/pyproject.toml"
+    settings.write_text(settings.read_text().replace('"backend"', '"other"'))
     assert "No module named 'absent'" in project.benchenv("provision", expect=4).output
 
 

@@ -111,7 +111,10 @@ class Building:
         accessed = copies.read_among(copied, self.products)
         read = None if accessed is None else {name_in(self.copy, path) for path in accessed}
         used, packed = self._trace.sort(self.files, self.copy, read, wheel)
-        listed = sorted(self.files if read is None else read)
+        # We read this ourselves, and not in the copy, to learn the build backend.
+        settings = self.files.keys() & {"pyproject.toml"} if wheel else set()
+        used |= settings
+        listed = sorted(self.files if read is None else read | settings)
         name = wheel.name if wheel else None
         record = BuildRecord(conditions, dict(self.files), listed, frozenset(used), packed, name)
         record.save(self.products)
