@@ -74,4 +74,4 @@ def test_warm_up_lasts_until_times_stop_falling_or_the_row_says_so(project):
     project.scenario("falls", code.format([1000, 900, 600, 400, 200, 100]))
     ran = project.run(flags=["--quick"])
     assert ran.result("settles")["seconds"] < 0.04
-    assert "still falling" in ran.result("falls")["notes"][0]
+    assert "still falling" in ran.result("falls")["notes"][-1]
