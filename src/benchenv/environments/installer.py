@@ -66,13 +66,15 @@ def install(
     folders = [f"--find-links={folder}" for folder in wheels.folders(links)]
     usual = [*sources.index_arguments(), *folders]
     usual += [f"--find-links={url}" for url in wheels.remote(links)]
-    local = {w.name: w for w in wheels.scan(links, target) if _is_locked(w, lock)}
+    locked = [wheel for wheel in wheels.scan(links, target) if _is_locked(wheel, lock)]
+    local = {wheel.name for wheel in locked}
+    built = {wheel.name for wheel in locked if wheel.filename.endswith(".whl")}
     torch_index = torch_builds.index_for(toolchain, sources)
 
     def place_of(name: str) -> tuple[str, ...]:
         """Returns the name of the place, and then uv's arguments."""
         origin = origins.packages.get(name)
-        if name in local and local[name].filename.endswith(".whl"):
+        if name in built:
             return "wheel folders", "--no-index", *folders
         if name not in local and not sources.no_index:
             if origin and origin.kind == "index":
