@@ -97,17 +97,18 @@ def check_overlay(
                 raise ProvisionError(f"{module} is imported from {origin}, not from the dep {name}")
 
 
+def _is_met(line: str, found: Inventory) -> bool:
+    requirement = Requirement(line)
+    version = found.packages.get(canonicalize_name(requirement.name))
+    return version is not None and requirement.specifier.contains(version, prereleases=True)
+
+
 def unmet(lines: Iterable[str], found: Inventory) -> list[str]:
     """Returns the requirements that apply to an environment, and that it does not meet."""
-
-    def is_met(requirement: Requirement) -> bool:
-        version = found.packages.get(canonicalize_name(requirement.name))
-        return version is not None and requirement.specifier.contains(version, prereleases=True)
-
     return [
         line
         for line in lines
-        if not all(is_met(Requirement(each)) for each in applicable([line], (), found.python))
+        if not all(_is_met(each, found) for each in applicable([line], (), found.python))
     ]
 
 
@@ -119,10 +120,9 @@ def check_requirements(
     for name, dep in built.items():
         for requirement in map(Requirement, dep.requires):
             version = found.packages.get(canonicalize_name(requirement.name))
-            if not version or not requirement.specifier.contains(version, prereleases=True):
+            if not _is_met(str(requirement), found):
                 cause = f"the dep {name} requires {requirement}, but the toolchain has"
-                loose = Requirement(torch_builds.loosened(str(requirement), toolchain))
-                is_loose = version and loose.specifier.contains(version, prereleases=True)
+                is_loose = _is_met(torch_builds.loosened(str(requirement), toolchain), found)
                 if not (is_loose or (version and toolchain.moves)):  # it may have moved with torch
                     raise ProvisionError(
                         f"{cause} {version or 'none'}; install it there, or change the requirement"

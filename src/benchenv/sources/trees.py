@@ -87,7 +87,12 @@ def _is_journal(path: Path) -> bool:
 
 def fingerprint(files: Iterable[Path], base: Path) -> str:
     """Returns a digest of the files' names, contents and permissions to run."""
-    return digest([(path.relative_to(base), content_of(path)) for path in files], length=32)
+    return fingerprint_of(((path, content_of(path)) for path in files), base)
+
+
+def fingerprint_of(contents: Iterable[tuple[Path, str]], base: Path) -> str:
+    """Returns the fingerprint of files whose `content_of` is known already."""
+    return digest([(path.relative_to(base), content) for path, content in contents], length=32)
 
 
 def content_of(path: Path) -> str:

@@ -36,8 +36,8 @@ class SourceFiles:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        names = (path.relative_to(self._folder) for path in self._paths)
-        return digest(list(zip(names, self.digests.values(), strict=True)), length=32)
+        contents = zip(self._paths, self.digests.values(), strict=True)
+        return trees.fingerprint_of(contents, self._folder)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import datetime
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from benchenv.config.project import LOCKS, Project
@@ -65,7 +65,7 @@ def ask_backends(
     """Asks the backend of each package that is new to the lock, so that one lock is enough."""
     lock = lock_files.read_lock(lock_path(context.project, toolchain, Target.of(toolchain)))
     known = {} if even_if_locked or not lock else lock.recipe
-    asking = Asking(context, toolchain, log, sources, _without_hashes(lock) if lock else {})
+    asking = Asking(context, toolchain, log, sources, _without_hashes(lock.pins) if lock else {})
     return [
         asking.answer_of(source)
         if source.is_package and recipes.key_of(source) not in known and not context.locked
@@ -127,7 +127,7 @@ def ensure_lock(
     ]
     preferred = {} if upgrade else _preferred(context, toolchain, target, old)
     if old and (_misplaced(old, declared) or old.recipe.get("indexes") != recipe.get("indexes")):
-        preferred = {name: Pin(name, pin.version, ()) for name, pin in preferred.items()}
+        preferred = _without_hashes(preferred)
     resolver = Resolver(context, toolchain, target, log, declared)
     pins = _resolve(resolver, wanted, preferred, own)
     machine = {"glibc": f"2.{target.glibc}"} if target.glibc else {}
@@ -216,13 +216,13 @@ def _preferred(
     start = old or lock_files.read_lock(first_path)
     if not start:
         return {}
-    pins = start.pins if old else _without_hashes(start)
+    pins = start.pins if old else _without_hashes(start.pins)
     return {name: pin for name, pin in pins.items() if name not in start.family}
 
 
-def _without_hashes(lock: Lock) -> dict[str, Pin]:
-    """Returns the pins of another toolchain's or platform's lock, whose files may differ."""
-    return {name: dataclasses.replace(pin, hashes=()) for name, pin in lock.pins.items()}
+def _without_hashes(pins: Mapping[str, Pin]) -> dict[str, Pin]:
+    """Returns pins for another toolchain, platform or index, whose files may differ."""
+    return {name: dataclasses.replace(pin, hashes=()) for name, pin in pins.items()}
 
 
 def _held_to_sibling(
@@ -234,5 +234,5 @@ def _held_to_sibling(
         if lock := lock_files.read_lock(sibling):
             text = f"{path.name} is new, and held to the versions of {sibling.name}"
             context.note("new-lock", text)
-            return _without_hashes(lock)
+            return _without_hashes(lock.pins)
     return {}
