@@ -3,33 +3,23 @@
 import contextlib
 import dataclasses
 import logging
+import os
 import shlex
 import signal
 import socket
-import subprocess
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from benchenv.processes import descendants
+from benchenv.processes import descendants, supervisor
 from benchenv.processes.event_loop import EventLoop, Mailbox
-from benchenv.processes.kernel_reports import KernelReports
 from benchenv.processes.logs import Log
-from benchenv.worker import boot, protocol
+from benchenv.processes.supervisor import Command as Command
+from benchenv.worker import protocol
 from benchenv.worker.outcomes import Stop, judge_exit
 from benchenv.worker.process.channel import Channel
 
 logger = logging.getLogger(__name__)
 _SUPERVISOR_TIMEOUT = 30
-
-
-@dataclasses.dataclass(frozen=True)
-class Command:
-    argv: Sequence[str]
-    cwd: Path
-    env: Mapping[str, str]
-    memory: int | None = None  # the most that its whole tree may keep resident
-    trace: KernelReports | None = None
 
 
 class Supervised:
@@ -41,23 +31,12 @@ class Supervised:
         self._memory = command.memory
         ours, theirs = socket.socketpair()
         with theirs:
-            self._supervisor = subprocess.Popen(
-                [sys.executable, "-I", "-S", boot.SCRIPT, "supervisor", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=log.inlet,
-                stderr=log.inlet,
-                pass_fds=[theirs.fileno(), *descriptors],
-                start_new_session=True,  # Ctrl-C is for the host alone
-            )
+            self._pid = supervisor.start(command, theirs.fileno(), log.inlet, descriptors)
+        self._code: int | None = None  # the supervisor's own
+        self._socket = ours
         self._mailbox = Mailbox(loop, Channel(ours))
         if command.trace:
             self._mailbox.on_trace = command.trace.listen
-        asks_kernel = bool(command.trace and command.trace.asks_kernel)
-        self._mailbox.send(
-            protocol.RunCommand(
-                [*command.argv], str(command.cwd), {**command.env}, [*descriptors], asks_kernel
-            )
-        )
 
     def has_ended(self) -> bool:
         return not self._mailbox.open
@@ -74,7 +53,7 @@ class Supervised:
             if loop.clock >= deadline:
                 return Stop("timeout", f"{subject} passed its limit of {timeout:g} s")
             try:
-                used = descendants.memory(descendants.family(self._supervisor.pid)[1:])
+                used = descendants.memory(descendants.family(self._pid)[1:])
                 descendants.hold_to_limit(used, limit, subject)
             except Stop as stop:
                 return stop
@@ -83,19 +62,29 @@ class Supervised:
     def failure(self, subject: str) -> Stop | None:
         """For a command that has ended, returns why it failed, or None if it succeeded."""
         if not self._mailbox.inbox:
-            return judge_exit(self._supervisor.wait(), f"the supervisor of {subject}")
+            return judge_exit(self._reap(), f"the supervisor of {subject}")
         report = self._mailbox.inbox[0]
         if isinstance(report, protocol.Failed):
             return report.as_stop()
         assert isinstance(report, protocol.CommandEnded)
         return judge_exit(report.code, subject) if report.code else None
 
+    def _reap(self) -> int:
+        if self._code is None:
+            self._code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        return self._code
+
     def end(self) -> None:
-        self._mailbox.close()
-        self._supervisor.send_signal(signal.SIGCONT)  # its command may have stopped it
-        # After a timeout, something is stuck in the kernel, and no signal would help.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._supervisor.wait(_SUPERVISOR_TIMEOUT)
+        if not self.has_ended():
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_WR)
+            os.kill(self._pid, signal.SIGCONT)  # its command may have stopped it
+        try:
+            # After a timeout, something is stuck in the kernel, and no signal would help.
+            if self._loop.wait(self.has_ended, _SUPERVISOR_TIMEOUT, quiet=True):
+                self._reap()
+        finally:
+            self._mailbox.close()
 
 
 @dataclasses.dataclass(frozen=True)

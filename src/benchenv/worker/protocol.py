@@ -5,7 +5,7 @@ A message is one line of JSON. Below, `>` goes from the host to the program, and
 Any answer may be `Failed`, which ends the conversation.
 
 1. A *supervisor* runs one command and ends all its descendants. A parent is such a command.
-       > RunCommand   < TraceStarted (if traced)   < CommandEnded
+                      < TraceStarted (if traced)   < CommandEnded
 2. A *parent* imports torch once for one side and one round. Then it starts children.
        > Import       < Imported   < Serving
        > StartChild   < ChildStarted     Two descriptors go with it: the child's socket and log.
@@ -67,15 +67,6 @@ class Failed(Message):
 
     def as_stop(self) -> Stop:
         return Stop(**vars(self))
-
-
-@dataclass
-class RunCommand(Message):
-    argv: list[str]
-    cwd: str
-    env: dict[str, str]
-    descriptors: list[int]  # which the command inherits
-    asks_kernel: bool  # whether the kernel is to report the files that it opens
 
 
 class TraceStarted(Message):
