@@ -11,8 +11,11 @@ from pathlib import Path
 
 import psutil
 
+from support import forks
+
 REPOSITORY = Path(__file__).parents[2]
 FAST = ("--rounds", "1", "--time", "0.005")
+LONGEST_COMMAND = 900
 NOWHERE = "http://127.0.0.1:9"  # the discard port, on which nothing listens
 
 TRIVIAL = """
@@ -80,6 +83,11 @@ class Ran:
         lines = (self.folder / "journal.jsonl").read_text().splitlines()
         return [json.loads(line) for line in lines]
 
+    def checked(self, expect):
+        assert "Traceback" not in self.output, self.output
+        assert expect is None or self.code == expect, self.output
+        return self
+
     def result(self, case, **keys):
         keys = {"case": case, "backend": "eager", **keys}
         (found,) = [r for r in self.json["results"] if keys.items() <= r.items()]
@@ -128,16 +136,17 @@ class Project:
 
     def finish(self, process, folder=None, expect=None):
         try:
-            stdout, stderr = process.communicate(timeout=900)
+            stdout, stderr = process.communicate(timeout=LONGEST_COMMAND)
         finally:
             process.kill()
-        ran = Ran(process.returncode, stdout, stderr, folder)
-        assert "Traceback" not in ran.output, ran.output
-        assert expect is None or ran.code == expect, ran.output
-        return ran
+        return Ran(process.returncode, stdout, stderr, folder).checked(expect)
 
-    def benchenv(self, *arguments, expect=0, **settings):
-        return self.finish(self.start("benchenv", *arguments, **settings), expect=expect)
+    def benchenv(self, *arguments, expect=0, folder=None, cwd=".", env=None):
+        variables = self.variables | (env or {})
+        if not forks.suits(variables, ordinary_variables()):
+            return self.finish(self.start("benchenv", *arguments, cwd=cwd, env=env), folder, expect)
+        found = forks.run(list(map(str, arguments)), self.root / cwd, variables, LONGEST_COMMAND)
+        return Ran(*found, folder).checked(expect)
 
     def nox(self, *arguments, expect=0, **settings):
         return self.finish(self.start("nox", *arguments, **settings), expect=expect)
@@ -148,12 +157,12 @@ class Project:
 
     def run(self, *arguments, command="run", flags=FAST, expect=0, **settings):
         folder = self.new_folder()
-        process = self.start("benchenv", command, *flags, *arguments, "--out", folder, **settings)
-        return self.finish(process, folder, expect)
+        words = [command, *flags, *arguments, "--out", folder]
+        return self.benchenv(*words, expect=expect, folder=folder, **settings)
 
     def resume(self, folder, *flags, command="run", expect=0, **settings):
-        process = self.start("benchenv", command, *flags, "--resume", folder, **settings)
-        return self.finish(process, folder, expect)
+        words = [command, *flags, "--resume", folder]
+        return self.benchenv(*words, expect=expect, folder=folder, **settings)
 
     def installed(self, *arguments, **settings):
         """The packages of the one toolchain that a run uses."""
