@@ -25,6 +25,7 @@ TORCH = 'python = "3.11"\ntorch = "2.13.0"\n'
 @dataclasses.dataclass
 class Scratch:
     root: Path
+    source: Path = REPOSITORY / "src"  # of the benchenv that it uses
 
     def write(self, name: str, text: str) -> None:
         path = self.root / name
@@ -45,6 +46,7 @@ class Scratch:
         # Peers get to keep their bytecode too.
         hidden = ("PYTHONDONTWRITEBYTECODE", "CI")
         env = {k: v for k, v in os.environ.items() if k not in hidden}
+        env["PYTHONPATH"] = str(self.source)
         if Path(argv[0]).name == "asv":
             env["HOME"] = str(self.root.parent)  # where it stores its description of the machine
         done = subprocess.run(argv, cwd=self.root, env=env, capture_output=True, text=True)
@@ -58,12 +60,18 @@ class Scratch:
         wall = self.time(*BENCHENV, "run", *flags, "--out", out, codes=codes)
         return json.loads((out / "results.json").read_text()) | {"wall": wall, "folder": out}
 
+    def commit(self) -> None:
+        self.output("git", "init")
+        self.output("git", "add", "--all")
+        identity = ["-c", "user.name=b", "-c", "user.email=b@example.invalid"]
+        self.output("git", *identity, "commit", "--allow-empty", "-m", "Go on")
+
     def program(self, toolchain: str, name: str) -> Path:
         return self.root / ".benchenv/envs" / toolchain / "bin" / name
 
-    def copy_repository(self) -> None:
-        for path in git.files(REPOSITORY):
-            copy = self.root / path.relative_to(REPOSITORY)
+    def copy_repository(self, repository: Path = REPOSITORY) -> None:
+        for path in git.files(repository):
+            copy = self.root / path.relative_to(repository)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(path, copy)
 
@@ -76,6 +84,16 @@ def scratch() -> Iterator[Scratch]:
     with tempfile.TemporaryDirectory(prefix="benchenv-") as folder:
         (root := Path(folder, "project")).mkdir()
         yield Scratch(root)
+
+
+@contextlib.contextmanager
+def scratch_at(commit: str) -> Iterator[Scratch]:
+    """A scratch project that uses the benchenv of another commit."""
+    with scratch() as project:
+        clone = project.root.parent / "benchenv"
+        project.output("git", "clone", "--quiet", REPOSITORY, clone)
+        project.output("git", "-C", clone, "checkout", "--quiet", commit)
+        yield Scratch(project.root, clone / "src")
 
 
 def report(what: str, found: str, target: str = "", met: bool | None = None) -> None:

@@ -61,8 +61,7 @@ def cost_of_a_case(project: Scratch) -> None:
     project.output("git", "init")
     # Untracked files would have each case traced, to see whether it uses them.
     project.write(".git/info/exclude", "/*\n!/scenarios\n!/benchenv.toml\n/scenarios/spin\n")
-    identity = ["-c", "user.name=b", "-c", "user.email=b@example.invalid"]
-    project.output("git", *identity, "commit", "--allow-empty", "-m", "Start")
+    project.commit()
     project.output(project.program("t", "asv"), "machine", "--yes", "--machine=here")
     time_cases(project, FEW)
     slopes = []
@@ -71,7 +70,7 @@ def cost_of_a_case(project: Scratch) -> None:
         slopes.append([(m - f) / (MANY - FEW) * 1e3 for f, m in zip(few, many, strict=True)])
     ours, asv = map(statistics.median, zip(*slopes, strict=True))
     found = f"{ours:.1f} ms / {asv:.1f} ms = {ours / asv:.2f}"
-    report("one more case, against asv's fork server", found, "at most 1", ours <= asv)
+    report("one more case, against asv's fork server", found, "at most 0.8", ours <= 0.8 * asv)
 
 
 def accuracy(project: Scratch) -> None:

@@ -11,6 +11,7 @@ from benchenv.execution.rounds.context import RunContext
 from benchenv.execution.rounds.output_check import OutputCheck
 from benchenv.execution.rounds.scheduler import run_rounds
 from benchenv.execution.run import header_of
+from benchenv.execution.workers import Ancestry
 from benchenv.model import records
 from benchenv.model.request import Request
 from benchenv.planning.plan import make_plan
@@ -85,11 +86,12 @@ class FakeLauncher:
     alive: list = dataclasses.field(default_factory=list)
     events: list = dataclasses.field(default_factory=list)
 
-    @contextlib.contextmanager
-    def round(self, number, due):
-        self.now += ROUND_SECONDS
-        yield
+    def begin_round(self, number, due, needs_new_seed):
         assert self.alive == []
+        self.now += ROUND_SECONDS
+
+    def ancestry(self, planned):
+        return Ancestry()
 
     def launch(self, job):
         self.alive.append(FakeWorker(self, job))

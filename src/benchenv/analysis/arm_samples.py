@@ -2,13 +2,21 @@
 
 import contextlib
 import dataclasses
+import math
 from collections import defaultdict
 from statistics import median
 
+from benchenv.analysis.statistics import Evidence, evidence, means_by
 from benchenv.model import records
 from benchenv.model.records import MetricValue
 from benchenv.worker import metrics
 from benchenv.worker.metrics import Metric
+
+
+def evidence_of(reference: records.Timing, candidate: records.Timing, in_turns: bool) -> Evidence:
+    old, new = reference.without_waits, candidate.without_waits
+    waited = math.log(sum(candidate.blocks) / sum(new) * (sum(old) / sum(reference.blocks)))
+    return evidence(old, new, in_turns)._replace(waited=waited)
 
 
 @dataclasses.dataclass
@@ -17,6 +25,7 @@ class ArmSamples:
 
     first: records.Timing
     medians: list[float] = dataclasses.field(default_factory=list)
+    parents: list[int | None] = dataclasses.field(default_factory=list)  # of each round
     blocks: int = 0
     pinned: bool = True
     metrics: dict[str, list[MetricValue]] = dataclasses.field(default_factory=dict)
@@ -24,7 +33,7 @@ class ArmSamples:
     output_samples: int = 0
     unsteady: set[str] = dataclasses.field(default_factory=set)  # outputs that vary by round
 
-    def add(self, timing: records.Timing) -> None:
+    def add(self, timing: records.Timing, parent: int | None = None) -> None:
         if timing.output_sample and self.first.output_sample:
             self.output_samples += 1
             first, now = (
@@ -33,11 +42,16 @@ class ArmSamples:
             )
             self.unsteady.update(name for name, _ in first ^ now)
         self.medians.append(median(timing.blocks))
+        self.parents.append(parent)
         self.blocks += len(timing.blocks)
         self.pinned &= timing.pinned
         for name, metric in timing.metrics.items():
             self.metrics.setdefault(name, []).append(metric)
             self.caches.setdefault(name, []).append(timing.compile_cache)
+
+    def by_parent(self) -> list[float]:
+        """One time for each parent. In a comparison with another run, its bias does not cancel."""
+        return means_by(self.medians, self.parents)
 
     def values_of(self, metric: Metric) -> dict[str | None, list[float]]:
         """Each round's value, by the state of the compile cache if the metric depends on it."""

@@ -10,6 +10,8 @@ from benchenv.model.records import Side
 @dataclasses.dataclass
 class Done:
     rounds: dict[str, int] = dataclasses.field(default_factory=dict)  # the last round of each case
+    spent: dict[str, float] = dataclasses.field(default_factory=dict)  # each case's seconds
+    cost: dict[str, float] = dataclasses.field(default_factory=dict)  # those of its last round
     elapsed: float = 0.0  # the seconds spent in rounds
     seconds: float = 0.0  # the seconds of the whole run so far
     prepared: set[Side] = dataclasses.field(default_factory=set)
@@ -25,6 +27,8 @@ class Done:
         match entry:
             case records.Timed():
                 self.rounds[entry.case] = entry.round
+                self.spent[entry.case] = self.spent.get(entry.case, 0) + entry.seconds
+                self.cost[entry.case] = entry.seconds
                 self.seconds += entry.elapsed - self.elapsed
                 self.elapsed = entry.elapsed
             case records.Finished():

@@ -7,7 +7,7 @@ from statistics import median
 from msgspec.structs import asdict, replace
 
 from benchenv.analysis import differences, outcome, statistics, verdicts
-from benchenv.analysis.arm_samples import ArmSamples
+from benchenv.analysis.arm_samples import ArmSamples, evidence_of
 from benchenv.analysis.done import Done
 from benchenv.analysis.metric_changes import with_metrics
 from benchenv.analysis.outputs import sampled
@@ -37,6 +37,7 @@ class RunResults:
         self.notes: list[Note] = []
         self.doubts: dict[str | None, list[records.Doubted]] = defaultdict(list)  # by case
         self.checked: dict[tuple[str, Side], records.Checked] = {}
+        self.screened: dict[str, records.Screened] = {}
         self.archives: dict[str, records.Archived] = {}
         self.provisioned: dict[Side, records.Provisioned] = {}
         self.unprovisioned: dict[Side, records.Unprovisioned] = {}
@@ -67,7 +68,7 @@ class RunResults:
     def add(self, entry: records.Entry) -> None:
         self.done.add(entry)
         match entry:
-            case records.Noted() | records.Doubted() | records.Checked():
+            case records.Noted() | records.Doubted() | records.Checked() | records.Screened():
                 self._add_finding(entry)
             case records.Collected():
                 self.started = replace(self.header, **asdict(entry))
@@ -88,9 +89,13 @@ class RunResults:
             case records.Finished() | records.Resumed():
                 self.finished = entry if isinstance(entry, records.Finished) else None
 
-    def _add_finding(self, entry: records.Noted | records.Doubted | records.Checked) -> None:
+    def _add_finding(
+        self, entry: records.Noted | records.Doubted | records.Checked | records.Screened
+    ) -> None:
         if isinstance(entry, records.Doubted):
             self.doubts[entry.case].append(entry)
+        elif isinstance(entry, records.Screened):
+            self.screened[entry.case] = entry
         elif isinstance(entry, records.Checked):
             self.checked[entry.case, entry.side] = entry
         else:
@@ -103,14 +108,16 @@ class RunResults:
             self._gpu = self._gpu or GpuUse(card.name, card.driver, card.max_sm_mhz)
             self._gpu.add(timed.case, card)
         for timing in timed.timings:
-            self.samples.setdefault((timed.case, timing.arm), ArmSamples(timing)).add(timing)
-        blocks = {timing.arm: timing.blocks for timing in timed.timings}
-        for _, reference, candidate in self.pairs:
-            if reference in blocks and candidate in blocks:
+            taken = self.samples.setdefault((timed.case, timing.arm), ArmSamples(timing))
+            taken.add(timing, timed.parent)
+        timings = {timing.arm: timing for timing in timed.timings}
+        for axis, reference, candidate in self.pairs:
+            if reference in timings and candidate in timings:
+                in_turns = timed.case not in self.apart
+                found = evidence_of(timings[reference], timings[candidate], in_turns)
+                sample = None if axis == "backend" else timed.sample  # they have one parent
                 self._evidence[timed.case, reference, candidate].append(
-                    statistics.evidence(
-                        blocks[reference], blocks[candidate], timed.case not in self.apart
-                    )
+                    found._replace(parent=timed.parent, sample=sample)
                 )
 
     @property
@@ -178,6 +185,10 @@ class RunResults:
                 found = verdicts.compare(self.started, sides, case, axis, samples, rounds)
                 yield self._across_sides(found, case, samples) if found.gates else found
 
+    def count_samples(self, found: Comparison) -> int:
+        old, new = (Arm(each.side, each.backend) for each in (found.reference, found.candidate))
+        return len(statistics.samples(self._evidence[found.case, old, new]))
+
     def _with_metrics(self, found: Comparison) -> Comparison:
         arms = (Arm(each.side, each.backend) for each in (found.reference, found.candidate))
         reference, candidate = (self.samples[found.case, arm] for arm in arms)
@@ -192,7 +203,8 @@ class RunResults:
         outputs = checked.outputs if checked else None
         if self.header.format == 1:
             outputs = sampled.compare(*both)
-        return verdicts.across_sides(found, case, self.started.settings, both, outputs, doubts)
+        found = verdicts.across_sides(found, case, self.started.settings, both, outputs, doubts)
+        return verdicts.with_screening(found, self.screened.get(case.name))
 
     def _settings_in_force(self) -> records.Settings:
         """The settings with the precision that the arms really had, since a scenario may set it."""

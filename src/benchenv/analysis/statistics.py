@@ -1,14 +1,17 @@
-"""Ratios and intervals. A round is one sample, since its blocks share the bias of their parent."""
+"""Ratios and intervals. A round is at most one sample, since its blocks share their processes."""
 
 import functools
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from benchenv.model.summary import Verdict
+from benchenv.model.summary import TimeVerdict, Verdict
 
-CONFIRMING = 6  # the rounds that a verdict of slower or faster takes
+T = TypeVar("T")
+
+CONFIRMING = 6  # the samples that a verdict of slower or faster takes
 CONFIDENCE = 0.99
 _FALSE_ALARM = 0.05  # the highest chance that a run with many comparisons wrongly says slower
 _UNEVEN = 1.1  # noise alone does not keep the ratios of means and of medians this far apart
@@ -27,12 +30,16 @@ class Evidence(NamedTuple):
 
     typical: float
     mean: float
+    waited: float = 0.0  # what the waits for a CPU add to `mean`
+    parent: int | None = None  # this and the next are as in `records.Timed`
+    sample: int | None = None
 
 
 class Finding(NamedTuple):
     estimate: Estimate
-    verdict: Verdict
+    verdict: TimeVerdict
     uneven: bool = False  # some calls are much slower than the typical one, on one side only
+    waits: bool = False  # it is slower only by its waits for a CPU
 
 
 def confidence_among(comparisons: int) -> float:
@@ -69,6 +76,34 @@ def evidence(reference: Sequence[float], candidate: Sequence[float], in_turns: b
     return Evidence(math.log(statistics.median(candidate) / statistics.median(reference)), mean)
 
 
+def _grouped(values: Sequence[T], keys: Sequence[int | None]) -> list[list[T]]:
+    """A value whose key is None has a group of its own."""
+    groups: dict[object, list[T]] = defaultdict(list)
+    for value, key in zip(values, keys, strict=True):
+        groups[object() if key is None else key].append(value)
+    return list(groups.values())
+
+
+def means_by(values: Sequence[float], keys: Sequence[int | None]) -> list[float]:
+    return list(map(statistics.fmean, _grouped(values, keys)))
+
+
+def samples(rounds: Sequence[Evidence]) -> Sequence[Evidence]:
+    """Makes one sample of all the rounds that share the bias of two separate processes."""
+    keys = [each.sample for each in rounds]
+    if not any(keys):
+        return rounds
+    return [
+        Evidence(
+            statistics.fmean(each.typical for each in group),
+            statistics.fmean(each.mean for each in group),
+            statistics.fmean(each.waited for each in group),
+            group[0].parent,
+        )
+        for group in _grouped(rounds, keys)
+    ]
+
+
 def _variance(values: Sequence[float]) -> float:
     mean = statistics.fmean(values)
     return math.fsum((value - mean) ** 2 for value in values) / (len(values) - 1)
@@ -79,13 +114,19 @@ def _around(centre: float, margin: float) -> Estimate:
     return Estimate(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
 
 
-def estimate(log_ratios: Sequence[float], confidence: float) -> Estimate:
-    """The geometric mean of the rounds' ratios, with Student's interval."""
-    rounds, mean = len(log_ratios), statistics.fmean(log_ratios)
-    if rounds < 2:
+def estimate(
+    log_ratios: Sequence[float], confidence: float, parents: Sequence[int | None] = ()
+) -> Estimate:
+    """The geometric mean of the samples' ratios, with Student's interval."""
+    count, mean = len(log_ratios), statistics.fmean(log_ratios)
+    if count < 2:
         return Estimate(math.exp(mean), None, None)
-    error = math.sqrt(_variance(log_ratios) / rounds)
-    return _around(mean, student_t(confidence, rounds - 1) * error)
+    variance = _variance(log_ratios) / count
+    # A change may matter only under some hash seeds. Samples of one parent then agree too well.
+    if any(parents) and 1 < len(groups := _grouped(log_ratios, parents)) < count:
+        sums = [math.fsum(value - mean for value in group) for group in groups]
+        variance = max(variance, _variance(sums) * len(groups) / count**2)
+    return _around(mean, student_t(confidence, count - 1) * math.sqrt(variance))
 
 
 def estimate_apart(
@@ -102,7 +143,7 @@ def estimate_apart(
     return _around(centre, student_t(confidence, int(freedom + 1e-9)) * math.sqrt(variance))
 
 
-def judge(found: Estimate, threshold: float) -> Verdict:
+def judge(found: Estimate, threshold: float) -> TimeVerdict:
     if found.low is None or found.high is None:
         return "inconclusive"
     limit = 1 + threshold
@@ -114,10 +155,25 @@ def judge(found: Estimate, threshold: float) -> Verdict:
 
 
 def weigh(rounds: Sequence[Evidence], confidence: float, threshold: float) -> Finding:
+    """Judges samples without their waits for a CPU, unless the candidate causes its own waits."""
+    found = _weigh_calls(rounds, confidence, threshold)
+    if found.verdict == "slower" or not any(each.waited for each in rounds):
+        return found
+    whole = [each.mean + each.waited for each in rounds]
+    with_waits = estimate(whole, confidence, [each.parent for each in rounds])
+    if with_waits.low and with_waits.low > 1 + threshold:
+        return Finding(with_waits, "slower", waits=True)
+    if found.verdict != "inconclusive" and min(whole) > math.log1p(threshold):
+        return Finding(with_waits, "inconclusive", waits=True)
+    return found
+
+
+def _weigh_calls(rounds: Sequence[Evidence], confidence: float, threshold: float) -> Finding:
     """Judges by typical blocks, which resist noise, unless the mean time contradicts them."""
-    typical = estimate([each.typical for each in rounds], confidence)
+    parents = [each.parent for each in rounds]
+    typical = estimate([each.typical for each in rounds], confidence, parents)
     means = [each.mean for each in rounds]
-    mean = estimate(means, confidence)
+    mean = estimate(means, confidence, parents)
     verdict, limit = judge(typical, threshold), 1 + threshold
     if mean.low is None or mean.high is None:
         return Finding(typical, verdict)
@@ -184,10 +240,10 @@ def _central_mass(angle: float, freedom: int) -> float:
     return (angle + mass) * 2 / math.pi if odd else mass
 
 
-def needs_more(verdict: Verdict | None, rounds: int) -> bool:
-    """A change takes more rounds than a tie.
+def needs_more(verdict: Verdict | None, count: int) -> bool:
+    """A change takes more samples than a tie.
 
     Some processors run a process in one of two states, 20% apart, by its memory layout. Three
-    rounds then agree by chance too often, and their interval looks narrow.
+    samples then agree by chance too often, and their interval looks narrow.
     """
-    return verdict == "inconclusive" or (verdict in ("slower", "faster") and rounds < CONFIRMING)
+    return verdict == "inconclusive" or (verdict in ("slower", "faster") and count < CONFIRMING)

@@ -1,23 +1,26 @@
 """The stopping rule: which arms of a case need another round."""
 
+import math
 from collections.abc import Callable
 
 from benchenv.analysis.results import RunResults
-from benchenv.analysis.statistics import needs_more
-from benchenv.model.records import Arm, Case
+from benchenv.analysis.statistics import allows_a_large_slowdown, needs_more
+from benchenv.model.records import Arm, Case, Screened
 from benchenv.model.summary import ArmId, Comparison
+
+_SURPRISE = 1.2  # one round of equal code is seldom further from 1 than this
 
 
 def arms_due(
     results: RunResults, case: Case, number: int, suffices: Callable[[Comparison], bool]
 ) -> list[Arm]:
-    """Returns the arms to measure in round `number`, given the results so far.
+    """Returns the arms to measure in the case's round `number`, given the results so far.
 
     Up to `min_rounds`, that is every arm that works. Later, it is the arms of each gating
     comparison that has no verdict yet, unless `suffices` accepts it.
     """
-    settings = results.started.settings
-    if number > settings.max_rounds or results.done.rounds.get(case.name, 0) >= number:
+    settings, screened = results.started.settings, results.screened.get(case.name)
+    if number > settings.last_round or (screened and screened.is_unchanged):
         return []
     working = [
         arm
@@ -29,7 +32,37 @@ def arms_due(
     if number <= settings.min_rounds:
         return working
     undecided = set()
-    for found in results.comparisons(case):
-        if found.gates and needs_more(found.verdict, found.rounds) and not suffices(found):
+    for found in (found for found in results.comparisons(case) if found.gates):
+        is_open = needs_more(found.verdict, results.count_samples(found)) and not suffices(found)
+        if is_open and (number <= settings.max_rounds or _gains_from_more(results, found)):
             undecided |= {found.reference, found.candidate}
     return [arm for arm in working if ArmId.of(arm) in undecided]
+
+
+def _gains_from_more(results: RunResults, found: Comparison) -> bool:
+    """Whether a case should go past `max_rounds`: it is cheap, and a verdict is within reach."""
+    settings, spent = results.started.settings, results.done.spent.get(found.case, 0)
+    if not (settings.case_time and found.high) or spent >= settings.case_time:
+        return False
+    if allows_a_large_slowdown(found.high, found.threshold):
+        return True
+    margin, limit = math.log(found.high / found.ratio), math.log1p(found.threshold)
+    used = max(spent / settings.case_time, found.rounds / settings.last_round)
+    # Below half of the threshold, only a ratio near the threshold keeps a case open.
+    return margin > limit / 2 and margin * math.sqrt(used) < max(limit, abs(math.log(found.ratio)))
+
+
+def confirmed(screened: Screened, case: Case, results: RunResults) -> Screened:
+    """Keeps a case that seems unchanged, if its first round says otherwise."""
+    gating = [found for found in results.comparisons(case) if found.gates]
+    if not screened.is_unchanged:
+        return screened
+    if not gating or results.doubts_about(case.name):
+        reason = "its sides could not be compared in the first round"
+    elif any(not 1 / _SURPRISE < found.ratio < _SURPRISE for found in gating):
+        reason = "its sides' times differed in the first round"
+    elif any((case.name, found.candidate.side) not in results.checked for found in gating):
+        reason = "its sides' outputs differed in the first round"
+    else:
+        return screened
+    return Screened(case.name, False, reason)

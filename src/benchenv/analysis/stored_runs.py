@@ -39,7 +39,9 @@ class _Judge:
 
     def compare(self, then: Case, now: Case, was: Arm, arm: Arm, reference: ArmId) -> Comparison:
         both = self.old.samples[now.name, was], self.new.samples[now.name, arm]
-        estimate = statistics.estimate_apart(both[0].medians, both[1].medians, self.confidence)
+        estimate = statistics.estimate_apart(
+            both[0].by_parent(), both[1].by_parent(), self.confidence
+        )
         verdict = statistics.judge(estimate, self.threshold)
         found = Comparison(
             now.name,

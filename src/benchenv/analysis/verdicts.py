@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from benchenv.analysis import differences, statistics
 from benchenv.analysis.arm_samples import ArmSamples
-from benchenv.model.records import Arm, Case, Doubted, Outputs, Settings, Started
+from benchenv.model.records import Arm, Case, Doubted, Outputs, Screened, Settings, Started
 from benchenv.model.summary import ArmId, Axis, Comparison
 
 _UNEVEN = "judged by mean time, since some calls of one arm are much slower than its typical call"
+_WAITS = "judged with its waits for a CPU, since it waits longer than the reference"
 _OTHER_WORK = "its outputs changed, so less time is no speed-up"
 
 
@@ -32,9 +33,9 @@ def compare(
         count = len(cases) * len(run.backends) * (sides - 1)
         confidence = statistics.confidence_among(count)
         level = statistics.confidence_each_look(
-            confidence, settings.min_rounds, settings.max_rounds
+            confidence, settings.min_rounds, settings.last_round
         )
-    found = statistics.weigh(rounds, level, case.threshold)
+    found = statistics.weigh(statistics.samples(rounds), level, case.threshold)
     verdict = None if settings.quick else found.verdict
     open_ended = gates and verdict == "inconclusive"
     advice = _advice(settings, case, rounds, found, level) if open_ended else None
@@ -51,7 +52,7 @@ def compare(
         confidence=confidence,
         threshold=case.threshold,
         rounds=len(rounds),
-        reason=_UNEVEN if found.uneven else None,
+        reason=_UNEVEN if found.uneven else _WAITS if found.waits else None,
         advice=advice,
     )
 
@@ -81,6 +82,18 @@ def across_sides(
     return found
 
 
+def with_screening(found: Comparison, screened: Screened | None) -> Comparison:
+    if not screened:
+        return found
+    if not screened.is_unchanged:
+        return replace(found, screening=screened.reason)
+    if found.reason:  # a doubt that came up after its round
+        return found
+    return replace(
+        found, verdict="unchanged", advice=None, undecided=False, screening=screened.reason
+    )
+
+
 def _gated(outputs: Outputs | None, case: Case) -> Outputs | None:
     if not outputs or outputs.state != "changed" or case.code is None:
         return outputs  # format 1 has no `code`, and its outputs did not gate
@@ -105,8 +118,9 @@ def _advice(
     found: statistics.Finding,
     level: float,
 ) -> str:
-    ratios = [each.mean if found.uneven else each.typical for each in rounds]
-    needed = statistics.rounds_to_settle(ratios, level, case.threshold) if rounds[1:] else None
+    ratios = [each.mean if found.uneven else each.typical for each in statistics.samples(rounds)]
+    needed = statistics.rounds_to_settle(ratios, level, case.threshold) if ratios[1:] else None
+    needed = needed and math.ceil(needed * len(rounds) / len(ratios))
     if len(rounds) < settings.max_rounds and settings.budget:
         return "the budget may end a run before it has a verdict; raise budget"
     key = "--rounds {}" if settings.min_rounds == settings.max_rounds else "max-rounds = {}"

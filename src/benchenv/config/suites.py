@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from benchenv.config import backends, placeholders, values
 from benchenv.config.gates import Gate
@@ -78,6 +78,8 @@ class Limits:
     max_rounds: int | None = key(values.rounds)
     budget: float | None = key(values.duration)
     jobs: int | None = key(values.jobs)
+    lanes: int | Literal["auto"] | None = key(values.lanes)
+    skip_unchanged: bool | None = key(values.boolean)
     gate: Gate = key(table_of(Gate), Gate())
 
 

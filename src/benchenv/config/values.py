@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from packaging.utils import canonicalize_name
 
@@ -110,6 +110,17 @@ count = up_to(10**9)
 rounds = up_to(10_000)
 jobs = up_to(256)
 shards = up_to(1000)
+
+
+def lanes(value: Any) -> int | Literal["auto"]:
+    if isinstance(value, str) and value.strip().lower() == "auto":
+        return "auto"
+    try:
+        return jobs(value)
+    except ValueError:
+        raise ValueError(
+            f'expected "auto" or a whole number from 1 to 256, not {value!r}'
+        ) from None
 
 
 def shard(value: Any) -> tuple[int, int]:

@@ -58,6 +58,14 @@ def one_for_each_core(cpus: list[int]) -> list[int]:
     return list(cores.values())
 
 
+def by_numa_node(cpus: list[int]) -> list[list[int]]:
+    nodes: dict[str, list[int]] = {}
+    for cpu in cpus:
+        names = [path.name for path in _CPUS.glob(f"cpu{cpu}/node[0-9]*")]
+        nodes.setdefault("".join(names), []).append(cpu)
+    return list(nodes.values())
+
+
 def cpu_quota(root: Path = Path("/")) -> float | None:
     """How many CPUs' worth of time the tightest enclosing cgroup allows."""
     limits = _limits(root, "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"])

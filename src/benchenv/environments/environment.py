@@ -41,6 +41,7 @@ class Environment:
     wheels: tuple[Path, ...] = ()  # nightly wheels, which their index will delete
     deps: Mapping[str, BuiltDep] = dataclasses.field(default_factory=dict)
     deps_site: Path | None = None
+    base_python: Path | None = None  # of the toolchain alone, if `python` is that of its deps
 
     @property
     def id(self) -> str:

@@ -239,6 +239,7 @@ class _Provisioning:
             locks=locks,
             deps=built,
             deps_site=overlay.site,
+            base_python=base.python,
             cache=cache,
             variables={**overlay.variables, **caches, **self.toolchain.env},
         )

@@ -21,6 +21,13 @@ _PASSED = """
     OPENBLAS_CORETYPE OPENBLAS_L2_SIZE SLURM_* HF_* TORCH_HOME XDG_CACHE_HOME
     *_PROXY *_proxy SSL_CERT_* *_CA_BUNDLE
 """.split()  # noqa: SIM905
+CACHES = {
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "TRITON_CACHE_DIR": "triton",
+    "CUPY_CACHE_DIR": "cupy",
+    "TORCH_EXTENSIONS_DIR": "extensions",
+    "TMPDIR": "tmp",  # where inductor keeps precompiled headers, whatever else is set
+}
 
 
 def clean_variables(
@@ -43,15 +50,8 @@ def clean_variables(
 
 def cache_variables(cache: Path) -> dict[str, str]:
     """Points the compile caches into a folder that is for one environment and processor."""
-    folders = {
-        "TORCHINDUCTOR_CACHE_DIR": "inductor",
-        "TRITON_CACHE_DIR": "triton",
-        "CUPY_CACHE_DIR": "cupy",
-        "TORCH_EXTENSIONS_DIR": "extensions",
-        "TMPDIR": "tmp",  # where inductor keeps precompiled headers, whatever else is set
-    }
     (cache / "tmp").mkdir(parents=True, exist_ok=True)
-    variables = {variable: str(without_spaces(cache) / name) for variable, name in folders.items()}
+    variables = {variable: str(without_spaces(cache) / name) for variable, name in CACHES.items()}
     # A socket's path has about 100 bytes, and a DataLoader hangs if TMPDIR leaves it no room.
     if len(os.fsencode(variables["TMPDIR"])) > _LONGEST_TMPDIR:
         variables["TMPDIR"] = str(_shortcut(cache / "tmp"))

@@ -36,8 +36,7 @@ class Collection:
             return plan
         if all(side.is_past for side in sides):
             return dataclasses.replace(plan, cases=[p for p in plan.cases if not p.case.origin])
-        for processes in sides.values():
-            processes.open(1)
+        self.launcher.open(1)
         for origin, side in itertools.product(plan.origins, sides):
             self._trace(side, origin)
         listings = {name: [self._list(side, name) for side in sides] for name in plan.origins}
@@ -62,7 +61,7 @@ class Collection:
         if not setup.has_import(origin):
             return Listing(side)
         self.recorder.progress.doing(f"collecting the {origin} benchmarks of {side.label}")
-        processes.await_parent(1)
+        self.launcher.open(1, [side])
         listing = Listing(side, log=setup.log(origin))
         try:
             if setup.broken:

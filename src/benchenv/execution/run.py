@@ -19,6 +19,7 @@ from benchenv.execution.rounds.output_check import OutputCheck
 from benchenv.execution.rounds.scheduler import run_rounds
 from benchenv.execution.rounds.turns import Turns
 from benchenv.execution.scratch import Scratch
+from benchenv.execution.screening.screener import Screener
 from benchenv.execution.tracing.tracer import Tracer
 from benchenv.execution.workers.local import LocalLauncher
 from benchenv.model import records
@@ -74,7 +75,7 @@ class Execution:
         if recorder.results.is_complete:
             return
         # 2. Run the suite's prepare commands.
-        launcher = resources.enter_context(contextlib.closing(LocalLauncher(setups)))
+        launcher = resources.enter_context(contextlib.closing(LocalLauncher(setups, recorder.note)))
         tracer = Tracer(launcher, recorder, provisioner.archiver)
         for setup in setups.values():
             provisioner.prepare(setup, tracer)
@@ -85,7 +86,10 @@ class Execution:
         self._note_other_runs(recorder)
         tracer.begin(plan)
         outputs = OutputCheck(recorder, scratch)
-        run_rounds(RunContext(plan, launcher, recorder, outputs, tracer.before_case, self.profile))
+        run = RunContext(plan, launcher, recorder, outputs, tracer.before_case, self.profile)
+        if plan.settings.skip_unchanged and len(setups) > 1:
+            run.screen = Screener(plan, setups, tracer.probes).screen
+        run_rounds(run)
         # 5. Check that each side measured its own code, and that the code stayed the same.
         tracer.conclude()
         self._check_for_edits(recorder)
@@ -104,7 +108,7 @@ class Execution:
         recorder = Recorder(self.store, header_of(plan, self.store, None), self.progress)
         with contextlib.ExitStack() as resources:
             provisioner = Provisioner(plan, recorder, resources, scratch, checks_device=False)
-            launcher = LocalLauncher(provisioner.provision())
+            launcher = LocalLauncher(provisioner.provision(), lambda *_: None)
             resources.callback(launcher.close)
             Collection(launcher, recorder, None).complete(plan)
         return recorder.results

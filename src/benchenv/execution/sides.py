@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -36,6 +37,12 @@ def lacks_artifact(error: KeyError) -> Stop:
     return Skip(f"needs the artifact {error}, which no dep of this toolchain builds")
 
 
+def _without_spaces(python: Path) -> str:
+    """Torch passes its own folder to a compiler unquoted."""
+    folder = python.parent.parent
+    return str(without_spaces(folder) / python.relative_to(folder))
+
+
 @dataclasses.dataclass
 class SideSetup:
     side: Side
@@ -59,9 +66,24 @@ class SideSetup:
 
     @functools.cached_property
     def python(self) -> str:
-        """Its path has no space, since torch passes its own folder to a compiler unquoted."""
-        folder = self.environment.python.parent.parent
-        return str(without_spaces(folder) / self.environment.python.relative_to(folder))
+        return _without_spaces(self.environment.python)
+
+    @functools.cached_property
+    def base_python(self) -> str:
+        """The toolchain's own Python, which does not have this side's deps."""
+        return _without_spaces(self.environment.base_python or self.environment.python)
+
+    @functools.cached_property
+    def toolchain_sites(self) -> list[str]:
+        """The folders of the locked packages, by each path that leads there."""
+        environment = self.environment
+        deps = environment.deps_site.resolve() if environment.deps_site else None
+        real = {Path(site).resolve() for site in environment.inventory.sites} - {deps}
+        linked = Path(self.base_python).parent.parent.glob("lib/*/site-packages")
+        named = [*map(Path, environment.inventory.sites), *linked]
+        return sorted(
+            {str(p) for site in named if site.resolve() in real for p in (site, site.resolve())}
+        )
 
     def own_folders(self) -> tuple[str, ...]:
         environment = self.environment
@@ -93,6 +115,8 @@ class SideSetup:
         file = self.scratch / "traces" / slug(f"{self.side.label}.{name}")
         trace = Trace(self.loop, file, self.environment.variables.get("PYTHONPYCACHEPREFIX", ""))
         trace.before_write = self.before_write
+        if self.plan.settings.skip_unchanged and not self.side.is_past and sys.platform == "linux":
+            trace.installed = self.toolchain_sites
         return trace
 
     def dep_modules(self) -> dict[str, str]:

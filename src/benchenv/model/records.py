@@ -115,6 +115,13 @@ class Settings(Struct, frozen=True):
     fixed_rounds: bool = False  # by --rounds or --quick
     first_toolchain: str | None = None  # the project's
     variant: list[str] = []  # what the suite and the flags change in every workload
+    case_time: float | None = None  # a case that has used fewer seconds may pass max_rounds
+    lanes: int | None = 1  # None: as many as fit, if sides are compared
+    skip_unchanged: bool = False
+
+    @property
+    def last_round(self) -> int:
+        return self.max_rounds * (10 if self.case_time else 1)
 
 
 class MetricValue(Struct, frozen=True):
@@ -276,6 +283,13 @@ class Timing(Struct, frozen=True, omit_defaults=True):
     device: str | None = None  # if it is not the case's
     group: str | None = None
     extra_info: dict[str, Any] = {}
+    waits: list[float] = []  # the part of each block in which other programs held its CPU
+
+    @property
+    def without_waits(self) -> list[float]:
+        if not self.waits:
+            return self.blocks
+        return [block - wait for block, wait in zip(self.blocks, self.waits, strict=True)]
 
 
 class GpuReading(Struct, frozen=True):
@@ -301,6 +315,18 @@ class Timed(Record, frozen=True, tag="timed"):
     elapsed: float = 0.0  # seconds that all rounds have taken so far
     apart: bool = False  # its arms did not fit on the GPU together, and so took no turns
     gpu: GpuReading | None = None
+    seconds: float = 0.0  # that this round of this case took
+    parent: int | None = None  # the hash seed of the parents that its arms are forks of
+    sample: int | None = None  # rounds with the same number share a bias, and count as one
+    lanes: int = 1
+
+
+class Screened(Record, frozen=True, tag="screened"):
+    """Whether a case ran anything that differs between the sides."""
+
+    case: str
+    is_unchanged: bool
+    reason: str
 
 
 class Prepared(Record, frozen=True, tag="prepared"):
@@ -353,6 +379,7 @@ Entry = (
     | Unprovisioned
     | Stopped
     | Timed
+    | Screened
     | Prepared
     | Imported
     | Used

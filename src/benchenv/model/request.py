@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 _FLAGS = {"toolchains": "-t", "backends": "-b", "command": "command", "suite": "suite"}
 _DEFAULTS = {"timeout": 600.0, "threshold": 0.03, "time": 0.1, "min_rounds": 3, "max_rounds": 30}
@@ -36,6 +36,9 @@ class Request:
     batch: int | None = None
     compile_batch: int | None = None
     jobs: int | None = None
+    lanes: int | Literal["auto"] | None = None
+    budget: float | None = None
+    skip_unchanged: bool | None = None
     cold: bool = False
     flush_l2: bool | None = None
     shard: tuple[int, int] | None = None

@@ -8,7 +8,8 @@ from benchenv.model.gpu_use import GpuUse
 from benchenv.model.records import Arm, MetricValue, Outputs, Settings, Side, Status
 from benchenv.worker.devices import DEFAULT_DEVICE
 
-Verdict = Literal["slower", "faster", "same", "incomparable", "inconclusive"]
+TimeVerdict = Literal["slower", "faster", "same", "inconclusive"]
+Verdict = Literal[TimeVerdict, "unchanged", "incomparable"]
 MetricVerdict = Literal["worse", "better", "same", "inconclusive", "incomparable"]
 Axis = Literal["backend", "toolchain", "git", "baseline", "run"]
 
@@ -134,6 +135,7 @@ class Comparison(Struct, frozen=True):
     outputs: Outputs | None = None
     undecided: bool = False  # whether it is so far from a verdict that the run cannot pass
     metrics: dict[str, MetricChange] = {}
+    screening: str | None = None  # why skip-unchanged skipped it, or kept it
 
     @property
     def has_changed_outputs(self) -> bool:

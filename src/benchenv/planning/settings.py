@@ -15,6 +15,7 @@ from benchenv.wording import plural
 
 _QUICK_TIME = 0.02
 _MOST_JOBS = 8
+_CASE_TIME = 60.0
 _FEWEST_BLOCKS = 3  # in a round, so that one disturbed block does not move its median
 
 
@@ -30,12 +31,13 @@ def settings_for(project: Project, suite: Suite, request: Request, notes: list[N
     if request.quick:
         time, blocks = request.time or min(time, _QUICK_TIME), 1
     threads, cpus = _place(project, suite, notes)
+    lanes = setting("lanes", request, suite, project)
     return Settings(
         time=time,
         min_rounds=least,
         max_rounds=most,
         min_blocks=blocks,
-        budget=setting("budget", suite, project),
+        budget=setting("budget", request, suite, project),
         threads=threads,
         cpus=cpus,
         quick=request.quick,
@@ -49,7 +51,18 @@ def settings_for(project: Project, suite: Suite, request: Request, notes: list[N
         fixed_rounds=bool(fixed),
         first_toolchain=next(iter(project.toolchains)),
         variant=_variant(project, suite, request),
+        case_time=None if fixed or suite.max_rounds or project.max_rounds else _CASE_TIME,
+        lanes=None if lanes in (None, "auto") else lanes,
+        skip_unchanged=_skips_unchanged(project, suite, request),
     )
+
+
+def _skips_unchanged(project: Project, suite: Suite, request: Request) -> bool:
+    if request.quick or request.command not in ("run", "reproduce"):
+        return False
+    # --rounds asks for that many samples of every case, whatever the configuration says.
+    levels = (request,) if request.rounds else (request, suite, project)
+    return bool(setting("skip_unchanged", *levels))
 
 
 def _variant(project: Project, suite: Suite, request: Request) -> list[str]:

@@ -7,7 +7,7 @@ import selectors
 import socket
 import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from benchenv.processes import interrupts
 from benchenv.worker.process.channel import Channel
@@ -25,6 +25,8 @@ class EventLoop:
         self.on_idle = on_idle
         self.clock = 0.0
         """Seconds spent waiting. Timeouts are measured on it."""
+        self._give_way: Callable[[float], object] | None = None  # set while tasks take turns
+        self._waits_ended = 0
 
     def watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
         self._selector.register(descriptor, selectors.EVENT_READ, on_readable)
@@ -39,18 +41,47 @@ class EventLoop:
         """Serves descriptors until `done()`. False on timeout. `quiet` skips `on_idle`."""
         deadline = self.clock + timeout
         before = time.monotonic()
-        while not done():
-            if self.clock >= deadline:
-                return False
-            interrupts.raise_if_lost()
-            if not quiet:
-                self.on_idle()
-            for key, _ in self._selector.select(min(_SLICE, deadline - self.clock)):
-                key.data()
-            now = time.monotonic()
-            self.clock += min(now - before, _LONGEST_GAP)
-            before = now
-        return True
+        try:
+            while not done():
+                if self.clock >= deadline:
+                    return False
+                if self._give_way:
+                    self._give_way(deadline)
+                    continue
+                if not quiet:
+                    self.on_idle()
+                before = self._poll(deadline, before)
+            return True
+        finally:
+            self._waits_ended += 1
+
+    def _poll(self, deadline: float, before: float) -> float:
+        interrupts.raise_if_lost()
+        for key, _ in self._selector.select(min(_SLICE, deadline - self.clock)):
+            key.data()
+        now = time.monotonic()
+        self.clock += min(now - before, _LONGEST_GAP)
+        return now
+
+    def together(self, tasks: Sequence[Callable[[], None]]) -> None:
+        """Runs the tasks in this thread. Whenever one waits, the others go on."""
+        import greenlet  # only here, since most commands do not need it
+
+        running = [greenlet.greenlet(task) for task in tasks]
+        self._give_way, before = greenlet.getcurrent().switch, time.monotonic()
+        try:
+            while running:
+                waits_ended = self._waits_ended
+                deadlines = [task.switch() for task in running]
+                running = [task for task in running if not task.dead]
+                # A task that went on may have read the message that another one waits for.
+                has_news = self._waits_ended != waits_ended or None in deadlines
+                before = self._poll(self.clock if has_news else min(deadlines), before)
+        finally:
+            self._give_way = None
+            with contextlib.ExitStack() as ending:
+                for task in filter(None, running):  # those that have started, and not ended
+                    ending.callback(task.throw)
 
 
 class Mailbox:

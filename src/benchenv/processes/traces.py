@@ -12,6 +12,7 @@ from typing import Any
 from benchenv.processes import credentials
 from benchenv.processes.event_loop import EventLoop
 from benchenv.processes.kernel_reports import KernelReports
+from benchenv.worker.measure.code_use import CodeUse
 
 _BYTECODE = re.compile(r"(?:/__pycache__)?(/[^/.]+)\.[\w-]+(?:\.opt-\d)?\.pyc$")
 
@@ -40,12 +41,20 @@ class Trace(KernelReports):
         self._written: set[str] = set()
         self._read_up_to = 0
         self.before_write: Callable[[str], None] = lambda _: None  # needs the kernel's reports
+        self.installed: list[str] | None = None  # if set, the code outside them is followed
+        self._code_use = Path(f"{file}.code")
+        self._code_use.unlink(missing_ok=True)
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(b"")
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"file": str(self._file), "asks_kernel": self.asks_kernel}
+        return {
+            "file": str(self._file),
+            "asks_kernel": self.asks_kernel,
+            "installed": self.installed,
+            "code_use": str(self._code_use),
+        }
 
     def opened(self, pid: int, path: str, flags: int) -> None:
         if flags & os.O_ACCMODE != os.O_RDONLY:
@@ -80,3 +89,12 @@ class Trace(KernelReports):
                     self.note(*json.loads(line))
         found, self._uses = self._uses, Uses()
         return found
+
+    def take_code_use(self) -> CodeUse | None:
+        """What the last arm reported, if its code was followed to the end."""
+        try:
+            return CodeUse(**json.loads(self._code_use.read_bytes()))
+        except (OSError, ValueError):
+            return None
+        finally:
+            self._code_use.unlink(missing_ok=True)

@@ -145,6 +145,9 @@ def _reasons(summary: Summary) -> Iterator[tuple[str, str]]:
             and not 1 / _MOST_DISAGREEMENT < new / old / found.ratio < _MOST_DISAGREEMENT
         ):
             yield _UNSTEADY, name_of(summary, found)
+        if found.screening:
+            kind = "unchanged" if found.verdict == "unchanged" else "not skipped"
+            yield f"{kind}: {found.screening}", name_of(summary, found)
         if found.advice:
             rounds = plural(found.rounds, "round")
             yield f"inconclusive after {rounds}: {found.advice}", name_of(summary, found)

@@ -6,7 +6,7 @@ Any answer may be `Failed`, which ends the conversation.
 
 1. A *supervisor* runs one command and ends all its descendants. A parent is such a command.
                       < TraceStarted (if traced)   < CommandEnded
-2. A *parent* imports torch once for one side and one round. Then it starts children.
+2. A *parent* imports torch once, for one side or for all. Then it starts children.
        > Import       < Imported   < Serving
        > StartChild   < ChildStarted     Two descriptors go with it: the child's socket and log.
        > EndChildren  < ChildrenEnded
@@ -82,6 +82,11 @@ class CommandEnded(Message):
 class Import(Message):
     modules: list[str]
     preloads: list[str]  # imported only to save time, so a failure is ignored
+    third_party: list[list[str]] = field(default_factory=list)  # a module, and names from it
+    cpus: list[int] = field(default_factory=list)  # that those should see
+    own_modules: list[str] = field(default_factory=list)  # which a side has a copy of
+    own_variables: list[str] = field(default_factory=list)  # which differ between its sides
+    helpers: list[str] = field(default_factory=list)  # modules that scenario folders offer
 
 
 @dataclass
@@ -89,14 +94,19 @@ class Imported(Message):
     pid: int
 
 
+@dataclass
 class Serving(Message):
     """It can start children now."""
+
+    used: list[str] = field(default_factory=list)  # own modules and variables that torch asked for
+    third_party_problem: str | None = None  # why those modules should not have been imported
 
 
 @dataclass
 class StartChild(Message):
     program: str  # a module in process/
     env: dict[str, str] | None  # None: fork. Otherwise, start a new interpreter with these added
+    side: dict[str, Any] | None = None  # the arguments of `side_entry.enter`, in a shared parent
 
 
 @dataclass
@@ -171,6 +181,9 @@ class Block(Answer):
     seconds: float  # for one call
     spent: float  # for the whole block
     pinned: bool = False
+    waited: float | None = (
+        None  # the part of `seconds` without a CPU. None: it may be its own doing
+    )
 
 
 @dataclass
@@ -198,6 +211,7 @@ class Finished(Answer):
     )  # the files imported from outside the toolchain
     output_sample: dict[str, Any] | None = None
     has_outputs: bool = False
+    cores: int | None = None  # that it needs beside other cases. None: it must run alone
     doubt: str | None = None  # why its time may not show a change
     device: str | None = None  # the one that it uses, if that is not the case's
     group: str | None = None  # this and the next are pytest-benchmark's

@@ -53,6 +53,7 @@ class Spec(Message):
     benchmark: str | None = None  # its name in the imported suite
     benchmark_inputs: str | None = None  # as in `Entry.inputs`
     is_profiled: bool = False
+    layout: int | None = None  # a seed for shifting its heap and stack
 
 
 @dataclasses.dataclass(frozen=True)

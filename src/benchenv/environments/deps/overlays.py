@@ -18,6 +18,8 @@ from benchenv.environments.inventory import Inventory, inspect
 from benchenv.errors import ProvisionError
 from benchenv.files import digest, remove, slug, write_atomically
 
+LINK_TO_TOOLCHAIN = "zz-toolchain.pth"
+
 
 class _State(msgspec.Struct):
     foundation: str  # a digest of the environment below it, and of the deps' names
@@ -136,7 +138,7 @@ class Overlay:
         arguments = ["venv", "--no-project", "--python", self.base.python, self.folder / "env"]
         self.context.uv(list(map(str, arguments)), self.log, "make an environment for deps")
         lines = [f"import site; site.addsitedir({site!a})\n" for site in self.base.inventory.sites]
-        (self.site / "zz-toolchain.pth").write_text("".join(lines))
+        (self.site / LINK_TO_TOOLCHAIN).write_text("".join(lines))
 
     def _verify(self) -> Inventory:
         self.context.doing("verifying deps")

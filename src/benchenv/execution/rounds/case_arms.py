@@ -34,6 +34,10 @@ class CaseArms:
         self.restarts_left = len(arms)  # each arm may kill a parent once
         self.are_apart = self._case.name in run.recorder.results.apart  # alive one at a time
         self.have_outputs = False
+        self.lane: Sequence[int] = ()  # its CPUs
+        # With one seed for all arms, equal code stays equal, and no layout lasts beyond a round.
+        is_repeated = run.plan.settings.max_rounds > 1
+        self._layout = random.getrandbits(32) if is_repeated else None
         wanted = [] if run.profile else run.outputs.arms_wanted(self._case)
         self.observed = wanted if set(wanted) <= set(arms) else []  # whose outputs are compared
 
@@ -59,6 +63,8 @@ class CaseArms:
             runs_alone=self.are_apart,
             is_profiled=run.profile is not None,
             observation=run.outputs.file_for(self._case, arm) if arm in self.observed else None,
+            cpus=self.lane,
+            layout=self._layout,
         )
         try:
             timed = TimedArm(arm, run.launcher.launch(job))
@@ -102,6 +108,7 @@ class CaseArms:
         if finished.doubt:
             reason = f"{finished.doubt}; have the benchmark consume it"
             self._recorder.doubt(self._case.name, reason, hides_only=True, is_own=True)
+        timed.cores, timed.peak = finished.cores, finished.peak
         ready, metrics = timed.ready, cleansed(finished.metrics)
         return records.Timing(
             arm=timed.arm,
@@ -121,6 +128,7 @@ class CaseArms:
             device=finished.device,
             group=cleansed(finished.group),
             extra_info=cleansed(finished.extra_info),
+            waits=timed.waits if timed.waits and any(timed.waits) else [],
         )
 
     def _record_modules(self, arm: Arm, modules: list[str]) -> None:
@@ -132,6 +140,10 @@ class CaseArms:
 
     def drop(self, timed: TimedArm, stop: Stop) -> None:
         """Records a failed arm and ends it. Raises if the whole case should start again."""
+        if self.lane and not timed.worker.has_parent():
+            raise ParentDied(stop.status, stop.reason, stop.codes)
+        if self.lane and stop.status != "skipped":
+            stop = stop.reworded(f"{stop.reason} (beside other cases; --lanes 1 runs it alone)")
         if isinstance(stop, ParentDied) and self.restarts_left:
             raise stop
         is_shared = self._run.plan.device.is_accelerator and len(self._workers) > 1

@@ -3,8 +3,11 @@
 import dataclasses
 import random
 
+from msgspec.structs import replace
+
+from benchenv.analysis.stopping import confirmed
 from benchenv.execution.rounds.case_arms import CaseArms, DeviceFull
-from benchenv.execution.rounds.context import Round, RunContext
+from benchenv.execution.rounds.context import Needs, Round, RunContext
 from benchenv.execution.rounds.turns import TimedArm, take_turns
 from benchenv.execution.workers import ParentDied
 from benchenv.model import records
@@ -13,37 +16,65 @@ from benchenv.planning.cases import PlannedCase
 from benchenv.worker import protocol
 from benchenv.worker.outcomes import Stop
 
+_SHARE_IF_UNCHANGED = 0.25
 _ONCE_ON_ONE_SIDE = f"one side calls it once, and the other many times; {SAME_WORKLOAD}"
 
 
 class CaseRound:
-    def __init__(self, run: RunContext, this: Round, planned: PlannedCase, arms: list[Arm]) -> None:
+    def __init__(
+        self, run: RunContext, this: Round, planned: PlannedCase, arms: list[Arm], number: int
+    ) -> None:
         self._run, self._round = run, this
-        self.number, self.planned, self.case = this.number, planned, planned.case
-        self.arms = CaseArms(run, this.number, planned, arms)
+        self.number, self.planned, self.case = number, planned, planned.case
+        self.arms = CaseArms(run, number, planned, arms)
         self.started_ahead: list[TimedArm] | None = None  # to compile beside other cases
         self._runs_once: set[bool] = set()  # what its arms have answered
         self._reading: records.GpuReading | None = None
+        self._time = run.pace.time_for(self.case, arms)
+        self._screened: records.Screened | None = None
 
     def run(self) -> None:
-        arms = self.arms
         self._run.before_case(self.planned, self.number)
+        self._screen()
         while True:
-            timings: list[records.Timing] = []
             try:
-                timings = self._measure_apart() if arms.are_apart else self._measure_together()
-                break
+                return self._attempt(lanes=1)
             except DeviceFull:
-                arms.are_apart = True
+                self.arms.are_apart = True
             except ParentDied:
-                arms.restarts_left -= 1
+                self.arms.restarts_left -= 1
                 self.started_ahead = None
-            finally:
-                with arms.ending():
-                    if timings and self._round.is_recorded:
-                        self._record(timings)
+
+    def run_in_lane(self, cpus: list[int], lanes: int) -> None:
+        """Raises ParentDied, after which it can still be run alone."""
+        self.arms.lane = cpus
+        try:
+            self._attempt(lanes)
+        finally:
+            self.arms.lane = ()
+
+    def _screen(self) -> None:
+        run = self._run
+        if run.screen and self.number == 1 and self.case.name not in run.recorder.results.screened:
+            self._screened = run.screen(self.planned)
+            if self._screened.is_unchanged:
+                self._time *= _SHARE_IF_UNCHANGED
+
+    def _attempt(self, lanes: int) -> None:
+        arms, started = self.arms, self._run.clock()
+        timings: list[records.Timing] = []
+        try:
+            timings = self._measure_apart() if arms.are_apart else self._measure_together()
+        finally:
+            with arms.ending():
+                if timings and self._round.is_recorded:
+                    self._record(timings, self._run.clock() - started, lanes)
         if arms.observed:
             self._run.outputs.after_round(self.case, arms.have_outputs)
+        if self._screened:
+            self._run.recorder.record(
+                confirmed(self._screened, self.case, self._run.recorder.results)
+            )
 
     def _measure_together(self) -> list[records.Timing]:
         ahead, ready = {timed.arm: timed for timed in self.started_ahead or ()}, []
@@ -52,7 +83,15 @@ class CaseRound:
                 ready.append(timed)
                 self.hold(timed)
         lasted = sorted(self._take_turns(ready), key=lambda timed: self.arms.arms.index(timed.arm))
-        return list(filter(None, map(self.arms.finish, lasted)))
+        timings = list(filter(None, map(self.arms.finish, lasted)))
+        cores = [timed.cores for timed in lasted if timed.cores]
+        if len(cores) == len(self.arms.arms):
+            self._run.needs[self.case.name] = Needs(max(cores), sum(each.peak for each in lasted))
+        else:
+            self._run.needs.pop(self.case.name, None)
+        if self._time == self._run.plan.settings.time:
+            self._run.pace.learn(self.case, self.number, timings)
+        return timings
 
     def _measure_apart(self) -> list[records.Timing]:
         """One arm is alive at a time. The sides swap places each round, which cancels a drift."""
@@ -96,14 +135,14 @@ class CaseRound:
         progress.doing("timing")
         if monitor:
             monitor.before_turns()
-        settings = self._run.plan.settings
+        settings = replace(self._run.plan.settings, time=self._time)
         arms = take_turns(arms, settings, random.Random(), self.arms.drop, progress.refresh)
         # Arms that run apart have a reading each. One that shows throttling is kept.
         if arms and monitor and not (self._reading and self._reading.throttling):
             self._reading = monitor.after_turns(arms[0].ready.card)
         return arms
 
-    def _record(self, timings: list[records.Timing]) -> None:
+    def _record(self, timings: list[records.Timing], seconds: float, lanes: int) -> None:
         name, elapsed = self.case.name, round(self._run.elapsed(), 3)
         did_not_fit = self.arms.are_apart and self.case.interleave
         if did_not_fit:
@@ -112,5 +151,8 @@ class CaseRound:
                 f"the arms of {name} do not fit on the GPU together, so they ran one at a time, "
                 "as with interleave = false",
             )
+        parent, sample = self._run.launcher.ancestry(self.planned)
         timed = records.Timed(name, self.number, timings, elapsed, did_not_fit, self._reading)
-        self._run.recorder.record(timed)
+        self._run.recorder.record(
+            replace(timed, seconds=round(seconds, 3), parent=parent, sample=sample, lanes=lanes)
+        )

@@ -8,10 +8,19 @@ from typing import NamedTuple
 from benchenv.devices import Monitor
 from benchenv.execution.recorder import Recorder
 from benchenv.execution.rounds.output_check import OutputCheck
+from benchenv.execution.rounds.pace import Pace
 from benchenv.execution.rounds.turns import Turns
 from benchenv.execution.workers import Launcher
+from benchenv.model.records import Screened
 from benchenv.planning.cases import PlannedCase
 from benchenv.planning.plan import Plan
+
+
+class Needs(NamedTuple):
+    """What all arms of a case need, if they are to be timed beside other cases."""
+
+    cores: int
+    memory: int
 
 
 @dataclasses.dataclass
@@ -24,7 +33,11 @@ class RunContext:
     profile: Turns | None = None  # takes the place of the timed turns
     clock: Callable[[], float] = time.monotonic
 
+    screen: Callable[[PlannedCase], Screened] | None = None  # for skip-unchanged
+
     def __post_init__(self) -> None:
+        self.pace = Pace(self.plan.settings)
+        self.needs: dict[str, Needs] = {}  # of the cases that suit a lane
         self._started = self.clock() - self.recorder.results.done.elapsed
 
     def elapsed(self) -> float:
@@ -33,6 +46,5 @@ class RunContext:
 
 
 class Round(NamedTuple):
-    number: int
     monitor: Monitor | None
     is_recorded: bool  # False if it only confirms that outputs changed

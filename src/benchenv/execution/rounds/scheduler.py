@@ -1,47 +1,89 @@
 """Runs rounds until every case is decided, or a limit is reached."""
 
 import itertools
+from typing import NamedTuple
 
 from benchenv.analysis.outputs.full import ROUNDS_TO_CONFIRM
 from benchenv.analysis.stopping import arms_due
-from benchenv.execution.rounds import compile_groups
+from benchenv.execution.rounds import compile_groups, lanes
 from benchenv.execution.rounds.case_round import CaseRound
 from benchenv.execution.rounds.context import Round, RunContext
-from benchenv.execution.workers import Due
+from benchenv.model.records import Arm
+from benchenv.planning.cases import PlannedCase
 from benchenv.wording import brief, plural
 from benchenv.worker.outcomes import Skip
+
+_SLACK = 2.0  # seconds that a case may always be ahead of the others
+
+
+class _Wanted(NamedTuple):
+    planned: PlannedCase
+    arms: list[Arm]
+    number: int  # of the case's own round
 
 
 def run_rounds(run: RunContext) -> None:
     """Measures what the plan lists and the journal lacks. Everything found is recorded."""
-    plan, recorder, settings = run.plan, run.recorder, run.plan.settings
+    plan, recorder = run.plan, run.recorder
     _skip_excluded_arms(run)
-    first = max(recorder.results.done.rounds.values(), default=1)
-    for number in itertools.count(first):
-        wanted = (
-            (p, arms_due(recorder.results, p.case, number, plan.suffices)) for p in plan.cases
-        )
-        due = [(planned, arms) for planned, arms in wanted if arms]
-        if not due and number == first:
+    taken, cases, start_up = dict(recorder.results.done.rounds), plan.cases, 0.0
+    for number in itertools.count(max(taken.values(), default=1)):
+        wanted = []
+        for planned in cases:
+            own = taken.get(planned.case.name, 0) + 1
+            if arms := arms_due(recorder.results, planned.case, own, plan.suffices):
+                wanted.append(_Wanted(planned, arms, own))
+        if not (cases := [each.planned for each in wanted]):
+            break
+        if not (due := [each for each in wanted if each.number <= number]):
             continue  # the run was interrupted between two rounds
-        if not due:
+        if not (chosen := _fairly(run, _within_budget(run, due, start_up))):
+            _note_budget(run, wanted, max(taken.values()))
             break
-        if number > first and settings.budget and run.elapsed() > settings.budget:
-            text = (
-                f"the budget of {settings.budget:g} s ran out after {plural(number - 1, 'round')}"
-            )
-            recorder.note("budget", text)
-            break
-        recorder.progress.round_started(number, [p.case.name for p, _ in due], settings.min_rounds)
-        _run_round(run, number, due, is_recorded=True)
+        names = [each.planned.case.name for each in chosen]
+        recorder.progress.round_started(number, names, plan.settings.min_rounds)
+        start_up = max(start_up, _run_round(run, number, chosen, is_recorded=True))
+        taken |= {each.planned.case.name: each.number for each in chosen}
     if not run.profile:
         _confirm_changed_outputs(run)
 
 
-def _run_round(run: RunContext, number: int, due: Due, is_recorded: bool) -> None:
-    with run.launcher.round(number, due):
-        this = Round(number, run.plan.device.monitor(), is_recorded)
-        compile_groups.run_all([CaseRound(run, this, planned, arms) for planned, arms in due], run)
+def _fairly(run: RunContext, due: list[_Wanted]) -> list[_Wanted]:
+    """After its first rounds, a slow case waits until the quick ones have had as much time."""
+    spent, least = run.recorder.results.done.spent, run.plan.settings.min_rounds
+    most = 2 * min((spent.get(e.planned.case.name, 0) for e in due), default=0) + _SLACK
+    return [e for e in due if e.number <= least or spent.get(e.planned.case.name, 0) <= most]
+
+
+def _within_budget(run: RunContext, due: list[_Wanted], start_up: float) -> list[_Wanted]:
+    """Every case gets one round. Further ones go to the cases that have had the least time."""
+    if not (budget := run.plan.settings.budget):
+        return due
+    done, fitting = run.recorder.results.done, set()
+    left = budget - run.elapsed() - start_up
+    for name in sorted((e.planned.case.name for e in due), key=lambda n: done.spent.get(n, 0)):
+        if (cost := done.cost.get(name, 0)) <= left:
+            left -= cost
+            fitting.add(name)
+    return [each for each in due if each.number == 1 or each.planned.case.name in fitting]
+
+
+def _note_budget(run: RunContext, wanted: list[_Wanted], rounds: int) -> None:
+    names = brief([each.planned.case.name for each in wanted])
+    text = f"the budget of {run.plan.settings.budget:g} s ran out after {plural(rounds, 'round')}"
+    run.recorder.note("budget", f"{text}; still open: {names}")
+
+
+def _run_round(run: RunContext, number: int, due: list[_Wanted], is_recorded: bool) -> float:
+    """Returns the seconds before its first case."""
+    started = run.clock()
+    # An output that depends on the hash seed must not look steady.
+    checks_outputs = any(run.outputs.arms_wanted(each.planned.case) for each in due)
+    run.launcher.begin_round(number, [each[:2] for each in due], checks_outputs)
+    start_up = run.clock() - started
+    this = Round(run.plan.device.monitor(), is_recorded)
+    compile_groups.run_all(lanes.run_some([CaseRound(run, this, *each) for each in due], run), run)
+    return start_up
 
 
 def _skip_excluded_arms(run: RunContext) -> None:
@@ -57,10 +99,10 @@ def _confirm_changed_outputs(run: RunContext) -> None:
     last = max(run.recorder.results.done.rounds.values(), default=0)
     for number in range(last + 1, last + 1 + ROUNDS_TO_CONFIRM):
         wanted = ((planned, run.outputs.arms_wanted(planned.case)) for planned in run.plan.cases)
-        due = [(planned, arms) for planned, arms in wanted if arms]
+        due = [_Wanted(planned, arms, number) for planned, arms in wanted if arms]
         if not due:
             return
         if number == last + 1:
-            names = brief([planned.case.name for planned, _ in due], 3)
+            names = brief([each.planned.case.name for each in due], 3)
             run.recorder.progress.say(f"checking the outputs of {names} in further rounds")
         _run_round(run, number, due, is_recorded=False)

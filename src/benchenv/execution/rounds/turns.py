@@ -27,6 +27,9 @@ class TimedArm:
     blocks: list[float] = dataclasses.field(default_factory=list)
     spent: float = 0.0
     pinned: bool = True
+    waits: list[float] | None = dataclasses.field(default_factory=list)  # None: not to be trusted
+    cores: int | None = None  # as in Finished
+    peak: int = 0
 
     @property
     def ready(self) -> protocol.Ready:
@@ -71,6 +74,9 @@ def take_turns(
                 arms.remove(timed)
                 on_stop(timed, stop)
         between_turns()
+    if any(timed.waits is None for timed in arms):  # or only some arms would be spared their waits
+        for timed in arms:
+            timed.waits = None
     return arms
 
 
@@ -94,3 +100,7 @@ def _time_block(timed: TimedArm, others: int) -> None:
     timed.blocks.append(max(answer.seconds, _SHORTEST))
     timed.spent += answer.spent
     timed.pinned &= answer.pinned
+    if answer.waited is None:
+        timed.waits = None
+    elif timed.waits is not None:
+        timed.waits.append(float(f"{answer.waited:.4g}"))

@@ -19,6 +19,7 @@ from benchenv.planning.cases import WITH_NEW_FILES, PlannedCase
 from benchenv.processes import interrupts
 from benchenv.processes.traces import Uses
 from benchenv.worker import protocol
+from benchenv.worker.measure.code_use import CodeUse
 from benchenv.worker.outcomes import START_AGAIN, Stop
 
 
@@ -31,6 +32,7 @@ class Probe:
     modules: list[str] = dataclasses.field(default_factory=list)  # from outside its environment
     sees_programs: bool = True
     outside: list[Path] | None = None  # what it read beyond its own folders, once that is known
+    code_use: CodeUse | None = None
 
 
 class Probes:
@@ -102,7 +104,7 @@ class Probes:
 
         def attempt() -> Probe:
             processes.close_traced_collector(origin)
-            processes.await_parent(1)
+            self._launcher.open(1, [side])
             if setup.broken:
                 return Probe(has_failed=True)
             self._recorder.progress.doing(f"tracing the {origin} benchmarks of {side.label}")
@@ -164,6 +166,7 @@ class Probes:
             with self._launcher.ending([worker]):
                 pass
         probe.uses, probe.sees_programs = trace.take(), trace.sees_programs
+        probe.code_use = trace.take_code_use()
         if must_start_again:
             rest = self._run(planned, setup, round_number, is_again=True)
             probe.uses.add(rest.uses)

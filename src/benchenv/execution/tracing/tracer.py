@@ -27,7 +27,7 @@ class Tracer:
         self._setups = setups = {side: each.setup for side, each in launcher.sides.items()}
         self._recorder = recorder
         self._archiver = archiver
-        self._probes = Probes(launcher, recorder)
+        self.probes = Probes(launcher, recorder)
         has_copies = any(setup.project.replica for setup in setups.values())
         self._is_wanted = has_copies or archiver.needs_a_trace
         self._independence: Independence | None = None
@@ -36,19 +36,19 @@ class Tracer:
 
     def prepare(self, setup: SideSetup) -> bool:
         """Runs the suite's prepare commands. True if there were some, and all worked."""
-        return self._probes.prepare(setup) if self._is_wanted else preparation.prepare(setup, None)
+        return self.probes.prepare(setup) if self._is_wanted else preparation.prepare(setup, None)
 
     def before_collection(self, side: Side, origin: str) -> None:
         if self._is_wanted:
-            self._probes.collect(side, origin)
+            self.probes.collect(side, origin)
 
     def begin(self, plan: Plan) -> None:
         """Call it when the plan has all its cases, before the first round."""
         if plan.reference and plan.reference.side in self._setups:
-            self._independence = Independence(plan, self._setups, self._probes, self._recorder)
+            self._independence = Independence(plan, self._setups, self.probes, self._recorder)
             self._independence.judge_preparation()
         for side in self._setups:
-            self._keep(side, self._probes.all_read(side))
+            self._keep(side, self.probes.all_read(side))
         files = (
             plan.project.root / p.case.file for p in plan.cases if p.case.origin and p.case.file
         )
@@ -65,11 +65,11 @@ class Tracer:
         if not self._is_wanted or planned.case.name in self._traced:
             return
         self._traced.add(planned.case.name)
-        self._probes.run_case(planned, round_number)
-        for side, probe in self._probes.cases[planned.case.name].items():
+        self.probes.run_case(planned, round_number)
+        for side, probe in self.probes.cases[planned.case.name].items():
             self._keep(side, probe.uses.read)
         is_suspect = self._independence and self._independence.judge_case(planned)
-        if (is_suspect or self._probes.has_lent()) and not self._recorder.results.done.shares_files:
+        if (is_suspect or self.probes.has_lent()) and not self._recorder.results.done.shares_files:
             self._recorder.record(records.Shared())
 
     def _keep(self, side: Side, read: Iterable[str]) -> None:

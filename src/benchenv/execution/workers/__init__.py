@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from benchenv.model.records import Arm
 from benchenv.planning.cases import PlannedCase
@@ -40,6 +40,15 @@ class Job:
     runs_alone: bool = False  # whether a second copy of the workload may not fit beside it
     is_profiled: bool = False
     observation: str | None = None  # the file in which it records its outputs
+    cpus: Sequence[int] = ()  # of its lane
+    layout: int | None = None  # as in Spec
+
+
+class Ancestry(NamedTuple):
+    """What a round has in common with other rounds. See `records.Timed`."""
+
+    parent: int | None = None
+    sample: int | None = None
 
 
 class Worker(Protocol):
@@ -69,8 +78,13 @@ class Worker(Protocol):
 
 
 class Launcher(Protocol):
-    def round(self, number: int, due: Due) -> AbstractContextManager[None]:
-        """Starts what the round's arms share, and ends it afterwards."""
+    def begin_round(self, number: int, due: Due, needs_new_seed: bool) -> None:
+        """Starts what the round's arms share, unless that of the last round can go on."""
+
+    def ancestry(self, planned: PlannedCase) -> Ancestry: ...
+
+    def together(self, cases: Due, tasks: Sequence[Callable[[], None]]) -> None:
+        """Runs the tasks at the same time. In them, `launch` raises ParentDied if it has none."""
 
     def launch(self, job: Job) -> Worker:
         """Returns a worker that is not started yet. Raises NotLaunched."""

@@ -5,7 +5,7 @@ import os
 import re
 import signal
 import socket
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from benchenv.execution.sides import SideSetup
 from benchenv.execution.workers import A, Job, ParentDied, specs
@@ -17,7 +17,7 @@ from benchenv.processes.logs import Log
 from benchenv.processes.traces import Trace
 from benchenv.worker.outcomes import Stop, judge_exit
 from benchenv.worker.process.channel import Channel
-from benchenv.worker.protocol import Answer, Failed, Message
+from benchenv.worker.protocol import Answer, Failed, Message, StartChild
 from benchenv.worker.spec import Spec
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ class LocalWorker:
     ) -> None:
         own = job.planned.on(setup.side)
         self.parent = parent
+        self.side_entry: dict[str, Any] | None = None  # as in StartChild
         self.trace = trace
         self.log_path = log.path
         self.pid: int | None = None
@@ -60,7 +61,8 @@ class LocalWorker:
             self._mailbox.send(self._spec)
         with self._theirs:
             variables = specs.variables_for(self._setup, self._job)
-            self.pid = self.parent.start_child(variables, self._theirs.fileno(), self.log.inlet)
+            start = StartChild("arm", variables, self.side_entry)
+            self.pid = self.parent.start_child(start, self._theirs.fileno(), self.log.inlet)
         if not is_sent_early:
             self._mailbox.send(self._spec)
         answer = self._await_answer(Answer, quiet=False)

@@ -43,12 +43,10 @@ class Collector(Parent):
     subject = "the collection"
 
     def __init__(
-        self, loop: EventLoop, parent: Parent, log_path: Path, variables: dict[str, str] | None
+        self, loop: EventLoop, parent: Parent, log_path: Path, start: protocol.StartChild
     ) -> None:
         def launch(channel: int) -> _Child:
-            return _Child(
-                parent, parent.start_child(variables, channel, self.log.inlet, "collector")
-            )
+            return _Child(parent, parent.start_child(start, channel, self.log.inlet))
 
         super().__init__(loop, Log(loop, log_path, "collection"), launch)
 

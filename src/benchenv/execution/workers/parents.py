@@ -1,6 +1,7 @@
-"""The host's handle on a side's parent interpreter."""
+"""The host's handle on a parent interpreter."""
 
 import contextlib
+import itertools
 import os
 import signal
 import socket
@@ -34,6 +35,9 @@ class Parent:
     def __init__(self, loop: EventLoop, log: Log, launch: Callable[[int], Process]) -> None:
         self._loop = loop
         self._exits: dict[int, int] = {}
+        # Several lanes may wait for an answer. Answers come in the order of the requests.
+        self._answers: dict[int, Message] = {}
+        self._expected, self._received = itertools.count(1), itertools.count(1)
         self.is_ready = False
         self._pid: int | None = None
         self.log = log
@@ -50,28 +54,27 @@ class Parent:
     def is_alive(self) -> bool:
         return not self._process.has_ended()
 
-    def start_child(
-        self, variables: dict[str, str] | None, channel: int, log: int, program: str = "arm"
-    ) -> int:
-        """Forks a child, or starts a new interpreter if given variables. Returns its process id."""
-        self._mailbox.send(protocol.StartChild(program, variables), channel, log)
+    def start_child(self, message: protocol.StartChild, channel: int, log: int) -> int:
+        """Returns the child's process id."""
+        self._mailbox.send(message, channel, log)
         return self._answer(protocol.ChildStarted, _ANSWER_TIMEOUT, "start an arm").pid
 
     @contextlib.contextmanager
     def ending(self, pids: Sequence[int]) -> Iterator[None]:
         """By the end of the block, these arms and all their descendants are gone."""
         self._mailbox.send(protocol.EndChildren(list(pids)))
+        place = next(self._expected)
         try:
             yield
         finally:
             # Without an answer the parent is gone, and its supervisor has ended the whole tree.
             with contextlib.suppress(Stop):
-                self._answer(protocol.ChildrenEnded, _ANSWER_TIMEOUT, "end an arm")
+                self._answer(protocol.ChildrenEnded, _ANSWER_TIMEOUT, "end an arm", place=place)
             for pid in pids:
                 self._exits.pop(pid, None)
 
     def exit_code(self, pid: int) -> int | None:
-        self._note_exits()
+        self._sort_inbox()
         return self._exits.get(pid)
 
     def death(self) -> Stop:
@@ -80,24 +83,28 @@ class Parent:
             return found
         return Stop("failed", f"{self.subject} exited")
 
-    def _note_exits(self) -> None:
-        inbox = self._mailbox.inbox
-        while inbox and isinstance(event := inbox[0], protocol.ChildExited):
-            inbox.popleft()
-            self._exits[event.pid] = event.code
+    def _sort_inbox(self) -> None:
+        while self._mailbox.inbox:
+            if isinstance(message := self._mailbox.inbox.popleft(), protocol.ChildExited):
+                self._exits[message.pid] = message.code
+            else:
+                self._answers[next(self._received)] = message
 
-    def _answer(self, kind: type[M], timeout: float, task: str, quiet: bool = True) -> M:
+    def _answer(
+        self, kind: type[M], timeout: float, task: str, quiet: bool = True, place: int = 0
+    ) -> M:
         """Waits for a message of this kind. Otherwise it closes the process and raises Stop."""
+        place = place or next(self._expected)
 
         def settled() -> bool:
-            self._note_exits()
-            return bool(self._mailbox.inbox) or not self.is_alive()
+            self._sort_inbox()
+            return place in self._answers or not self.is_alive()
 
         if not self._loop.wait(settled, 1, quiet) and self._pid:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGCONT)  # an arm may have stopped it
         in_time = self._loop.wait(settled, timeout - 1, quiet)
-        answer = self._mailbox.inbox.popleft() if self._mailbox.inbox else None
+        answer = self._answers.pop(place, None)
         if isinstance(answer, kind):
             return answer
         if isinstance(answer, protocol.Failed):
@@ -119,7 +126,7 @@ class Parent:
 
 
 class Interpreter(Parent):
-    """The parent of one side in one round."""
+    """The parent of one side, or of all sides."""
 
     def __init__(
         self, loop: EventLoop, python: Command, log_path: Path, title: str, imports: protocol.Import
@@ -132,12 +139,16 @@ class Interpreter(Parent):
 
         super().__init__(loop, Log(loop, log_path, title), launch)
         self.has_imported = False  # torch, but perhaps not yet the preloads
+        self.imports = imports
         self._mailbox.send(imports)
 
-    def await_imports(self, timeout: float) -> None:
-        if self.is_ready:
-            return
+    @property
+    def has_imports(self) -> bool:
+        return bool(self.imports.modules or self.imports.third_party)
+
+    def await_imports(self, timeout: float) -> protocol.Serving:
         self._pid = self._answer(protocol.Imported, timeout, "import torch", quiet=False).pid
         self.has_imported = True
-        self._answer(protocol.Serving, timeout, "import what backends need", quiet=False)
+        serving = self._answer(protocol.Serving, timeout, "import what backends need", quiet=False)
         self.is_ready = True
+        return serving

@@ -41,9 +41,10 @@ def _cache(setup: SideSetup, job: Job) -> Path:
 
 def variables_for(setup: SideSetup, job: Job) -> dict[str, str] | None:
     """The variables of the arm's new interpreter. None if the arm is a fork."""
-    if setup.plan.settings.cold:
-        return setup.variables() | cache_variables(_cache(setup, job))
-    return None if forks(job.planned.on(setup.side), setup.plan) else setup.variables()
+    if forks(job.planned.on(setup.side), setup.plan):
+        return None
+    caches = cache_variables(_cache(setup, job)) if setup.plan.settings.cold else {}
+    return setup.variables() | caches | {"PYTHONHASHSEED": str(job.round)}
 
 
 def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
@@ -80,7 +81,7 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
         mode=case.mode,
         timing=case.timing,
         threads=settings.threads,
-        cpus=settings.cpus,
+        cpus=list(job.cpus or settings.cpus),
         needs=list(scenario.needs),
         has_torch=environment.inventory.has_torch,
         artifacts=environment.artifacts,
@@ -102,4 +103,5 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
         benchmark=own.benchmark,
         benchmark_inputs=own.inputs,
         is_profiled=job.is_profiled,
+        layout=job.layout,
     )

@@ -76,7 +76,7 @@ def publish(report: Report, page: Path, root: Path) -> None:
         print(line, flush=True)
     _append_summary(report)
     verdicts = [str(found.verdict) for found in summary.comparisons if found.gates]
-    counted = ("slower", "faster", "same", "inconclusive", "incomparable")
+    counted = ("slower", "faster", "same", "unchanged", "inconclusive", "incomparable")
     append_outputs(
         {
             "exit": str(int(summary.exit)),

@@ -11,7 +11,7 @@ from .. import devices, protocol
 from ..backends import Compiled
 from ..building import Built
 from ..context import Context
-from ..measure import memory
+from ..measure import code_use, memory
 from ..measure.call_job import LAZY, CallJob
 from ..measure.timing import Clock, Timer
 from ..spec import Spec
@@ -126,7 +126,7 @@ class SingleCallJob(ImportedJob):
     def warm_up(self) -> protocol.Ready:
         flush = self.device.start_measuring(self.spec.flush_l2)
         self.timer = dataclasses.replace(self.timer, flush=flush)
-        gc.freeze()
+        code_use.freeze_heap()
         memory.forget_peak()
         return dataclasses.replace(self.ready(0.0, None, memory.peak()), runs_once=True)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import gc
 import statistics
 import sys
 import traceback
@@ -16,8 +15,7 @@ from ..outcomes import Stop, describe
 from ..spec import Spec
 from ..verify import arguments, checks, contents, float64, labels, provenance, tolerances, values
 from ..verify.observation import Observation
-from . import memory
-from .placement import Pinning
+from . import code_use, memory, placement, waiting
 from .timing import SHORT_CALL, Clock, Timer
 
 LAZY = (GeneratorType, CoroutineType, AsyncGeneratorType)  # making one runs none of its code
@@ -32,6 +30,8 @@ class CallJob:
         self.inherited = 0 if spec.lists_all_modules else len(sys.modules)
         backends.require(spec)
         self.built = built or Built(spec)
+        self.has_written = placement.count_writes() != 0  # a fork starts with none
+        self.pinning = placement.Pinning([])
         self.workload = self.built.workload
         self.torch = self.workload.torch
         self.device = self.workload.device
@@ -84,7 +84,10 @@ class CallJob:
         flush = self.device.start_measuring(spec.flush_l2)
         self.timer = dataclasses.replace(self.timer, flush=flush)
         peak_before_timing = memory.peak()
+        self.waiting, writes = waiting.Waiting(), placement.count_writes()
         estimate = self._warm_up()
+        # Forgetting the peak memory is one write.
+        self.has_written |= (placement.count_writes() or 0) > (writes or 0) + 1
         if spec.backend != "eager":  # most backends compile inside their first calls
             extra = sum(max(0, seconds - estimate) for seconds in self.first_calls)
             self.compile_seconds = self.compiling + extra
@@ -181,11 +184,11 @@ class CallJob:
         return found
 
     def _warm_up(self) -> float:
-        gc.freeze()
+        code_use.freeze_heap()
         memory.forget_peak()
         for _ in range(_MOST_WARM_UPS):
             self.compilations = self.compiled.compilations()
-            self.pinning = Pinning(self.spec.cpus)
+            self.pinning = placement.Pinning(self.spec.cpus)
             warmed = self.timer.warm_up(self.spec.warm_up, self.first_calls)
             estimate, self.step, is_falling = warmed
             if self.compiled.compilations() == self.compilations:
@@ -202,9 +205,9 @@ class CallJob:
     def block(self, calls: int, lead: int) -> protocol.Block:
         if self.step < SHORT_CALL:
             self.timer.time(lead)
-        started = Clock.now()
+        started, before = Clock.now(), self.waiting.read()
         seconds = self.timer.time(calls)
-        spent = Clock.now() - started
+        after, spent = self.waiting.read(), Clock.now() - started
         if not self.bypasses_torch:  # torch's events do not see another library's streams
             self.device.after_block(self.timer, calls, seconds)
         if self.compiled.compilations() != self.compilations:
@@ -212,7 +215,10 @@ class CallJob:
         if self.pinning.undo_if_threads_appeared():
             return self.block(calls, lead)
         self.samples.append(seconds)
-        return protocol.Block(seconds, spent, bool(self.pinning.pinned))
+        # A device works on while its thread waits.
+        is_on_cpu = not (self.timer.synchronize or self.device.is_accelerator)
+        waited = waiting.within(before, after, spent, seconds * calls) if is_on_cpu else None
+        return protocol.Block(seconds, spent, bool(self.pinning.pinned), waited and waited / calls)
 
     def profile(self, calls: int, trace: str | None) -> protocol.Profiled:
         from . import profiling
@@ -275,6 +281,15 @@ class CallJob:
         remedy = "define reset(ctx) to restore its state, or lower the learning rate"
         raise Stop("wrong", f"{words}; {remedy}")
 
+    def _cores_needed(self) -> int | None:
+        """None if it could disturb another case by more than its use of memory."""
+        if self.has_written or not self.pinning.pinned or self.timer.synchronize:
+            return None
+        if self.pinning.busy == 1 and placement.has_used_one_thread():
+            return 1
+        threads = self.torch.get_num_threads() if self.torch else self.spec.threads
+        return max(self.pinning.busy, int(threads))
+
     def finish(self) -> protocol.Finished:
         for name, (value, unit) in self.figures.items():
             is_taken = name in self.built.metrics
@@ -287,6 +302,7 @@ class CallJob:
             modules=provenance.loose_modules(self.spec, self.inherited),
             output_sample=observation.sample() if observation else None,
             has_outputs=self.has_outputs,
+            cores=self._cores_needed(),
             doubt=self.doubt,
             device=None if self.device_in_use == self.spec.device else self.device_in_use,
         )

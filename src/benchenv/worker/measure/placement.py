@@ -41,9 +41,20 @@ def _thread_times() -> dict[int, float]:
     return times
 
 
-def _children_time() -> float:
+def children_time() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
+
+
+def count_writes() -> int | None:
+    """How often this process has written to a file or a pipe. None if the system does not say."""
+    with contextlib.suppress(OSError), open("/proc/self/io", "rb") as file:
+        return int(file.read().split(b"syscw:")[1].split()[0])
+    return None
+
+
+def has_used_one_thread() -> bool:
+    return time.thread_time() > 0.9 * time.process_time()
 
 
 class Pinning:
@@ -56,9 +67,10 @@ class Pinning:
     def __init__(self, cpus: list[int]) -> None:
         self.cpus = cpus
         self.pinned: set[int] = set()
+        self.busy = 0  # how many threads it has pinned
         self._before = _thread_times() if cpus else {}
         self._total_before = time.process_time()
-        self._children_before = _children_time()
+        self._children_before = children_time()
 
     def pin(self) -> None:
         if not self._before:
@@ -68,11 +80,11 @@ class Pinning:
         main = os.getpid()
         busy = [main, *(t for t in sorted(used) if t != main and used[t] > 0.02 * total)]
         of_ended_threads = total - sum(used.values())
-        is_stable = of_ended_threads < 0.02 * total and _children_time() == self._children_before
+        is_stable = of_ended_threads < 0.02 * total and children_time() == self._children_before
         if len(busy) <= len(self.cpus) and is_stable:
             for thread, cpu in zip(busy, self.cpus, strict=False):
                 _place(thread, [cpu])
-            self.pinned = set(used)
+            self.pinned, self.busy = set(used), len(busy)
 
     def undo_if_threads_appeared(self) -> bool:
         if not self.pinned or self.pinned.issuperset(_threads()):

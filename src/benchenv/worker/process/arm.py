@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from .. import protocol
-from ..measure import command, placement
+from ..measure import code_use, command, layout, placement
 from ..measure.call_job import CallJob
 from ..outcomes import PREPARE_FAILED, Skip, Stop, as_stop
 from ..protocol import Message
@@ -60,6 +60,10 @@ class Arm:
         spec = self.original.receive()
         assert isinstance(spec, Spec)
         self.spec = spec
+        return layout.shifted(spec.layout, self._run)
+
+    def _run(self) -> protocol.Finished:
+        spec = self.spec
         if spec.trace:
             tracing.start(spec.trace, self.original)
         _prepare(spec)
@@ -95,6 +99,7 @@ class Arm:
             message = self.original.receive()
         if isinstance(job, CallJob):
             job.end_turns()
+        code_use.save()
 
 
 def _prepare(spec: Spec) -> None:

@@ -1,6 +1,5 @@
-"""Collects an import's benchmarks once for a round, and then forks an arm for each."""
+"""Collects an import's benchmarks once, and then forks an arm for each."""
 
-import gc
 import json
 import os
 import sys
@@ -9,7 +8,7 @@ from typing import NoReturn
 
 from .. import devices, protocol
 from ..adapters import collecting
-from ..measure import placement
+from ..measure import code_use, placement
 from ..outcomes import as_stop
 from ..spec import ImportSpec
 from . import tracing, tree
@@ -28,8 +27,8 @@ def main(descriptor: str) -> NoReturn:
         listing = json.dumps([vars(entry) for entry in found.entries], default=str)
         Path(spec.listing).write_text(listing)
         host.send(protocol.Collected(os.getpid(), _fork_problem(spec), found.notes))
-        gc.freeze()
-        Parent(host).serve()
+        code_use.freeze_heap()
+        Parent(host).serve(protocol.Serving())
 
     try:
         if spec.trace:

@@ -1,4 +1,4 @@
-"""A side's interpreter for one round: imports torch once, then forks an arm on request.
+"""The interpreter of one side or of all: imports torch once, then forks an arm on request.
 
 It runs no tensor work and never touches a device. A fork would inherit a thread pool without its
 threads, and hang.
@@ -18,7 +18,7 @@ from typing import NoReturn
 
 from .. import boot, devices, metrics, protocol
 from ..outcomes import describe
-from . import arm, tree
+from . import arm, preloading, side_entry, tree
 from .channel import Channel
 
 
@@ -29,23 +29,26 @@ def main(descriptor: str) -> None:
         return
     tree.adopt_orphans()
     faulthandler.enable()
-    try:
-        for module in message.modules:
-            importlib.import_module(module)
-    except Exception as error:
-        traceback.print_exc()
-        host.send(protocol.Failed("failed", f"cannot import {module}: {describe(error)}"))
-        return
-    host.send(protocol.Imported(os.getpid()))
-    # These only save each arm some time. An arm that needs a broken one reports it itself.
-    for module in message.preloads:
-        with contextlib.suppress(Exception):
-            importlib.import_module(module)
+    with preloading.noting_uses(message.own_modules, message.own_variables) as used:
+        try:
+            for module in message.modules:
+                importlib.import_module(module)
+        except Exception as error:
+            traceback.print_exc()
+            host.send(protocol.Failed("failed", f"cannot import {module}: {describe(error)}"))
+            return
+        host.send(protocol.Imported(os.getpid()))
+        # These only save each arm some time. An arm that needs a broken one reports it itself.
+        for module in message.preloads:
+            with contextlib.suppress(Exception):
+                importlib.import_module(module)
+    used += (name for name in message.own_modules if name in sys.modules)  # perhaps by a .pth file
+    serving = protocol.Serving(used, preloading.import_third_party(message))
     devices.kinds()  # loaded once here, for every fork
     metrics.known()
     # Otherwise each fork's first collection would touch, and so copy, every page of the heap.
     gc.freeze()
-    Parent(host).serve()
+    Parent(host).serve(serving)
 
 
 class Parent:
@@ -56,9 +59,9 @@ class Parent:
         self.helpers = set(tree.children())
         self.child_ended, self.wakeup = tree.watch_children()
 
-    def serve(self) -> NoReturn:
+    def serve(self, serving: protocol.Serving) -> NoReturn:
         try:
-            self.original.send(protocol.Serving())
+            self.original.send(serving)
             while self._serve_once():
                 pass
         except Exception:
@@ -147,6 +150,8 @@ def _become_arm(parent: Channel) -> None:
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.close(log)
+    if message.side:
+        side_entry.enter(**message.side)
     if message.env is None:
         if message.program == "arm":  # imported at the top, so that no fork has to load it
             arm.main(str(channel))

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import boot, protocol
+from ..measure import code_use
 from . import seccomp
 from .channel import Channel
 
@@ -43,6 +44,8 @@ def start(settings: dict[str, Any], host: Channel) -> None:
         note(file)
     sys.addaudithook(on_event)
     host.send(protocol.TraceStarted(), seccomp.listen() if settings["asks_kernel"] else [])
+    if settings["installed"] is not None:
+        code_use.follow(settings["code_use"], settings["installed"])
 
 
 def _loaded_already() -> Iterator[str]:

@@ -1,0 +1,108 @@
+"""What differs between today's side and the reference side, in their sources and their builds."""
+
+import functools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from benchenv.environments.variables import CACHES
+from benchenv.execution.sides import SideSetup
+from benchenv.execution.tracing.source_changes import SourceChanges
+from benchenv.execution.workers import sharing
+from benchenv.files import shown
+from benchenv.planning.plan import Plan
+from benchenv.sources import trees
+from benchenv.sources.path_maps import PathMap
+from benchenv.worker.backends import BACKENDS
+
+
+class Differences:
+    """Every file is known by its real path on today's side."""
+
+    def __init__(self, plan: Plan, today: SideSetup, past: SideSetup) -> None:
+        self._plan, self._today, self._past = plan, today, past
+        self._forth = PathMap(today.project, past.project)
+        self._back = PathMap(past.project, today.project)
+        self._site, self._past_site = (
+            site.resolve() if (site := each.environment.deps_site) else None
+            for each in (today, past)
+        )
+        self.real = functools.cache(lambda path: Path(os.path.realpath(path)))
+        self.twin_of = functools.cache(self._twin_of)
+        self.differs = functools.cache(self._differs)
+        self._of_today = functools.cache(self._from_past)
+
+    def _twin_of(self, path: Path) -> Path | None:
+        """The reference side's version, which need not exist. None if both use the same file."""
+        if self._site and self._past_site and path.is_relative_to(self._site):
+            relative = path.relative_to(self._site)
+            return None if _is_about_the_build(relative) else self._past_site / relative
+        return None if self._today.is_internal(path) else self._forth.of(path)
+
+    def _from_past(self, path: Path) -> Path:
+        if self._site and self._past_site and path.is_relative_to(self._past_site):
+            return self._site / path.relative_to(self._past_site)
+        return self._back.of(path) or path
+
+    def _differs(self, path: Path) -> bool:
+        twin = self.twin_of(path)
+        return bool(twin and twin != path and not trees.have_same_content(path, twin))
+
+    def among(self, read_today: Iterable[str], read_in_past: Iterable[str]) -> list[Path]:
+        """The files that differ, of those that either side read."""
+        ours, theirs = set(map(self.real, read_today)), set(map(self.real, read_in_past))
+        shared = ours & theirs
+        return sorted(filter(self.differs, {*ours, *map(self._of_today, theirs)} - shared))
+
+    def name_of(self, path: Path) -> str:
+        is_built = self._site and path.is_relative_to(self._site)
+        return str(path.relative_to(self._site)) if self._site and is_built else shown(path)
+
+    @functools.cached_property
+    def _built(self) -> list[Path]:
+        if not (self._site and self._past_site):
+            return []
+        found = (path for site in (self._site, self._past_site) for path in site.rglob("*"))
+        return sorted({self._from_past(path) for path in found if path.is_file()})
+
+    @functools.cached_property
+    def module_names(self) -> set[str]:
+        """Every name by which an import could reach the user's code."""
+        base = self._plan.sources.base
+        files = [path.relative_to(base) for path in self._plan.sources.files]
+        files += [path.relative_to(self._site) for path in self._built if self._site]
+        parts = (part for file in files if file.suffix == ".py" for part in file.parts)
+        return {"", *(part.removesuffix(".py") for part in parts)}
+
+    def for_all_cases(self) -> Iterator[str]:
+        """The differences that could affect any case without showing in its trace."""
+        plan, both = self._plan, [self._past, self._today]
+        assert plan.reference
+        if not sharing.have_one_toolchain(both):
+            yield "the sides' locks differ"
+        if set(sharing.own_variables(both)) - CACHES.keys():
+            yield "the sides' variables differ"
+        if plan.suite.prepare:
+            yield "the suite has prepare commands, whose code is not followed"
+        if any(backend not in BACKENDS for backend in plan.backends):
+            yield "the project's own backend is not followed"
+        old, new = (each.environment.deps for each in both)
+        for name in sorted(old.keys() ^ new.keys()):
+            yield f"only one side has the dep {name}"
+        for name, dep in new.items():
+            if (dep.artifacts or not dep.package) and dep.revision != old[name].revision:
+                yield f"the build of {name} differs"
+        sources = (p for p in SourceChanges(plan, plan.reference).all if self._may_be_data(p))
+        for path in (*sources, *filter(self.differs, self._built)):
+            if path.suffix != ".py":
+                yield f"{self.name_of(path)} differs, and any case might come to read it"
+
+    def _may_be_data(self, path: Path) -> bool:
+        parts = Path(os.path.relpath(path, self._plan.sources.base)).parts
+        return not (trees.is_prose(path) or parts[0].startswith(".git"))
+
+
+def _is_about_the_build(path: Path) -> bool:
+    """Such a file has a path, a time or the README in it. The version is in its folder's name."""
+    is_metadata = path.parts[0].endswith(".dist-info") and path.name != "entry_points.txt"
+    return is_metadata or "__pycache__" in path.parts

@@ -1,0 +1,53 @@
+"""Finds the user's code that a case could run in a later call, by the names that it mentions."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from benchenv.execution.screening.definitions import Code, SourceFile
+
+# With these, code can call a loaded function that it does not name.
+LOOKUPS = {
+    *("getattr", "__getattribute__", "attrgetter", "methodcaller", "getmembers", "locate"),
+    *("vars", "globals", "__dict__", "__globals__", "f_globals", "modules", "__subclasses__"),
+}
+# With these, code can run any text or file.
+EVALUATORS = {"eval", "exec", "__code__", "run_path", "run_module"}
+_LOADERS = {
+    *("__import__", "import_module", "exec_module", "reload", "resolve_name", "instantiate"),
+    *("open", "read_text", "read_bytes", "load", "loads", "loadtxt", "fromfile"),
+    *("subprocess", "Popen", "check_call", "check_output", "system", "popen", "fork", "spawn"),
+    *("multiprocessing", "Process", "Pool", "ProcessPoolExecutor"),
+}
+
+
+class Reach:
+    def __init__(self, loaded: Sequence[SourceFile]) -> None:
+        self._named: dict[str, list[Code]] = defaultdict(list)
+        for file in loaded:
+            for code in file.definitions:
+                self._named[code.name].append(code)
+
+    def by_name(self, roots: Iterable[Code]) -> list[Code]:
+        """The roots, and every definition that they mention, directly or through others."""
+        found, followed = dict.fromkeys(roots), set[str]()
+        pending = list(found)
+        while pending:
+            code = pending.pop()
+            for name in sorted((code.names | code.words) - followed):
+                followed.add(name)
+                new = [each for each in self._named.get(name, ()) if each not in found]
+                found |= dict.fromkeys(new)
+                pending += new
+        return list(found)
+
+    def everything(self) -> list[Code]:
+        return [code for codes in self._named.values() for code in codes]
+
+
+def ways_out(codes: Iterable[Code], own_modules: set[str]) -> Iterator[tuple[Code, str]]:
+    """The code that could load or start something that the trace has not seen, and by what."""
+    for code in codes:
+        for name in sorted(code.names & (EVALUATORS | _LOADERS)):
+            yield code, name
+        if code.imports & own_modules:
+            yield code, "import"
