@@ -1,5 +1,6 @@
 """Seeded simulations that drive the product's own statistics and stopping rule."""
 
+import collections
 import math
 import random
 
@@ -50,7 +51,7 @@ def header(tmp_path_factory):
     return header_of(plan_for(folder), RunStore(folder), None)
 
 
-def until_decided(header, blocks_of_a_round, among=1):
+def until_decided(header, blocks_of_a_round, among=1, ancestry=lambda _number: {}):
     """The comparison of one case, in a run of `among` cases, after its last round."""
     (case,), shard = header.cases, records.Shard(1, 1, [""] * among)
     built = [records.Provisioned(side, "", "", {}, None) for side in header.sides]
@@ -61,7 +62,7 @@ def until_decided(header, blocks_of_a_round, among=1):
             records.Timing(arm, blocks, 1, 1, True, [], None, {}, [], "")
             for arm, blocks in zip(arms, blocks_of_a_round(), strict=True)
         ]
-        results.add(records.Timed(case.name, number, timings))
+        results.add(records.Timed(case.name, number, timings, seconds=2, **ancestry(number)))
         number += 1
     return next(results.comparisons(case))
 
@@ -135,3 +136,47 @@ def test_a_slowdown_of_every_fifth_call_is_not_hidden_by_the_median():
     rounds = [statistics.evidence([1.0] * 10, [1, 1, 1, 1, 4 + n / 50] * 2, True) for n in range(3)]
     found = statistics.weigh(rounds, 0.999, THRESHOLD)
     assert (found.verdict, found.uneven) == ("slower", True)
+
+
+def test_rounds_of_the_same_two_parents_count_as_one_sample(header):
+    rng, numbers = random.Random(0), []
+
+    def one_comparison():
+        biases = collections.defaultdict(lambda: rng.gauss(0, 0.03))
+
+        def parent(number):
+            return number if number <= 3 else 3 + number // 3
+
+        def blocks():
+            numbers.append(len(numbers) + 1)
+            return [1.0], [math.exp(biases[parent(numbers[-1])] + rng.gauss(0, 0.002))]
+
+        numbers.clear()
+        return until_decided(
+            header, blocks, 1, lambda n: dict.fromkeys(("parent", "sample"), parent(n))
+        )
+
+    found = [one_comparison() for _ in range(500)]
+    assert sum(covers(each, 1) for each in found) >= 490
+    assert sum(each.verdict in ("slower", "faster") for each in found) <= 3
+
+
+def test_a_slowdown_under_one_hash_seed_is_not_averaged_away_by_a_shared_parent():
+    parents = [1, 2, 3, 3, 4, 4, 4, 4, 5, 5, 5, 5, 5, 5, 5, 5, 6, 6, 6, 6, 6, 6, 6, 6]
+    rounds = [statistics.Evidence(*[0.04 * (p == 6)] * 2, parent=p) for p in parents]
+    assert statistics.weigh(rounds, 0.999, THRESHOLD).verdict == "inconclusive"
+    independent = [each._replace(parent=None) for each in rounds]
+    assert statistics.weigh(independent, 0.999, THRESHOLD).verdict == "same"
+
+
+@pytest.mark.parametrize(
+    ("waited", "verdict"),
+    [
+        ((0.3, -0.2, 0.1, -0.4), "same"),
+        ((0.3, 0.1, 0.9, 0.2), "inconclusive"),
+        ((0.3,) * 4, "slower"),
+    ],
+)
+def test_waits_count_if_only_the_candidate_keeps_having_them(waited, verdict):
+    rounds = [statistics.Evidence(0, 0, each) for each in waited]
+    assert statistics.weigh(rounds, 0.999, THRESHOLD).verdict == verdict

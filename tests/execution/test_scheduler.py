@@ -1,6 +1,7 @@
 """The scheduler with fake workers and a fake clock."""
 
 import itertools
+from collections import Counter
 
 import pytest
 
@@ -46,12 +47,62 @@ def test_a_fixed_number_of_rounds_holds_for_every_case(tmp_path):
     assert launcher.rounds() == {"same": 4, "noisy": 4}
 
 
-def test_no_round_starts_after_the_budget_and_an_open_case_does_not_pass(tmp_path):
-    launcher = FakeLauncher(by_name)
-    summary = run_with(launcher, plan_for(tmp_path, ["noisy"], f"budget = {4.5 * ROUND_SECONDS}"))
-    assert launcher.rounds() == {"noisy": 5}
-    assert "the budget of 13.5 s ran out after 5 rounds" in summary.notes
+def test_the_rounds_fit_into_the_budget_and_an_open_case_is_named_and_does_not_pass(tmp_path):
+    launcher, budget = FakeLauncher(by_name), 4.5 * ROUND_SECONDS
+    summary = run_with(launcher, plan_for(tmp_path, ["noisy", "same"], budget=budget))
+    assert launcher.rounds() == {"noisy": 4, "same": 3}
+    assert launcher.now <= budget
+    assert "the budget of 13.5 s ran out after 4 rounds; still open: noisy" in summary.notes
     assert summary.exit == 5
+
+
+def test_a_slow_case_does_not_use_up_the_budget_of_the_quick_ones(tmp_path):
+    def behaviour(job, step):
+        is_long = job.planned.case.name == "noisy"
+        return by_name(job, step) * (2000 if is_long else 1)
+
+    launcher = FakeLauncher(behaviour)
+    summary = run_with(launcher, plan_for(tmp_path, ["noisy", "slow"], budget=75))
+    assert verdicts(summary) == {"noisy": "inconclusive", "slow": "slower"}
+    finished = [job.planned.case.name for step, job in launcher.events if step == "finish"]
+    assert finished[12:18] == ["slow"] * 6
+
+
+def test_a_cheap_case_goes_past_30_rounds_unless_max_rounds_is_set(tmp_path):
+    def behaviour(job, _step):
+        return CALL * (1.05 ** (1 if job.round % 2 else -1) if is_new(job) else 1)
+
+    (found,) = run_with(FakeLauncher(behaviour), plan_for(tmp_path)).comparisons
+    assert found.verdict == "same"
+    assert 30 < found.rounds < 60
+    (tmp_path / "set").mkdir()
+    plan = plan_for(tmp_path / "set", settings="max-rounds = 30")
+    (found,) = run_with(FakeLauncher(behaviour), plan).comparisons
+    assert (found.verdict, found.rounds) == ("inconclusive", 30)
+
+
+@pytest.mark.parametrize(
+    ("factor", "is_shortened"),
+    [
+        (lambda _block: 1.1, True),
+        (lambda block: 1 + block / 200, False),
+        (lambda block: 4 if block % 20 == 19 else 1, False),
+    ],
+    ids=["steady", "grows", "stalls"],
+)
+def test_later_rounds_are_shorter_only_if_their_start_shows_all(tmp_path, factor, is_shortened):
+    blocks = Counter()
+
+    def behaviour(job, step):
+        if not (is_new(job) and step == "block"):
+            return CALL
+        blocks[job.round] += 1
+        return CALL * factor(blocks[job.round])
+
+    summary = run_with(FakeLauncher(behaviour), plan_for(tmp_path, time=0.1))
+    assert verdicts(summary) == {"s": "slower"}
+    assert blocks[3] == blocks[1]
+    assert (blocks[6] < blocks[1] / 2) == is_shortened
 
 
 def test_arms_take_turns_and_neither_is_always_first(tmp_path):

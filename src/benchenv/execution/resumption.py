@@ -22,7 +22,7 @@ from benchenv.sources.snapshots import Snapshot
 from benchenv.store.runs import RunStore
 from benchenv.wording import brief, differing
 
-_SINCE_FORMAT_2 = ("allow_undecided", "fixed_rounds", "first_toolchain", "variant", "case_time")
+_SINCE_FORMAT_2 = ("allow_undecided", "fixed_rounds", "first_toolchain", "variant")
 _FROM_FILES = ("change", "file", "code", "is_edited", "mismatch", "waiver", "renamed_from")
 
 
@@ -83,6 +83,7 @@ def _changed_settings(then: Started, now: Started) -> Iterator[str]:
             **msgspec.to_builtins(run.settings),
             "cpus": len(run.settings.cpus),  # Slurm gives other CPUs each time
             "lanes": None,  # they leave ratios as they are
+            "case_time": None,  # the run keeps its own
             "benchenv": run.benchenv,
             "sides": [side.label for side in run.sides],
             "backends": run.backends,

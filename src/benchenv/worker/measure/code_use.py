@@ -7,6 +7,7 @@ import json
 import linecache
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, GeneratorType, ModuleType
@@ -81,7 +82,10 @@ class _Follower:
     def _find(self) -> CodeUse:
         doubt = self._doubt
         self._profile.disable()
-        ran = self._own(entry.code for entry in self._profile.getstats())
+        called = [entry.code for entry in self._profile.getstats()]
+        if threading.Thread.start.__code__ in called:  # not every Python has the audit event
+            doubt = doubt or _DOUBTS["_thread.start_new_thread"]
+        ran = self._own(called)
         modules = {
             file: module
             for module in (*sys.modules.values(), *gc.get_objects())
