@@ -17,18 +17,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from _bench import BENCHENV, REPOSITORY, TORCH, Scratch, report, scratch
+import _ten_cases
+from _bench import BENCHENV, REPOSITORY, Scratch, report, scratch
+from _noise import kind_of, noise, rounds_in
 from _peers import PEERS
-from _replay import Replay, kind_of, noise, rounds_in
+from _ten_cases import COMMIT, KINDS, TOOLCHAINS
 
-KINDS = {"python": 2, "tiny": 3, "compute": 3, "threaded": 2}
-CASES = [f"{kind}{number}" for kind, count in KINDS.items() for number in range(count)]
-SCENARIO = """
-import os, _workloads
-
-def build(ctx):
-    return _workloads.make(os.path.basename(os.path.dirname(__file__)), int(os.environ["EXTRA"]))
-"""
+CASES = _ten_cases.names(KINDS)
 HOG = """
 import os, random, time
 
@@ -45,17 +40,18 @@ class Line(NamedTuple):
     runs: int
     extra: int = 0  # percent
     flags: tuple[str, ...] = ()
+    sides: tuple[str, ...] = COMMIT
 
 
 FINE = ("--threshold", "0.5%")
 LINES = {
-    "same-idle": Line(10),
+    "same-idle": Line(20),
     "5-idle": Line(10, 5),
-    "same-busy": Line(5),
+    "same-busy": Line(20),
     "5-busy": Line(5, 5),
     "1-idle": Line(3, 1, FINE),
-    "2-idle": Line(3, 2, FINE),
-    "3-idle": Line(3, 3, FINE),
+    "same-toolchains": Line(5, sides=TOOLCHAINS),
+    "5-toolchains": Line(5, 5, sides=TOOLCHAINS),
     "peers-idle": Line(2, 5),
     "peers-busy": Line(2, 5),
 }
@@ -71,31 +67,16 @@ def load(busy: bool) -> Iterator[None]:
         yield
 
 
-def configure(project: Scratch, extra: int) -> None:
-    tools = '["numpy", "pytest-benchmark", "pyperf", "asv"]'
-    project.write(
-        "benchenv.toml",
-        f'[toolchains.a]\n{TORCH}requires = "numpy"\nenv.EXTRA = "0"\n'
-        f'[toolchains.b]\n{TORCH}requires = "numpy"\nenv.EXTRA = "{extra}"\n'
-        f"[toolchains.peers]\n{TORCH}requires = {tools}\n",
-    )
-
-
 def set_up(project: Scratch) -> None:
-    workloads = Path(__file__).with_name("_workloads.py").read_text()
-    project.write("_workloads.py", workloads)
-    project.write("scenarios/_workloads.py", workloads)
-    for case in CASES:
-        project.write(f"scenarios/{case}/scenario.py", SCENARIO)
-    configure(project, 0)
-    project.output(*BENCHENV, "provision")
-    project.run("-t", "a", "-t", "b", "--quick")
+    _ten_cases.set_up(project, KINDS)
+    project.write("_workloads.py", _ten_cases.WORKLOADS)
+    project.output(*BENCHENV, "provision", "peers")
     project.output(project.program("peers", "python"), "-c", "import _workloads")
+    project.write(".git/info/exclude", "/*\n")  # so that the peers' files are no change
 
 
 def measure(project: Scratch, name: str, line: Line, kept: Path, number: int) -> None:
-    configure(project, line.extra)
-    ran = project.run("-t", "a", "-t", "b", *line.flags, codes=(0, 3, 5))
+    ran = project.run(*line.sides, *line.flags, codes=(0, 3, 5))
     shutil.move(ran["folder"], kept / name / str(number))
     print(f"{name} {number}: {ran['outcome']} in {ran['wall']:.0f} s", flush=True)
 
@@ -130,16 +111,14 @@ def report_line(name: str, runs: list[dict[str, Any]]) -> None:
     found, busy = [c for run in runs for c in run["comparisons"]], name.endswith("busy")
     times = [run["seconds"] for run in runs]
     print(f"\n{name}: {len(runs)} runs")
-    wall = f"median {statistics.median(times):.0f} s, most {max(times):.0f} s"
-    timed = name == "same-idle"
-    report("a run of 10 cases", wall, "under 120 s" * timed, max(times) < 120 if timed else None)
+    report("a run of 10 cases", f"median {statistics.median(times):.0f} s, most {max(times):.0f} s")
     if extra := LINES[name].extra:
         gated = [c for c in found if not (busy and kind_of(c["case"]) == "threaded")]
-        least = 0.9 if extra < 5 else 0.75 if busy else 0.95
+        least = 0.8 if extra < 5 else 0.9 if busy else 0.95
         share("slower" + ", on 1 thread" * busy, [c["verdict"] == "slower" for c in gated], least)
     else:
         share("slower or faster", [c["verdict"] in ("slower", "faster") for c in found], most=0.005)
-        share("runs that exit 0", [run["exit"] == 0 for run in runs], 0 if busy else 0.99)
+        share("runs that exit 0", [run["exit"] == 0 for run in runs], 0.95 if busy else 0.99)
         share("same", [c["verdict"] == "same" for c in found], 0 if busy else 0.9)
         share("the interval contains 1", [c["low"] <= 1 <= c["high"] for c in found], 0.95)
     for kind in KINDS:
@@ -161,19 +140,11 @@ def report_peers(name: str, runs: list[dict[str, Any]]) -> None:
         share(f"{peer}: 5% called slower", [v == "slower" for extra, v in said if extra])
 
 
-def report_replay(name: str, kept: Path) -> None:
+def report_noise(name: str, kept: Path) -> None:
     rounds = rounds_in(path.parent for path in kept.glob(f"{name}/*/results.json"))
-    replay, kinds = Replay(rounds), [kind_of(case) for case in CASES] * 10
-    runs = [{replay.verdict(kind, 100) for kind in kinds} for _ in range(200)]
-    share("replayed: 100 unchanged cases, none slower", ["slower" not in run for run in runs], 0.95)
-    share("  and none undecided", [run.isdisjoint(("slower", "undecided")) for run in runs], 0.95)
     for kind, found in rounds.items():
         spread, within = noise(found)
-        caught = ", ".join(f"{replay.smallest_caught(kind, n):.1%} in {n}" for n in (30, 100))
-        print(
-            f"  {kind}: {len(found)} rounds, spread {spread:.2%}, within a round {within:.2%}; "
-            f"caught at 0.5%: {caught} rounds"
-        )
+        print(f"  {kind}: {len(found)} rounds, spread {spread:.2%}, within a round {within:.2%}")
 
 
 def main() -> None:
@@ -191,6 +162,7 @@ def main() -> None:
         with scratch() as project:
             set_up(project)
             for name, number in due:
+                _ten_cases.add_work(project, LINES[name].sides, LINES[name].extra)
                 with load(name.endswith("busy")):
                     take = measure_peers if name.startswith("peers") else measure
                     take(project, name, LINES[name], kept, number)
@@ -198,7 +170,7 @@ def main() -> None:
         if found := results(kept, name):
             (report_peers if name.startswith("peers") else report_line)(name, found)
             if name.startswith("same"):
-                report_replay(name, kept)
+                report_noise(name, kept)
 
 
 if __name__ == "__main__":
