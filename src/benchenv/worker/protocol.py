@@ -181,9 +181,9 @@ class Block(Answer):
     seconds: float  # for one call
     spent: float  # for the whole block
     pinned: bool = False
-    waited: float | None = (
-        None  # the part of `seconds` without a CPU. None: it may be its own doing
-    )
+    # The part of `seconds` in which it had no CPU. None: it may have caused that itself.
+    waited: float | None = None
+    is_still: bool = False  # whether nothing in it runs between its blocks
 
 
 @dataclass

@@ -1,22 +1,24 @@
 """Shortens a case's later rounds, where its first rounds show that little is lost by that."""
 
 import math
-import statistics
 from collections import defaultdict
 from collections.abc import Sequence
+from statistics import median
 
-from benchenv.analysis.statistics import Evidence, evidence
 from benchenv.model.records import Arm, Case, Settings, Timing
 
 _FULL_ROUNDS = 3  # these also show what happens only after many calls
 _SHARES = (0.25, 0.5)
-_FEWEST_TURNS = 6
+_FEWEST_TURNS = 5
+_ERROR_OF_A_MEDIAN = 1.86  # times the median deviation, over the root of the count
+
+_Blocks = tuple[list[float], list[float]]  # of the reference and the candidate, in one round
 
 
 class Pace:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._full: dict[tuple[str, Arm], list[dict[float, Evidence]]] = defaultdict(list)
+        self._full: dict[tuple[str, Arm], list[_Blocks]] = defaultdict(list)
         self._shares: dict[tuple[str, Arm], float] = {}
 
     def time_for(self, case: Case, arms: Sequence[Arm]) -> float:
@@ -26,35 +28,33 @@ class Pace:
 
     def learn(self, case: Case, number: int, timings: Sequence[Timing]) -> None:
         """Takes a round of full length, whose arms took turns."""
-        if self._settings.fixed_rounds or len(timings) < 2:
+        if self._settings.fixed_rounds:
             return
-        for timing in (each for each in timings[1:] if each.arm.side != timings[0].arm.side):
-            key = case.name, timing.arm
-            reference = next((t for t in timings if t.arm.backend == timing.arm.backend), timing)
-            if reference is timing:
+        references: dict[str, Timing] = {}
+        for timing in timings:
+            if (reference := references.setdefault(timing.arm.backend, timing)) is timing:
                 continue
-            self._full[key].append(_by_share(reference.without_waits, timing.without_waits))
-            if len(self._full[key]) >= _FULL_ROUNDS and number >= self._settings.min_rounds:
-                self._shares[key] = share_needed(self._full[key], case.threshold)
+            full = self._full[case.name, timing.arm]
+            full[:] = [*full[1 - _FULL_ROUNDS :], (reference.without_waits, timing.without_waits)]
+            if len(full) == _FULL_ROUNDS and number >= self._settings.min_rounds:
+                self._shares[case.name, timing.arm] = _share_needed(full, case.threshold)
 
 
-def _by_share(old: list[float], new: list[float]) -> dict[float, Evidence]:
-    """What the round would have shown, had it ended after each share of its turns."""
-    ends = {share: int(share * len(old)) for share in _SHARES}
-    ends = {share: end for share, end in ends.items() if end >= _FEWEST_TURNS} | {1: len(old)}
-    return {share: evidence(old[:end], new[:end], in_turns=True) for share, end in ends.items()}
-
-
-def share_needed(rounds: Sequence[dict[float, Evidence]], threshold: float) -> float:
-    limit, whole = math.log1p(threshold), [each[1] for each in rounds]
-    if statistics.median(each.mean - each.typical for each in whole) > limit:
+def _share_needed(rounds: Sequence[_Blocks], threshold: float) -> float:
+    limit = math.log1p(threshold)
+    turns = [[math.log(c / r) for r, c in zip(*blocks, strict=True)] for blocks in rounds]
+    typical = list(map(median, turns))
+    means = (math.log(sum(new) / sum(old)) for old, new in rounds)
+    if median(mean - each for mean, each in zip(means, typical, strict=True)) > limit:
         return 1  # some calls are slow, and a short round might miss them
-    # A difference that grows during a round must not be cut off. Noise may be.
-    tolerance = max(limit / 3, statistics.stdev(each.typical for each in whole) / 2)
+    by_round = list(zip(turns, typical, strict=True))
+    deviation = median(median(abs(turn - middle) for turn in own) for own, middle in by_round)
+    tolerance = max(limit, abs(median(typical)) - limit) / 3
     for share in _SHARES:
-        if all(share in each for each in rounds):
-            gaps = [each[share].typical - each[1].typical for each in rounds]
-            is_unbiased = abs(statistics.median(gaps)) <= limit / 6
-            if is_unbiased and math.hypot(*gaps) / math.sqrt(len(gaps)) <= tolerance:
-                return share
+        if (count := int(share * median(map(len, turns)))) < _FEWEST_TURNS:
+            continue
+        # A difference that grows during a round must not be cut off.
+        bias = median(median(own[:count]) - middle for own, middle in by_round)
+        if max(abs(bias), _ERROR_OF_A_MEDIAN * deviation / math.sqrt(count)) <= tolerance:
+            return share
     return 1

@@ -14,7 +14,7 @@ from benchenv.worker.outcomes import Stop
 T = TypeVar("T")
 
 # A shared machine's speed changes within tens of milliseconds, so a turn must be shorter.
-BLOCK_SECONDS = 0.002
+BLOCK_SECONDS = 0.004
 _SHORTEST = 1e-12  # a coarse clock can read 0, and a ratio cannot be taken of that
 
 
@@ -88,14 +88,14 @@ def _size_blocks(arms: list[TimedArm], settings: Settings) -> None:
         if step := timed.ready.step:
             # The first calls of a block can be slower, so arms of similar speed make equally many.
             alike = min(other for other in steps if other > step / 2)
-            timed.calls = max(1, int(length / alike))
+            timed.calls = max(1, round(length / alike))
 
 
 def _time_block(timed: TimedArm, others: int) -> None:
     # After several other arms, one untimed call does not bring all its data back into the caches.
     lead = 2 if others > 1 else 1
     answer = timed.worker.ask(protocol.TimeBlock(timed.calls, lead), protocol.Block)
-    if others:
+    if others and not answer.is_still:  # a signal wakes its parent, and that disturbs the timing
         timed.worker.pause()
     timed.blocks.append(max(answer.seconds, _SHORTEST))
     timed.spent += answer.spent

@@ -84,8 +84,9 @@ class CallJob:
         flush = self.device.start_measuring(spec.flush_l2)
         self.timer = dataclasses.replace(self.timer, flush=flush)
         peak_before_timing = memory.peak()
-        self.waiting, writes = waiting.Waiting(), placement.count_writes()
+        writes = placement.count_writes()
         estimate = self._warm_up()
+        self.waiting = waiting.Waiting()
         # Forgetting the peak memory is one write.
         self.has_written |= (placement.count_writes() or 0) > (writes or 0) + 1
         if spec.backend != "eager":  # most backends compile inside their first calls
@@ -218,7 +219,9 @@ class CallJob:
         # A device works on while its thread waits.
         is_on_cpu = not (self.timer.synchronize or self.device.is_accelerator)
         waited = waiting.within(before, after, spent, seconds * calls) if is_on_cpu else None
-        return protocol.Block(seconds, spent, bool(self.pinning.pinned), waited and waited / calls)
+        is_still = waited is not None and self.waiting.is_still(after)
+        pinned = bool(self.pinning.pinned)
+        return protocol.Block(seconds, spent, pinned, waited and waited / calls, is_still)
 
     def profile(self, calls: int, trace: str | None) -> protocol.Profiled:
         from . import profiling

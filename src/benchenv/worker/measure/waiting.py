@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+import threading
 import time
 from typing import NamedTuple
 
 from ..process import tree
 from .placement import children_time
 
-_OTHER_THREADS = 0.02  # the share of a block's time that they may use, as the clocks are not exact
+_OTHER_THREADS = 0.02  # the share of a block's time that they may use
+_CLOCK_ERROR = 5e-5
 
 
 class _CpuClocks:
@@ -30,6 +32,13 @@ class Waiting:
         self._file: int | None = None
         with contextlib.suppress(OSError):
             self._file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+        self._first = self.read()
+
+    def is_still(self, now: _Reading | None) -> bool:
+        """Whether it has no Python thread, and no other thread has worked since the warm-up."""
+        if not (now and self._first) or threading.active_count() > 1:
+            return False
+        return now.other_threads - self._first.other_threads < _CLOCK_ERROR
 
     def read(self) -> _Reading | None:
         if self._file is None:
@@ -50,7 +59,7 @@ def within(
     """
     if not (before and after) or after.children != before.children or tree.has_children():
         return None
-    if after.other_threads - before.other_threads > _OTHER_THREADS * spent + 2e-5:
+    if after.other_threads - before.other_threads > _OTHER_THREADS * spent + _CLOCK_ERROR:
         return None
     waited = after.waited - before.waited - (spent - timed)
     return waited if 0 < waited < 0.999 * timed else 0.0
