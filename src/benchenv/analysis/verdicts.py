@@ -10,6 +10,7 @@ from benchenv.analysis.arm_samples import ArmSamples
 from benchenv.model.records import Arm, Case, Doubted, Outputs, Screened, Settings, Started
 from benchenv.model.summary import ArmId, Axis, Comparison
 
+_RISK_PAST_MAX_ROUNDS = 0.2
 _UNEVEN = "judged by mean time, since some calls of one arm are much slower than its typical call"
 _WAITS = "judged with its waits for a CPU, since it waits longer than the reference"
 _OTHER_WORK = "its outputs changed, so less time is no speed-up"
@@ -32,9 +33,7 @@ def compare(
         cases = (run.shard or run).cases
         count = len(cases) * len(run.backends) * (sides - 1)
         confidence = statistics.confidence_among(count)
-        level = statistics.confidence_each_look(
-            confidence, settings.min_rounds, settings.last_round
-        )
+        level = _level(confidence, settings, len(rounds))
     found = statistics.weigh(statistics.samples(rounds), level, case.threshold)
     verdict = None if settings.quick else found.verdict
     open_ended = gates and verdict == "inconclusive"
@@ -55,6 +54,17 @@ def compare(
         reason=_UNEVEN if found.uneven else _WAITS if found.waits else None,
         advice=advice,
     )
+
+
+def _level(confidence: float, settings: Settings, rounds: int) -> float:
+    """The confidence of one look. Few cases go past `max_rounds`, so those get less of the risk."""
+    share, first, last = 1.0, settings.min_rounds, settings.max_rounds
+    if settings.case_time and rounds <= last:
+        share = 1 - _RISK_PAST_MAX_ROUNDS
+    elif settings.case_time:
+        share, first, last = _RISK_PAST_MAX_ROUNDS, last, settings.last_round
+    whole = 1 - share * (1 - confidence) if settings.case_time else confidence
+    return statistics.confidence_each_look(whole, first, last)
 
 
 def across_sides(

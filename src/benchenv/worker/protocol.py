@@ -168,6 +168,7 @@ class Ready(Answer):
     compile_cache: str | None = None  # cold or warm
     card: str | None = None  # identifies the card that it uses
     runs_once: bool = False  # whether its first block, of one call, must be its last
+    settled: float = 1e9  # the seconds of warm-up after which its calls were at full speed
 
 
 @dataclass

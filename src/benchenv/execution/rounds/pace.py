@@ -8,8 +8,9 @@ from statistics import median
 from benchenv.model.records import Arm, Case, Settings, Timing
 
 _FULL_ROUNDS = 3  # these also show what happens only after many calls
+_LONGEST_WARM_UP = 0.05
 _SHARES = (0.25, 0.5)
-_FEWEST_TURNS = 5
+_FEWEST_TURNS = 12  # with fewer, one burst of noise moves the median
 _ERROR_OF_A_MEDIAN = 1.86  # times the median deviation, over the root of the count
 
 _Blocks = tuple[list[float], list[float]]  # of the reference and the candidate, in one round
@@ -20,6 +21,19 @@ class Pace:
         self._settings = settings
         self._full: dict[tuple[str, Arm], list[_Blocks]] = defaultdict(list)
         self._shares: dict[tuple[str, Arm], float] = {}
+        self._settling: dict[tuple[str, Arm], list[float]] = defaultdict(list)
+
+    def warm_up_for(self, case: Case, arms: Sequence[Arm]) -> float:
+        """The same for all arms. Noise can only delay an arm's settling, so its best counts."""
+        usual = min(_LONGEST_WARM_UP, self._settings.time / 2)
+        seen = [self._settling[case.name, arm] for arm in arms]
+        if self._settings.fixed_rounds or any(len(each) < _FULL_ROUNDS for each in seen):
+            return usual
+        return min(usual, max(usual / 5, *(2 * min(each) for each in seen)))
+
+    def learn_warm_up(self, case: Case, arm: Arm, settled: float) -> None:
+        if len(seen := self._settling[case.name, arm]) < _FULL_ROUNDS:
+            seen.append(settled)
 
     def time_for(self, case: Case, arms: Sequence[Arm]) -> float:
         candidates = (arm for arm in arms if arm.side != arms[0].side)

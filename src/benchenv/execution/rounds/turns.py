@@ -14,7 +14,7 @@ from benchenv.worker.outcomes import Stop
 T = TypeVar("T")
 
 # A shared machine's speed changes within tens of milliseconds, so a turn must be shorter.
-BLOCK_SECONDS = 0.004
+BLOCK_SECONDS = 0.003
 _SHORTEST = 1e-12  # a coarse clock can read 0, and a ratio cannot be taken of that
 
 

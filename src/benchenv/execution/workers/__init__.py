@@ -40,6 +40,7 @@ class Job:
     runs_alone: bool = False  # whether a second copy of the workload may not fit beside it
     is_profiled: bool = False
     observation: str | None = None  # the file in which it records its outputs
+    warm_up: float = 0.0  # seconds
     cpus: Sequence[int] = ()  # of its lane
     layout: int | None = None  # as in Spec
 

@@ -14,7 +14,6 @@ from benchenv.planning.plan import Plan
 from benchenv.worker.backends import BACKENDS
 from benchenv.worker.spec import Spec
 
-_LONGEST_WARM_UP = 0.05
 _ROUNDS_WITH_OUTPUT_SAMPLES = 3  # enough for `compare` to see that an output varies by itself
 
 
@@ -86,7 +85,7 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
         has_torch=environment.inventory.has_torch,
         artifacts=environment.artifacts,
         dep_modules=setup.dep_modules(),
-        warm_up=0 if is_traced else min(_LONGEST_WARM_UP, settings.time / 2),
+        warm_up=job.warm_up,
         command=placeholders.fill(scenario.command, words) if scenario.command else None,
         prepare=[placeholders.fill(stage, words) for stage in stages],
         reference=str(reference) if job.is_checked else None,

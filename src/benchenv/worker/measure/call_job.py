@@ -92,7 +92,9 @@ class CallJob:
         if spec.backend != "eager":  # most backends compile inside their first calls
             extra = sum(max(0, seconds - estimate) for seconds in self.first_calls)
             self.compile_seconds = self.compiling + extra
-        return self.ready(estimate, self.step, peak_before_timing)
+        ready = self.ready(estimate, self.step, peak_before_timing)
+        ready.settled = self.settled
+        return ready
 
     def ready(self, estimate: float, step: float | None, peak: int) -> protocol.Ready:
         return protocol.Ready(
@@ -191,7 +193,7 @@ class CallJob:
             self.compilations = self.compiled.compilations()
             self.pinning = placement.Pinning(self.spec.cpus)
             warmed = self.timer.warm_up(self.spec.warm_up, self.first_calls)
-            estimate, self.step, is_falling = warmed
+            estimate, self.step, is_falling, self.settled = warmed
             if self.compiled.compilations() == self.compilations:
                 self.pinning.pin()
                 if is_falling:

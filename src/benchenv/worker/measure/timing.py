@@ -15,6 +15,7 @@ _MOST_ENQUEUED = 128
 _LONGEST_WARM_UP = 1.5
 _STEADY_SAMPLES = 3
 _CLEAR_GAIN = 0.8
+_FULL_SPEED = 1.02
 
 
 class Clock:
@@ -27,6 +28,7 @@ class WarmUp(NamedTuple):
     estimate: float  # the best time of a call
     step: float  # the same, including its reset
     is_falling: bool  # whether it ended before times had settled
+    settled: float  # as in Ready
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,18 +77,22 @@ class Timer:
         began = Clock.now()
         deadline, samples = began + seconds, list(earlier)
         calls, estimate, step = 1, float("inf"), float("inf")
+        starts: list[tuple[float, float]] = []  # when each sample began, and its time
         while True:
             started = Clock.now()
             samples.append(self.time(calls))
             now = Clock.now()
+            starts.append((started - began, samples[-1]))
             estimate, step = min(estimate, samples[-1]), min(step, (now - started) / calls)
+            settled = next(start for start, sample in starts if sample <= _FULL_SPEED * estimate)
             if now < deadline:
                 calls = max(1, min(calls * 4, int((deadline - now) / step)))
             elif not seconds or not _is_falling(samples):
-                return WarmUp(estimate, step, False)
+                return WarmUp(estimate, step, False, settled)
             elif now - began > _LONGEST_WARM_UP:
                 # The very first call is nearly always slow, and says nothing of a trend.
-                return WarmUp(estimate, step, len(samples) > 2 and _is_falling(samples[1:], 1))
+                is_falling = len(samples) > 2 and _is_falling(samples[1:], 1)
+                return WarmUp(estimate, step, is_falling, settled)
             else:
                 calls = max(1, int(seconds / 10 / step))
 

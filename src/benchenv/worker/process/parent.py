@@ -29,6 +29,7 @@ def main(descriptor: str) -> None:
         return
     tree.adopt_orphans()
     faulthandler.enable()
+    gc.disable()  # imports make little garbage, and looking for it takes a fifth of their time
     with preloading.noting_uses(message.own_modules, message.own_variables) as used:
         try:
             for module in message.modules:
@@ -48,6 +49,7 @@ def main(descriptor: str) -> None:
     metrics.known()
     # Otherwise each fork's first collection would touch, and so copy, every page of the heap.
     gc.freeze()
+    gc.enable()
     Parent(host).serve(serving)
 
 
