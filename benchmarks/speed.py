@@ -20,8 +20,8 @@ MANY_CASES, COMMITS, FIRST_BAD = 200, 64, 41
 FUNCTION = """
 def f{number}(x):
     for _ in range({units}):
-        x = torch.tanh(x + {number})
-    return x
+        y = torch.tanh(x + {number})
+    return y
 """
 CALLER = """
 import torch, workloads

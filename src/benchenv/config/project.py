@@ -34,6 +34,7 @@ class Replica:
     slot: str  # keeps its environments separate from those of the original
     scratch: Path  # holds the copy
     commit: str | None = None  # that the sources are at, apart from uncommitted edits
+    partner: str | None = None  # another replica's slot, whose environment it uses if that matches
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -144,7 +144,9 @@ class _Provisioning:
         lock = ensure_lock(context, toolchain, target, self.log, sources)
         if toolchain.is_nightly:
             nightlies.tell_age(context, toolchain, lock)
-        for name in dict.fromkeys([toolchain.name, self.slot]):
+        partner = replica.partner if (replica := context.project.replica) else None
+        partners = [f"{toolchain.name}@{partner}"] if partner else []
+        for name in dict.fromkeys([toolchain.name, *partners, self.slot]):
             folder = context.project.home / "envs" / slug(name)
             stamp = stamps.check(folder, target, lock)
             if not isinstance(stamp, str):

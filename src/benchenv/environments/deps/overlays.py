@@ -1,6 +1,7 @@
 """Keeps a toolchain's deps in an overlay: a thin environment on top of the toolchain's own."""
 
 import dataclasses
+import functools
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -140,15 +141,24 @@ class Overlay:
         lines = [f"import site; site.addsitedir({site!a})\n" for site in self.base.inventory.sites]
         (self.site / LINK_TO_TOOLCHAIN).write_text("".join(lines))
 
+    def _inspect(self, modules: list[str], own_torch: bool) -> Inventory:
+        """Importing torch takes seconds, and tells nothing new if it is still the toolchain's."""
+        ask = functools.partial(inspect, self.context, self.python, self.variables, self.log)
+        found, base = ask(torch=own_torch, modules=modules), self.base.inventory
+        before, after = ((i.origins.get("torch"), i.packages.get("torch")) for i in (base, found))
+        if own_torch:
+            return found
+        if before == after:
+            return msgspec.structs.replace(found, torch=base.torch)
+        return ask(torch=True, modules=modules)
+
     def _verify(self) -> Inventory:
         self.context.doing("verifying deps")
         built = self.state.built
         modules = [module for dep in built.values() for module in dep.modules]
         own_torch = any(source.package == "torch" for source in self.sources)
         try:
-            found = inspect(
-                self.context, self.python, self.variables, self.log, torch=True, modules=modules
-            )
+            found = self._inspect(modules, own_torch)
             verification.check_overlay(self.base.inventory, found, built, self.site, own_torch)
         except ProvisionError as error:
             remove(self.folder / "state.json")  # start over next time, since the cause is installed

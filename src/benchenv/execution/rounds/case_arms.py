@@ -34,7 +34,7 @@ class CaseArms:
         self.restarts_left = len(arms)  # each arm may kill a parent once
         self.are_apart = self._case.name in run.recorder.results.apart  # alive one at a time
         self.have_outputs = False
-        self._warm_up = run.pace.warm_up_for(self._case, arms)
+        self.warm_up = run.pace.warm_up_for(self._case, arms)
         self.lane: Sequence[int] = ()  # its CPUs
         # With one seed for all arms, equal code stays equal, and no layout lasts beyond a round.
         is_repeated = run.plan.settings.max_rounds > 1
@@ -64,7 +64,7 @@ class CaseArms:
             runs_alone=self.are_apart,
             is_profiled=run.profile is not None,
             observation=run.outputs.file_for(self._case, arm) if arm in self.observed else None,
-            warm_up=self._warm_up,
+            warm_up=self.warm_up,
             cpus=self.lane,
             layout=self._layout,
         )
@@ -110,7 +110,8 @@ class CaseArms:
         if finished.doubt:
             reason = f"{finished.doubt}; have the benchmark consume it"
             self._recorder.doubt(self._case.name, reason, hides_only=True, is_own=True)
-        self._run.pace.learn_warm_up(self._case, timed.arm, timed.ready.settled)
+        if self.warm_up == self._run.pace.usual_warm_up:
+            self._run.pace.learn_warm_up(self._case, timed.arm, timed.ready.settled)
         timed.cores, timed.peak = finished.cores, finished.peak
         ready, metrics = timed.ready, cleansed(finished.metrics)
         return records.Timing(

@@ -16,7 +16,7 @@ from benchenv.planning.cases import PlannedCase
 from benchenv.worker import protocol
 from benchenv.worker.outcomes import Stop
 
-_SHARE_IF_UNCHANGED = 0.25
+_SHARE_IF_UNCHANGED = 0.2
 _ONCE_ON_ONE_SIDE = f"one side calls it once, and the other many times; {SAME_WORKLOAD}"
 
 
@@ -59,6 +59,7 @@ class CaseRound:
             self._screened = run.screen(self.planned)
             if self._screened.is_unchanged:
                 self._time *= _SHARE_IF_UNCHANGED
+                self.arms.warm_up *= _SHARE_IF_UNCHANGED
 
     def _attempt(self, lanes: int) -> None:
         arms, started = self.arms, self._run.clock()

@@ -19,13 +19,14 @@ _Blocks = tuple[list[float], list[float]]  # of the reference and the candidate,
 class Pace:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self.usual_warm_up = min(_LONGEST_WARM_UP, settings.time / 2)
         self._full: dict[tuple[str, Arm], list[_Blocks]] = defaultdict(list)
         self._shares: dict[tuple[str, Arm], float] = {}
         self._settling: dict[tuple[str, Arm], list[float]] = defaultdict(list)
 
     def warm_up_for(self, case: Case, arms: Sequence[Arm]) -> float:
         """The same for all arms. Noise can only delay an arm's settling, so its best counts."""
-        usual = min(_LONGEST_WARM_UP, self._settings.time / 2)
+        usual = self.usual_warm_up
         seen = [self._settling[case.name, arm] for arm in arms]
         if self._settings.fixed_rounds or any(len(each) < _FULL_ROUNDS for each in seen):
             return usual

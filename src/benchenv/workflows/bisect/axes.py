@@ -172,13 +172,17 @@ class Commits:
             self._replica(candidate, "probe", scratch, notes), request
         )
         side = Side(self.toolchain, f"git:{reference}")
-        past = Reference(side, self._replica(reference, "git", scratch, notes))
+        earlier = self._replica(reference, "git", scratch, notes)
+        assert earlier.replica
+        # With one environment, the two commits can share a parent.
+        with_partner = dataclasses.replace(earlier.replica, partner="probe")
+        past = Reference(side, dataclasses.replace(earlier, replica=with_partner))
         names = request.toolchains if request.interpreter else [self.toolchain]
         plan = make_plan(project, _as_run(request, names, side.source))
         return counterparts.attach(plan.with_notes(notes), past)
 
     def discard(self, version: str) -> None:
-        """Two environments serve every commit, and are rebuilt when a lock differs."""
+        """At most two environments serve every commit, and are rebuilt when a lock differs."""
 
 
 def commits_between(root: Path, good: str, bad: str) -> list[str]:
