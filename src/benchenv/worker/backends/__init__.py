@@ -50,7 +50,8 @@ class Backend:
     entry: str  # module:function, imported only inside a toolchain
     modes: tuple[str, ...] = MODES
     devices: tuple[str, ...] = DEVICE_NAMES
-    preloads: tuple[str, ...] = ()  # slow imports that the parent makes once for all its arms
+    # Slow imports that the parent makes once for all its arms. It also calls a `module:function`.
+    preloads: tuple[str, ...] = ()
     takes_options: bool = False
     option_names: tuple[str, ...] = ()  # if empty, any option may be given
     packages: tuple[str, ...] = ()
@@ -63,7 +64,10 @@ class Backend:
 
 
 _DYNAMO = ("torch._dynamo",)
-_INDUCTOR = (*_DYNAMO, "torch._inductor.compile_fx", "torch.export._trace")
+_INDUCTOR = (
+    *(*_DYNAMO, "torch._inductor.compile_fx", "torch.export._trace", "torch.utils.cpp_extension"),
+    "torch._inductor.codecache:torch_key",  # hashes torch's sources, once for each process
+)
 _INFERENCE = ("inference",)
 _CUDA = ("cuda",)
 _inductor = functools.partial(Backend, preloads=_INDUCTOR, takes_options=True, needs_compiler=True)

@@ -40,9 +40,11 @@ def main(descriptor: str) -> None:
             return
         host.send(protocol.Imported(os.getpid()))
         # These only save each arm some time. An arm that needs a broken one reports it itself.
-        for module in message.preloads:
+        for module, _, function in (name.partition(":") for name in message.preloads):
             with contextlib.suppress(Exception):
-                importlib.import_module(module)
+                loaded = importlib.import_module(module)
+                if function:
+                    getattr(loaded, function)()
     used += (name for name in message.own_modules if name in sys.modules)  # perhaps by a .pth file
     serving = protocol.Serving(used, preloading.import_third_party(message))
     devices.kinds()  # loaded once here, for every fork
