@@ -180,3 +180,14 @@ def test_a_slowdown_under_one_hash_seed_is_not_averaged_away_by_a_shared_parent(
 def test_waits_count_if_only_the_candidate_keeps_having_them(waited, verdict):
     rounds = [statistics.Evidence(0, 0, each) for each in waited]
     assert statistics.weigh(rounds, 0.999, THRESHOLD).verdict == verdict
+
+
+def test_the_interval_covers_an_effect_that_depends_on_the_hash_seed():
+    rng, sizes = random.Random(0), (1, 1, 2, 4, 8, 14)
+    parents = [parent for parent, size in enumerate(sizes, 1) for _ in range(size)]
+
+    def interval():
+        effects = {parent: rng.gauss(0, 0.04) for parent in set(parents)}
+        return statistics.estimate([rng.gauss(effects[p], 0.01) for p in parents], 0.999, parents)
+
+    assert sum(covers(interval(), 1) for _ in range(2000)) >= 1985

@@ -7,7 +7,7 @@ import pytest
 
 from benchenv.sources.leading_imports import leading_imports
 from support.packages import make_package, make_wheel
-from support.projects import REPOSITORY, seen
+from support.projects import REPOSITORY, reporting, seen
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -84,8 +84,10 @@ def test_sides_with_one_lock_are_forks_of_one_parent_and_each_has_its_own_deps(p
         (OPTIONAL, "since they use lib"),
         ("import lib", "since they raise ModuleNotFoundError"),
         ("import threading as t; t.Thread(target=t.Event().wait, daemon=True).start()", "threads"),
+        ("os.path.exists('otherrc')", "look at the current folder"),
+        ("import importlib.metadata as m; list(m.distributions(name='LIB'))", "they use lib"),
     ],
-    ids=["optional", "required", "threads"],
+    ids=["optional", "required", "threads", "folder", "metadata"],
 )
 def test_a_package_that_a_fork_could_not_inherit_is_imported_by_each_arm(project, other, note):
     with_two_versions(project, other)
@@ -131,6 +133,18 @@ def test_what_only_some_cases_import_does_not_reach_the_others(project):
     with_two_versions(project)
     project.scenario("t", "import sys\nassert 'other' not in sys.modules\nbuild = lambda ctx: int")
     assert set(project.run(*HEAD).statuses().values()) == {"ok"}
+
+
+def test_an_import_never_runs_before_one_that_precedes_it_on_some_side(project):
+    wheels = project.root.parent / "wheels"
+    make_wheel(wheels, "booster", "1", code="import os; os.environ['BOOST'] = '2'")
+    make_wheel(wheels, "engine", "1", code="import os; VALUE = int(os.getenv('BOOST', 1))")
+    project.configure(f'[toolchains.t]\nfind-links = "{wheels}"\nrequires = ["booster", "engine"]')
+    project.scenario("s", reporting("engine.VALUE", "import booster, engine"))
+    project.benchenv("lock", "--offline")
+    project.commit()
+    project.scenario("s", reporting("engine.VALUE", "import engine"))
+    assert seen(project.run(*HEAD)) == {"git": 2, "working": 1}
 
 
 @pytest.mark.fast

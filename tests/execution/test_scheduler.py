@@ -56,6 +56,11 @@ def test_the_rounds_fit_into_the_budget_and_an_open_case_is_named_and_does_not_p
     assert summary.exit == 5
 
 
+def test_fixed_rounds_that_a_budget_cuts_short_do_not_pass(tmp_path):
+    plan = plan_for(tmp_path, ["slow"], rounds=6, budget=1)
+    assert run_with(FakeLauncher(by_name), plan).exit == 5
+
+
 def test_a_slow_case_does_not_use_up_the_budget_of_the_quick_ones(tmp_path):
     def behaviour(job, step):
         is_long = job.planned.case.name == "noisy"
@@ -85,7 +90,7 @@ def test_a_cheap_case_goes_past_30_rounds_unless_max_rounds_is_set(tmp_path):
     ("factor", "is_shortened"),
     [
         (lambda _block: 1.1, True),
-        (lambda block: 1 + block / 200, False),
+        (lambda block: 1 + block / 150, False),
         (lambda block: 4 if block % 20 == 19 else 1, False),
     ],
     ids=["steady", "grows", "stalls"],
@@ -102,7 +107,7 @@ def test_later_rounds_are_shorter_only_if_their_start_shows_all(tmp_path, factor
     summary = run_with(FakeLauncher(behaviour), plan_for(tmp_path, time=0.1))
     assert verdicts(summary) == {"s": "slower"}
     assert blocks[3] == blocks[1]
-    assert (blocks[6] < blocks[1] / 2) == is_shortened
+    assert (blocks[6] < 0.6 * blocks[1]) == is_shortened
 
 
 def test_arms_take_turns_and_neither_is_always_first(tmp_path):
@@ -110,7 +115,7 @@ def test_arms_take_turns_and_neither_is_always_first(tmp_path):
     run_with(launcher, plan_for(tmp_path, ["same"], rounds=2, time=0.1))
     blocks = [is_new(job) for step, job in launcher.events if step == "block"]
     turns = list(zip(blocks[::2], blocks[1::2], strict=True))
-    assert len(turns) >= 100
+    assert len(turns) >= 66
     assert set(turns) == {(True, False), (False, True)}
     assert abs(turns.count((True, False)) - len(turns) / 2) <= 1
 

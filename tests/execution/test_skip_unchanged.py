@@ -39,6 +39,12 @@ class Holder:
     def run(self):
         steady()
 """
+LAZY = """
+def __getattr__(name):
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return __import__(f"lib.{name}")
+"""
 HIDDEN = "getattr(lib, 'chan' + 'ged'.lower())"
 
 
@@ -77,6 +83,9 @@ KEPT = {
     "late_method": ("import lib\nbuild = lambda ctx: lib.Model().forward", "changed seldom"),
     "late_text": (late("mock.patch('lib.changed')", top="mock = None"), "can call"),
     "late_import": (late("g()", top="def g():\n    import lib.extra"), "uses import"),
+    "late_conditional": (late("g()", top="if 1:\n    def g(): import lib.extra"), "uses import"),
+    "late_deleted": (late("g()", top="def g():\n    import deleted"), "uses import"),
+    "late_lazy": (late("lib.lazy.extra", top="import lib.lazy"), "uses __import__"),
     "late_file": (late("open('../../README.md')"), "uses open"),
     "late_process": (late("os.system('true')", top="import os"), "uses system"),
     "registered": (late("0", f"atexit.register({HIDDEN})", "import atexit"), "can call"),
@@ -120,10 +129,13 @@ def test_a_case_is_skipped_only_if_it_cannot_reach_a_change(project):
         project.scenario(name, code)
     project.scenario("command", None, 'command = "true"')
     project.write("package/lib/removed.py", "")
+    project.write("package/lib/lazy.py", LAZY)
+    deleted = project.write("scenarios/deleted.py", "")
     write_library(project, 1)
     project.commit()
     write_library(project, 2)
     project.write("package/lib/added.py", "")
+    deleted.unlink()
     (project.root / "package/lib/removed.py").unlink()
     ran, found = screenings(project)
     assert {name: found[name]["screening"] for name in SKIPPED if not is_skipped(found[name])} == {}
@@ -170,6 +182,16 @@ def test_a_change_that_no_trace_can_rule_out_keeps_the_case(steady, file, old, n
     found = screenings(steady, "--offline")[1]["s"]
     assert reason in found["screening"]
     assert found["verdict"] != "unchanged"
+
+
+def test_a_link_to_another_module_keeps_the_case(steady):
+    for name in ("one", "two"):
+        steady.write(f"scenarios/s/{name}.py", f"NAME = {name!r}")
+    (link := steady.root / "scenarios/s/chosen.py").symlink_to("one.py")
+    steady.commit()
+    link.unlink()
+    link.symlink_to("two.py")
+    assert "chosen.py differs" in screenings(steady, "--offline")[1]["s"]["screening"]
 
 
 def test_comments_do_not_count_and_fixed_rounds_skip_nothing(steady):

@@ -124,9 +124,19 @@ def estimate(
     variance = _variance(log_ratios) / count
     # A change may matter only under some hash seeds. Samples of one parent then agree too well.
     if any(parents) and 1 < len(groups := _grouped(log_ratios, parents)) < count:
+        if _differ_clearly(groups):
+            return estimate(list(map(statistics.fmean, groups)), confidence)
         sums = [math.fsum(value - mean for value in group) for group in groups]
         variance = max(variance, _variance(sums) * len(groups) / count**2)
     return _around(mean, student_t(confidence, count - 1) * math.sqrt(variance))
+
+
+def _differ_clearly(groups: Sequence[Sequence[float]]) -> bool:
+    """A one-way analysis of variance, at a level of 5% or stricter."""
+    values = [value for group in groups for value in group]
+    within = math.fsum(_variance(group) * (len(group) - 1) for group in groups if group[1:])
+    between, freedom = _variance(values) * (len(values) - 1) - within, len(values) - len(groups)
+    return between / (len(groups) - 1) > student_t(0.95, freedom) ** 2 * within / freedom + 1e-18
 
 
 def estimate_apart(

@@ -86,7 +86,8 @@ def across_sides(
         return replace(found, verdict=verdict, reason=doubts[0].reason, advice=None, undecided=True)
     if found.verdict == "faster" and found.has_changed_outputs:
         return replace(found, verdict="incomparable", reason=_OTHER_WORK)
-    if found.verdict == "inconclusive" and not settings.fixed_rounds:
+    is_cut_short = settings.budget and found.rounds < settings.min_rounds
+    if found.verdict == "inconclusive" and (is_cut_short or not settings.fixed_rounds):
         is_wide = statistics.allows_a_large_slowdown(found.high, found.threshold)
         return replace(found, undecided=is_wide)
     return found

@@ -83,6 +83,7 @@ class Import(Message):
     modules: list[str]
     preloads: list[str]  # imported only to save time, so a failure is ignored
     third_party: list[list[str]] = field(default_factory=list)  # a module, and names from it
+    needs_trial: bool = False  # whether no parent has checked those yet
     cpus: list[int] = field(default_factory=list)  # that those should see
     own_modules: list[str] = field(default_factory=list)  # which a side has a copy of
     own_variables: list[str] = field(default_factory=list)  # which differ between its sides

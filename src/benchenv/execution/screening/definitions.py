@@ -76,7 +76,7 @@ class SourceFile:
         """Raises OSError, SyntaxError or ValueError."""
         self._path, self._tree = path, ast.parse(path.read_bytes())
         body = self._tree.body
-        self.definitions = [self._code(node) for node in body if isinstance(node, _Named)]
+        self.definitions = list(map(self._code, _definitions(self._tree)))
         self.statements = Code(path, path.name, [node for node in body if _may_call(node)])
         self.whole = Code(path, path.name, body, range(2**31))
 
@@ -109,6 +109,17 @@ class SourceFile:
             return None
         pairs = zip(_functions(self._tree), _functions(earlier._tree), strict=True)
         return [self._code(new) for new, old in pairs if ast.dump(new) != ast.dump(old)]
+
+
+def _definitions(holder: ast.AST) -> Iterator[_Named]:
+    """Those that bind a global name, even under an `if`, a `try` or a `global` statement."""
+    for node in ast.iter_child_nodes(holder):
+        if isinstance(node, _Named):
+            yield node
+            if any(isinstance(each, ast.Global) for each in ast.walk(node)):
+                yield from (each for each in ast.walk(node) if isinstance(each, _Named))
+        else:
+            yield from _definitions(node)
 
 
 def _may_call(node: ast.stmt) -> bool:

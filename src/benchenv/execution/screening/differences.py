@@ -15,6 +15,8 @@ from benchenv.sources import trees
 from benchenv.sources.path_maps import PathMap
 from benchenv.worker.backends import BACKENDS
 
+_PROSE = (".md", ".rst", ".adoc", ".txt", "")
+
 
 class Differences:
     """Every file is known by its real path on today's side."""
@@ -68,16 +70,20 @@ class Differences:
     @functools.cached_property
     def module_names(self) -> set[str]:
         """Every name by which an import could reach the user's code."""
-        base = self._plan.sources.base
-        files = [path.relative_to(base) for path in self._plan.sources.files]
+        assert self._plan.reference
+        snapshots = filter(None, (self._plan.sources, self._plan.reference.snapshot))
+        files = [path.relative_to(each.base) for each in snapshots for path in each.files]
         files += [path.relative_to(self._site) for path in self._built if self._site]
         parts = (part for file in files if file.suffix == ".py" for part in file.parts)
         return {"", *(part.removesuffix(".py") for part in parts)}
 
     def for_all_cases(self) -> Iterator[str]:
         """The differences that could affect any case without showing in its trace."""
+        yield from self._in_environments()
+        yield from self._in_files()
+
+    def _in_environments(self) -> Iterator[str]:
         plan, both = self._plan, [self._past, self._today]
-        assert plan.reference
         if not sharing.have_one_toolchain(both):
             yield "the sides' locks differ"
         if set(sharing.own_variables(both)) - CACHES.keys():
@@ -92,6 +98,14 @@ class Differences:
         for name, dep in new.items():
             if (dep.artifacts or not dep.package) and dep.revision != old[name].revision:
                 yield f"the build of {name} differs"
+
+    def _in_files(self) -> Iterator[str]:
+        plan = self._plan
+        assert plan.reference
+        for link in filter(Path.is_symlink, plan.sources.files):
+            twin = self._forth.of(link)
+            if twin and not (twin.is_symlink() and twin.readlink() == link.readlink()):
+                yield f"the link {shown(link)} differs"
         sources = (p for p in SourceChanges(plan, plan.reference).all if self._may_be_data(p))
         for path in (*sources, *filter(self.differs, self._built)):
             if path.suffix != ".py":
@@ -99,7 +113,8 @@ class Differences:
 
     def _may_be_data(self, path: Path) -> bool:
         parts = Path(os.path.relpath(path, self._plan.sources.base)).parts
-        return not (trees.is_prose(path) or parts[0].startswith(".git"))
+        is_prose = trees.is_prose(path) and path.suffix.lower() in _PROSE
+        return not (is_prose or parts[0] in (".github", ".gitignore"))
 
 
 def _is_about_the_build(path: Path) -> bool:

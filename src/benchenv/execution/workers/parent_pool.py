@@ -30,6 +30,7 @@ class ParentPool:
         self._setups, self._note = {setup.side: setup for setup in setups}, note
         self._started: dict[tuple[int, _Group], Interpreter] = {}  # by seed
         self._may_preload = self._may_import_third_party = True
+        self._trial_seed: int | None = None
         self.seed = 0  # the hash seed of the parents in use. 0: there are none
         self.cases = setups[0].plan.cases if setups else []  # that the next parents will start
         self.is_shared = sharing.have_one_toolchain(setups) and can_fork(setups[0].plan)
@@ -105,10 +106,14 @@ class ParentPool:
             variables = setup.variables(blas_threads=1) | {"PYTHONHASHSEED": str(seed)}
             command = Command([python], setup.project.root, variables)
             self._started[seed, group] = Interpreter(
-                setup.loop, command, setup.log("parent"), f"seed {seed}", self._imports(setups)
+                setup.loop,
+                command,
+                setup.log("parent"),
+                f"seed {seed}",
+                self._imports(setups, seed),
             )
 
-    def _imports(self, setups: list[SideSetup]) -> protocol.Import:
+    def _imports(self, setups: list[SideSetup], seed: int) -> protocol.Import:
         plan, message = setups[0].plan, protocol.Import([], [])
         if not any(forks(planned.on(s.side), plan) for planned in self.cases for s in setups):
             return message
@@ -123,6 +128,8 @@ class ParentPool:
         if self._may_import_third_party:
             imports, message.helpers = self._third_party
             message.third_party, message.cpus = list(map(list, imports)), plan.settings.cpus
+            message.needs_trial = self._trial_seed in (None, seed)
+            self._trial_seed = self._trial_seed or seed
         message.own_modules = sharing.own_modules(setups)
         message.own_variables = sharing.own_variables(setups)
         return message

@@ -1,6 +1,7 @@
 """Whether the sides can be forks of one parent, and what a parent may import for them."""
 
 import importlib.metadata
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from benchenv.wording import brief
 _HARMLESS_PTH = (LINK_TO_TOOLCHAIN, "_virtualenv.pth")
 # Nothing reads these while a parent imports.
 _LATE_ENTRY_POINTS = ("console_scripts", "gui_scripts", "pytest11")
+_INDUCTOR = "TORCHINDUCTOR_CACHE_DIR"
 _SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
@@ -36,6 +38,10 @@ def obstacles(setups: Sequence[SideSetup]) -> Iterator[str]:
         is_library = name == "LD_PRELOAD" and "/" not in entries  # which is found by its name
         if entries and not is_library and not all(map(os.path.isabs, entries.split(os.pathsep))):
             yield f"{name} has a relative entry, which is another folder on each side"
+    plan = setups[0].plan
+    has_preloads = any(setups[0].project.backends[name].preloads for name in plan.backends)
+    if has_preloads and not plan.device.is_accelerator and _INDUCTOR in own_variables(setups):
+        yield "each side has its own compile cache, which torch chooses as it is imported"
     if not have_one_python(setups):
         for setup in setups:
             yield from _early_effects(setup)
@@ -61,10 +67,12 @@ def _modules_in(folder: Path | None) -> set[str]:
 
 
 def own_modules(setups: Sequence[SideSetup]) -> list[str]:
-    """The top-level modules of all sides' deps, unless the sides use one and the same build."""
+    """The modules and packages of all sides' deps, unless the sides use one and the same build."""
     if have_one_python(setups):
         return []
-    return sorted({name for each in setups for name in _modules_in(each.environment.deps_site)})
+    modules = {name for each in setups for name in _modules_in(each.environment.deps_site)}
+    packages = (dep.package for each in setups for dep in each.environment.deps.values())
+    return sorted(modules | {name.replace("-", "_") for name in packages if name})
 
 
 def own_variables(setups: Sequence[SideSetup]) -> list[str]:
@@ -106,7 +114,9 @@ def third_party(setups: Sequence[SideSetup]) -> tuple[list[Import], list[str]]:
             searched = [folder, *filter(None, [site]), folder.parent]
             found = leading_imports(folder / "scenario.py", searched)
             found = [each for each in found if each != ("torch",)]
-            if not (common := [each for each in common or found if each in found]):
+            # Only a common start, since an import may set something that a later one reads.
+            pairs = zip(common or found, found, strict=False)
+            if not (common := [a for a, _ in itertools.takewhile(lambda p: p[0] == p[1], pairs)]):
                 return [], []
             folders.add(folder)
     return common or [], sorted({name for folder in folders for name in _modules_in(folder)})

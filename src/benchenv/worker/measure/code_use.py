@@ -107,6 +107,8 @@ class _Follower:
         """Removes the module's functions and classes. Yields what was attached to them."""
         names = _names_in(module)
         for name, value in list(names.items()):
+            if name == "__getattr__":
+                continue  # Python calls it for any name that the module lacks
             if issubclass(type(value), type) and value.__name__ == name:
                 del names[name]
                 own = f"{value.__qualname__}."

@@ -30,7 +30,7 @@ def main(descriptor: str) -> None:
     tree.adopt_orphans()
     faulthandler.enable()
     gc.disable()  # imports make little garbage, and looking for it takes a fifth of their time
-    with preloading.noting_uses(message.own_modules, message.own_variables) as used:
+    with preloading.noting_uses(message.own_modules, message.own_variables, False) as used:
         try:
             for module in message.modules:
                 importlib.import_module(module)

@@ -3,12 +3,17 @@
 import contextlib
 import importlib
 import os
+import re
 import sys
+import traceback
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from .. import protocol, runtime
 from ..measure import placement
 from ..outcomes import describe
+
+_READERS_OF_SOURCE = ("inspect.py", "linecache.py")  # these try names such as <string> as files
 
 
 class _Lookups:
@@ -20,15 +25,29 @@ class _Lookups:
     def find_spec(self, name: str, *_: object) -> None:
         self._names.add(name.partition(".")[0])
 
+    def find_distributions(self, context: Any = None) -> list[object]:
+        self._names.add(re.sub(r"[-_.]+", "_", getattr(context, "name", None) or "").lower())
+        return []
+
 
 @contextlib.contextmanager
-def noting_uses(modules: Collection[str], variables: Collection[str]) -> Iterator[list[str]]:
+def noting_uses(
+    modules: Collection[str], variables: Collection[str], copies_count: bool
+) -> Iterator[list[str]]:
     """Afterwards, the list has those of the modules and variables that the block asked for."""
     looked_up, read, usual = set[str](), set[str](), type(os.environ)
 
     class Watched(usual):  # type: ignore[valid-type, misc]
+        listed = None
+
+        def __iter__(self) -> Iterator[str]:
+            for name in super().__iter__():
+                Watched.listed = name
+                yield name
+
         def __getitem__(self, name: str) -> str:
-            read.add(name)
+            if copies_count or name is not Watched.listed:
+                read.add(name)
             return str(super().__getitem__(name))
 
     hook, used = _Lookups(looked_up), list[str]()
@@ -50,6 +69,47 @@ def _settings() -> object:
     return matmul, torch.backends.cudnn.allow_tf32, torch.get_num_threads(), torch.initial_seed()
 
 
+def _import_all(message: protocol.Import) -> None:
+    for module, *names in message.third_party:
+        importlib.import_module(module)
+        __import__(module, fromlist=names)  # a lazy module loads these only now
+
+
+def _start_trial(message: protocol.Import) -> int:
+    """Makes the imports in a fork, which exits 1 if they look at the current folder.
+
+    An arm has another current folder. The hooks that show this cannot be removed again.
+    """
+    if pid := os.fork():
+        return pid
+    stat, getcwd = os.stat, os.getcwd
+
+    def check(path: object) -> None:
+        if isinstance(path, str | bytes | os.PathLike) and not os.path.isabs(path):
+            files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+            if not any(file.endswith(_READERS_OF_SOURCE) for file in files):
+                os._exit(1)
+
+    def checked_stat(path: Any, *others: Any, **options: Any) -> os.stat_result:
+        check(path)
+        return stat(path, *others, **options)
+
+    def checked_getcwd() -> str:
+        check(os.curdir)
+        return getcwd()
+
+    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("open", "os.listdir", "os.scandir"):
+            check(os.curdir if arguments[0] is None else arguments[0])
+
+    try:
+        os.stat, os.getcwd = checked_stat, checked_getcwd
+        sys.addaudithook(on_event)
+        _import_all(message)
+    finally:
+        os._exit(0)
+
+
 def import_third_party(message: protocol.Import) -> str | None:
     """Returns why the parent is of no use afterwards, or None."""
     if not message.third_party:
@@ -58,14 +118,16 @@ def import_third_party(message: protocol.Import) -> str | None:
         runtime.fix_precision(sys.modules["torch"])
     allowed, threads, before = placement.allowed(), placement.thread_count(), _settings()
     placement.confine(message.cpus)  # a module may count the CPUs as it loads
+    trial = _start_trial(message) if message.needs_trial else None
+    own = [*message.own_modules, *message.helpers]
     try:
-        with noting_uses([*message.own_modules, *message.helpers], message.own_variables) as used:
-            for module, *names in message.third_party:
-                importlib.import_module(module)
-                __import__(module, fromlist=names)  # a lazy module loads these only now
+        with noting_uses(own, message.own_variables, copies_count=True) as used:
+            _import_all(message)
     except Exception as error:
         return f"raise {describe(error)}"
     placement.confine(allowed)
+    if trial and os.waitpid(trial, 0)[1]:
+        return "look at the current folder"
     if used:
         return f"use {used[0]}, which is not the same for every arm"
     if placement.thread_count() > threads:
