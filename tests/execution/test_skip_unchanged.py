@@ -194,6 +194,14 @@ def test_a_link_to_another_module_keeps_the_case(steady):
     assert "chosen.py differs" in screenings(steady, "--offline")[1]["s"]["screening"]
 
 
+def test_merged_shards_keep_the_verdict_and_its_reason(steady):
+    flags = ("--against", "git:HEAD", "--offline", "--shard", "1/1")
+    shard, merged = steady.run(*flags, flags=(), expect=None), steady.new_folder()
+    ran = steady.benchenv("merge", shard.folder, "--out", merged, folder=merged, expect=None)
+    assert is_skipped(shard.json["comparisons"][0])
+    assert ran.json["comparisons"] == shard.json["comparisons"]
+
+
 def test_comments_do_not_count_and_fixed_rounds_skip_nothing(steady):
     steady.write("package/lib/__init__.py", "# A comment.\n" + LIBRARY.format(value=1))
     assert is_skipped(screenings(steady, "--offline")[1]["s"])

@@ -28,11 +28,11 @@ from benchenv.store.runs import ResumeState, RunStore
 from benchenv.wording import brief, differing, plural
 
 _Logged = TypeVar("_Logged", records.Stopped, records.Unprovisioned, records.Timing)
-_OF_THE_MACHINE = ("cpus", "threads", "jobs")  # all arms of a case had the same
+_OF_THE_MACHINE = ("cpus", "threads", "jobs", "lanes")  # all arms of a case had the same
 # These flags do not affect a result, or are compared by their effect on the sides and the cases.
 _FREE_FLAGS = (
     *("command", "--shard", "--jobs", "--locked", "--offline", "--tracked-only", "--slurm"),
-    *("suite", "--no-suite", "-t", "-b", "--only", "--against", "--interpreter"),
+    *("suite", "--no-suite", "-t", "-b", "--only", "--against", "--interpreter", "--lanes"),
 )
 _OF_ONE_SHARD = ("--shard", "--out", "--resume")
 
@@ -216,7 +216,7 @@ def _entries(parts: Sequence[Part], folder: Path) -> Iterator[records.Entry]:
                 yield replace(entry, timings=list(map(part.relocated, entry.timings)))
             elif isinstance(entry, records.Stopped):
                 yield part.relocated(entry)
-            elif isinstance(entry, records.Checked):
+            elif isinstance(entry, records.Checked | records.Screened):
                 yield entry
             elif isinstance(entry, records.Doubted):
                 names = [entry.case] if entry.case else [c.name for c in part.results.started.cases]

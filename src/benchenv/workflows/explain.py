@@ -108,6 +108,8 @@ def _request(then: Request, chosen: Comparison) -> Request:
         rounds=profiles.ROUNDS,
         quick=False,
         cold=False,
+        budget=None,
+        skip_unchanged=False,
         shard=None,
     )
 
