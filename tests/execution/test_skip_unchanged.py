@@ -62,6 +62,7 @@ SKIPPED = {
     "looked_up_once": late("f()", "f = getattr(lib, 'stea' + 'dy')"),
     "other_class": "from lib import *\ndef build(ctx): return Holder().run",
     "late_but_steady": late("lib.steady()"),
+    "unused_cache": late("0", top="import functools\n@functools.cache\ndef g(): lib.changed()"),
     "main_block": late("0", top="if __name__ == '__main__': lib.changed()"),
 }
 KEPT = {
@@ -75,6 +76,10 @@ KEPT = {
     "late_held": (late("f()", f"f = {HIDDEN}"), "can call"),
     "late_table": (late("TABLE[0]()", top=f"TABLE = [{HIDDEN}]"), "can call"),
     "late_default": (late("g()", top=f"def g(f={HIDDEN}): f()"), "can call"),
+    "late_cached": (
+        late("g()()", f"g.f = {HIDDEN}; g(); del g.f", "@lib.functools.cache\ndef g(): return g.f"),
+        "can call",
+    ),
     "late_attached": (late("lib.Holder.f()", f"lib.Holder.f = {HIDDEN}"), "can call"),
     "late_patched": (late("lib.Holder.run(0)", f"lib.Holder.run = {HIDDEN}"), "can call"),
     "late_wrapped": (late("f()", f"f = lib.decorate({HIDDEN})"), "can call"),

@@ -12,7 +12,7 @@ from benchenv.execution.workers import sharing
 from benchenv.files import shown
 from benchenv.planning.plan import Plan
 from benchenv.sources import trees
-from benchenv.sources.path_maps import PathMap
+from benchenv.sources.path_maps import PathMap, tree_of
 from benchenv.worker.backends import BACKENDS
 
 _PROSE = (".md", ".rst", ".adoc", ".txt", "")
@@ -77,6 +77,17 @@ class Differences:
         parts = (part for file in files if file.suffix == ".py" for part in file.parts)
         return {"", *(part.removesuffix(".py") for part in parts)}
 
+    @functools.cached_property
+    def _changed(self) -> list[Path]:
+        assert self._plan.reference
+        return SourceChanges(self._plan, self._plan.reference).all
+
+    @functools.cached_property
+    def may_have_other_text(self) -> bool:
+        """Whether prose differs, or the repository is too large to be compared in full."""
+        is_whole = tree_of(self._plan.project) in self._plan.sources.folders
+        return not is_whole or any(path.suffix != ".py" for path in self._changed)
+
     def for_all_cases(self) -> Iterator[str]:
         """The differences that could affect any case without showing in its trace."""
         yield from self._in_environments()
@@ -101,12 +112,11 @@ class Differences:
 
     def _in_files(self) -> Iterator[str]:
         plan = self._plan
-        assert plan.reference
         for link in filter(Path.is_symlink, plan.sources.files):
             twin = self._forth.of(link)
             if twin and not (twin.is_symlink() and twin.readlink() == link.readlink()):
                 yield f"the link {shown(link)} differs"
-        sources = (p for p in SourceChanges(plan, plan.reference).all if self._may_be_data(p))
+        sources = (p for p in self._changed if self._may_be_data(p))
         for path in (*sources, *filter(self.differs, self._built)):
             if path.suffix != ".py":
                 yield f"{self.name_of(path)} differs, and any case might come to read it"

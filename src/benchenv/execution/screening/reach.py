@@ -12,9 +12,10 @@ LOOKUPS = {
 }
 # With these, code can run any text or file.
 EVALUATORS = {"eval", "exec", "__code__", "run_path", "run_module"}
+_READERS = {"open", "read_text", "read_bytes", "loadtxt", "fromfile"}
 _LOADERS = {
     *("__import__", "import_module", "exec_module", "reload", "resolve_name", "instantiate"),
-    *("open", "read_text", "read_bytes", "load", "loads", "loadtxt", "fromfile"),
+    *("load", "loads", "getsource"),
     *("subprocess", "Popen", "check_call", "check_output", "system", "popen", "fork", "spawn"),
     *("multiprocessing", "Process", "Pool", "ProcessPoolExecutor"),
 }
@@ -44,10 +45,16 @@ class Reach:
         return [code for codes in self._named.values() for code in codes]
 
 
-def ways_out(codes: Iterable[Code], own_modules: set[str]) -> Iterator[tuple[Code, str]]:
+def ways_out(
+    codes: Iterable[Code], own_modules: set[str], has_other_text: bool
+) -> Iterator[tuple[Code, str]]:
     """The code that could load or start something that the trace has not seen, and by what."""
     for code in codes:
-        for name in sorted(code.names & (EVALUATORS | _LOADERS)):
+        # Other changed data keeps every case, so reading matters only for prose and for sources.
+        may_read = has_other_text or "__file__" in code.names or "py" in code.words
+        for name in sorted(
+            code.names & (EVALUATORS | _LOADERS | (_READERS if may_read else set()))
+        ):
             yield code, name
         if code.imports & own_modules:
             yield code, "import"

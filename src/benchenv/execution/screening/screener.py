@@ -106,7 +106,8 @@ class Screener:
             later += names.everything()
             for name in changed_among(later):
                 yield f"{self._name_of(looks_up)} looks up names, so it can call the changed {name}"
-        for code, way in reach.ways_out(later, self._differences.module_names):
+        known = self._differences
+        for code, way in reach.ways_out(later, known.module_names, known.may_have_other_text):
             yield f"{self._name_of(code)} uses {way}, so a later call may load what has changed"
 
     def _name_of(self, code: Code) -> str:

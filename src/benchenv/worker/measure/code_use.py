@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import gc
 import json
 import linecache
@@ -17,6 +18,7 @@ from .. import boot
 from ..process import tree
 from . import placement
 
+_CACHED = type(functools.cache(int))
 _DOUBTS = {
     **dict.fromkeys(
         ("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec"), "starts another process"
@@ -117,10 +119,18 @@ class _Follower:
                 del names[name]
                 attributes = [v for key, v in vars(value).items() if key != "__wrapped__"]
                 yield inner.__defaults__, inner.__kwdefaults__, inner.__closure__, attributes
+                if type(value) is _CACHED:
+                    yield [
+                        v
+                        for v in gc.get_referents(value)
+                        if v is not inner and v is not vars(value)
+                    ]
 
     def _unwrapped(self, value: object) -> FunctionType | None:
         """The function itself, or the one inside a decorator such as `torch.no_grad()`."""
-        if type(value) is FunctionType and not self._is_own(value.__code__):
+        if type(value) is _CACHED or (
+            type(value) is FunctionType and not self._is_own(value.__code__)
+        ):
             value = vars(value).get("__wrapped__")
         return value if type(value) is FunctionType else None
 
