@@ -63,6 +63,7 @@ SKIPPED = {
     "other_class": "from lib import *\ndef build(ctx): return Holder().run",
     "late_but_steady": late("lib.steady()"),
     "unused_cache": late("0", top="import functools\n@functools.cache\ndef g(): lib.changed()"),
+    "late_import_of_the_same": late("g()", top="def g():\n    from lib import lazy_free, steady"),
     "main_block": late("0", top="if __name__ == '__main__': lib.changed()"),
 }
 KEPT = {
@@ -87,10 +88,12 @@ KEPT = {
     "late_lookup": (late(HIDDEN + "()"), "looks up names"),
     "late_method": ("import lib\nbuild = lambda ctx: lib.Model().forward", "changed seldom"),
     "late_text": (late("mock.patch('lib.changed')", top="mock = None"), "can call"),
-    "late_import": (late("g()", top="def g():\n    import lib.extra"), "uses import"),
-    "late_conditional": (late("g()", top="if 1:\n    def g(): import lib.extra"), "uses import"),
-    "late_deleted": (late("g()", top="def g():\n    import deleted"), "uses import"),
+    "late_import": (late("g()", top="def g():\n    import lib.extra"), "may import"),
+    "late_conditional": (late("g()", top="if 1:\n    def g(): import lib.extra"), "may import"),
+    "late_deleted": (late("g()", top="def g():\n    import deleted"), "may import"),
     "late_lazy": (late("lib.lazy.extra", top="import lib.lazy"), "uses __import__"),
+    "late_chain": (late("g()", top="def g():\n    from lib import chain"), "may import lib/extra"),
+    "late_caller": (late("g()", top="def g():\n    from lib import user"), "can call"),
     "late_file": (late("open('../../README.md')"), "uses open"),
     "late_process": (late("os.system('true')", top="import os"), "uses system"),
     "registered": (late("0", f"atexit.register({HIDDEN})", "import atexit"), "can call"),
@@ -135,6 +138,9 @@ def test_a_case_is_skipped_only_if_it_cannot_reach_a_change(project):
     project.scenario("command", None, 'command = "true"')
     project.write("package/lib/removed.py", "")
     project.write("package/lib/lazy.py", LAZY)
+    project.write("package/lib/lazy_free.py", "import json")
+    project.write("package/lib/chain.py", "from . import extra")
+    project.write("package/lib/user.py", "import lib\nlib.caller()")
     deleted = project.write("scenarios/deleted.py", "")
     write_library(project, 1)
     project.commit()

@@ -61,14 +61,14 @@ class Code:
 
     @functools.cached_property
     def imports(self) -> set[str]:
-        """The top-level modules that it imports. A relative import gives an empty name."""
-        found = set[str]()
-        for node in self._walk():
-            if isinstance(node, ast.Import):
-                found.update(alias.name.partition(".")[0] for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                found.add("" if node.level else str(node.module).partition(".")[0])
-        return found
+        """The parts of every name that it imports. Any of them may be a module."""
+        statements = (n for n in self._walk() if isinstance(n, ast.Import | ast.ImportFrom))
+        names = (
+            f"{getattr(node, 'module', None) or ''}.{alias.name}"
+            for node in statements
+            for alias in node.names
+        )
+        return {part for name in names for part in name.split(".")}
 
 
 class SourceFile:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -68,14 +69,24 @@ class Differences:
         return sorted({self._from_past(path) for path in found if path.is_file()})
 
     @functools.cached_property
-    def module_names(self) -> set[str]:
-        """Every name by which an import could reach the user's code."""
+    def modules(self) -> dict[str, list[Path]]:
+        """The user's Python files on either side, by the last part of their module's name."""
         assert self._plan.reference
-        snapshots = filter(None, (self._plan.sources, self._plan.reference.snapshot))
-        files = [path.relative_to(each.base) for each in snapshots for path in each.files]
-        files += [path.relative_to(self._site) for path in self._built if self._site]
-        parts = (part for file in files if file.suffix == ".py" for part in file.parts)
-        return {"", *(part.removesuffix(".py") for part in parts)}
+        past = self._plan.reference.snapshot
+        sources = {*self._plan.sources.files, *map(self._from_past, past.files if past else ())}
+        built = defaultdict(list)
+        for path in self._built:
+            built[path.name].append(path)
+        # A dep's source is imported only as its built copy.
+        own = (p for p in sources if not any(self._is_copy(p, b) for b in built.get(p.name, ())))
+        found = defaultdict(list)
+        for path in (path for path in (*own, *self._built) if path.suffix == ".py"):
+            found[path.parent.name if path.stem == "__init__" else path.stem].append(path)
+        return dict(found)
+
+    def _is_copy(self, source: Path, built: Path) -> bool:
+        has_its_name = str(source).endswith(os.sep + self.name_of(built))
+        return has_its_name and trees.have_same_content(source, built)
 
     @functools.cached_property
     def _changed(self) -> list[Path]:

@@ -1,7 +1,7 @@
 """Finds the user's code that a case could run in a later call, by the names that it mentions."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from benchenv.execution.screening.definitions import Code, SourceFile
 
@@ -14,6 +14,7 @@ LOOKUPS = {
 EVALUATORS = {"eval", "exec", "__code__", "run_path", "run_module"}
 _READERS = {"open", "read_text", "read_bytes", "loadtxt", "fromfile"}
 _LOADERS = {
+    "*",  # as in `from package import *`, which may load any of its modules
     *("__import__", "import_module", "exec_module", "reload", "resolve_name", "instantiate"),
     *("load", "loads", "getsource"),
     *("subprocess", "Popen", "check_call", "check_output", "system", "popen", "fork", "spawn"),
@@ -45,16 +46,8 @@ class Reach:
         return [code for codes in self._named.values() for code in codes]
 
 
-def ways_out(
-    codes: Iterable[Code], own_modules: set[str], has_other_text: bool
-) -> Iterator[tuple[Code, str]]:
-    """The code that could load or start something that the trace has not seen, and by what."""
-    for code in codes:
-        # Other changed data keeps every case, so reading matters only for prose and for sources.
-        may_read = has_other_text or "__file__" in code.names or "py" in code.words
-        for name in sorted(
-            code.names & (EVALUATORS | _LOADERS | (_READERS if may_read else set()))
-        ):
-            yield code, name
-        if code.imports & own_modules:
-            yield code, "import"
+def ways_out(code: Code, has_other_text: bool) -> list[str]:
+    """The names by which it could load or start something that the trace has not seen."""
+    # Other changed data keeps every case, so reading matters only for prose and for sources.
+    may_read = has_other_text or "__file__" in code.names or "py" in code.words
+    return sorted(code.names & (EVALUATORS | _LOADERS | (_READERS if may_read else set())))

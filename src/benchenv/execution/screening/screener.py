@@ -86,29 +86,47 @@ class Screener:
     def _reasons_in_code(
         self, planned: PlannedCase, use: CodeUse, changed: list[Code]
     ) -> Iterator[str]:
-        def changed_among(codes: list[Code]) -> Iterator[str]:
-            for each in changed:
-                if any(code.file == each.file and code.overlaps(each) for code in codes):
-                    yield self._name_of(each)
-
         loaded = sorted(p for p in map(self._differences.real, use.loaded) if p.suffix == ".py")
         ran, names = self._codes(use.ran), self._reach_in(tuple(loaded))
-        yield from (f"it runs the changed {name}" for name in changed_among(ran))
+        yield from (f"it runs the changed {name}" for name in self._among(changed, ran))
         ran += [self._parsed(path).statements for path in loaded]
         for code in (code for code in ran if changed and code.names & reach.EVALUATORS):
             yield f"{self._name_of(code)} may run the text of a changed function"
-        held = self._without_other_benchmarks(planned, self._codes(use.held), ran)
-        later = names.by_name(held)
         yield from (
-            f"it can call the changed {n}" for n in changed_among(later + names.by_name(ran))
+            f"it can call the changed {n}" for n in self._among(changed, names.by_name(ran))
         )
-        if looks_up := next((code for code in later if code.names & reach.LOOKUPS), None):
-            later += names.everything()
-            for name in changed_among(later):
-                yield f"{self._name_of(looks_up)} looks up names, so it can call the changed {name}"
+        roots, seen = self._without_other_benchmarks(planned, self._codes(use.held), ran), {*loaded}
+        while True:
+            later = names.by_name(roots)
+            yield from (f"it can call the changed {name}" for name in self._among(changed, later))
+            if finder := next((code for code in later if code.names & reach.LOOKUPS), None):
+                later += names.everything()
+                for name in self._among(changed, later):
+                    yield f"{self._name_of(finder)} looks up names, and may find the changed {name}"
+            yield from self._reasons_to_load(later, seen)
+            if not (imported := {path for code in later for path in self._imports_of(code, seen)}):
+                return
+            seen |= imported
+            roots += [self._parsed(path).whole for path in sorted(imported)]
+
+    def _among(self, changed: list[Code], codes: list[Code]) -> Iterator[str]:
+        for each in changed:
+            if any(code.file == each.file and code.overlaps(each) for code in codes):
+                yield self._name_of(each)
+
+    def _imports_of(self, code: Code, seen: set[Path]) -> list[Path]:
+        """The further files of the user's that its import statements may load."""
         known = self._differences
-        for code, way in reach.ways_out(later, known.module_names, known.may_have_other_text):
-            yield f"{self._name_of(code)} uses {way}, so a later call may load what has changed"
+        found = (path for name in sorted(code.imports) for path in known.modules.get(name, ()))
+        return [path for path in map(known.real, found) if path not in seen]
+
+    def _reasons_to_load(self, later: list[Code], seen: set[Path]) -> Iterator[str]:
+        known = self._differences
+        for code in later:
+            for way in reach.ways_out(code, known.may_have_other_text):
+                yield f"{self._name_of(code)} uses {way}, so a later call may load what has changed"
+            for path in filter(known.differs, self._imports_of(code, seen)):
+                yield f"{self._name_of(code)} may import {known.name_of(path)}, which differs"
 
     def _name_of(self, code: Code) -> str:
         file = self._differences.name_of(code.file)
