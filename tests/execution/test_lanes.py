@@ -1,4 +1,6 @@
+import json
 import os
+import sys
 
 import pytest
 
@@ -99,3 +101,16 @@ def test_a_failure_in_a_lane_counts_and_says_how_to_run_the_case_alone(project):
     for name, action in (("a", "0"), ("fails", "1 / (os.environ['PYTHONHASHSEED'] != '2')")):
         project.scenario(name, SCENARIO.format(action=action))
     assert "--lanes 1" in project.run(*FLAGS, expect=1).result("fails", toolchain="b")["reason"]
+
+
+@two_cores
+def test_imported_benchmarks_do_not_lose_their_folders_to_another_lane(project):
+    python = f"toolchains.t.interpreter = {json.dumps(sys.executable)}"
+    project.configure(f'import = {{asv = "suite", pytest = "tests"}}\n{python}')
+    work = "[sum(range(2000)), os.getcwd()]"
+    project.write("suite/s.py", f"import os\ndef time_a(): {work}\ndef time_b(): {work}")
+    test = "def test_{}(benchmark, tmp_path):\n    benchmark(tmp_path.stat)\n"
+    project.write("tests/test_s.py", test.format("c") + test.format("d"))
+    ran = project.run("--lanes", "2", *FLAGS[4:])
+    found = {case[-1]: lanes[-1] for case, lanes in lanes_by_case(ran).items()}
+    assert found == {"a": 2, "b": 2, "c": 1, "d": 1}

@@ -55,7 +55,9 @@ def _cached(benchmark: Benchmark, arm: ArmContext, scratch: Path) -> tuple[Any, 
     """Enters the folder of `setup_cache`, runs it once for each side, and returns its value."""
     sources = benchmark.sources()
     make = first(sources, "setup_cache")
-    folder = scratch / hashlib.sha256(benchmark.cache.encode()).hexdigest()[:16]
+    # Without a cache, it has a folder of its own, since another lane would empty a shared one.
+    owner = benchmark.cache if make else arm.spec.workdir
+    folder = scratch / hashlib.sha256(os.fsencode(owner)).hexdigest()[:16]
     file = folder / "cache.pickle"
     if not file.exists():
         shutil.rmtree(folder, ignore_errors=True)

@@ -132,6 +132,8 @@ class _Plugin:
                 raise Skip(_skip_reason(report))
         if not (self.fixture and self.fixture.job):
             raise Skip("the test never calls the benchmark fixture")
+        # Each process that takes a temporary folder first removes those of all others.
+        self.fixture.job.has_written |= "tmp_path_factory" in item.fixturenames
         if not was_timed:
             raise Stop("failed", "the benchmarked call raised an exception, which the test caught")
         return self.fixture.finish()
