@@ -98,7 +98,7 @@ def _time_block(timed: TimedArm, others: int) -> None:
     if others and not answer.is_still:  # a signal wakes its parent, and that disturbs the timing
         timed.worker.pause()
     timed.blocks.append(max(answer.seconds, _SHORTEST))
-    timed.spent += answer.spent
+    timed.spent += answer.spent - (answer.waited or 0) * timed.calls  # so load costs no turns
     timed.pinned &= answer.pinned
     if answer.waited is None:
         timed.waits = None
