@@ -48,8 +48,9 @@ def _gains_from_more(results: RunResults, found: Comparison) -> bool:
         return True
     margin, limit = math.log(found.high / found.ratio), math.log1p(found.threshold)
     used = max(spent / settings.case_time, found.rounds / settings.last_round)
+    room = max(limit, abs(math.log(found.ratio)) + margin / 3)  # the change may prove larger
     # Below half of the threshold, only a ratio near the threshold keeps a case open.
-    return margin > limit / 2 and margin * math.sqrt(used) < max(limit, abs(math.log(found.ratio)))
+    return margin > limit / 2 and margin * math.sqrt(used) < room
 
 
 def confirmed(screened: Screened, case: Case, results: RunResults) -> Screened:
