@@ -1,11 +1,12 @@
 """However a project is laid out, a slowdown is seen or the run stops, and no change passes."""
 
+import os
 import re
 import shutil
 
 import pytest
 
-from support.layouts import LAYOUTS, absolute_import, ignored_data, ignored_module, own_code
+from support.layouts import LAYOUTS, ROOT, absolute_import, ignored_data, ignored_module, own_code
 from support.projects import eventually, reporting, seen
 
 HEAD = ("--against", "git:HEAD", "--threshold", "50%", "--time", "0.02")
@@ -30,6 +31,15 @@ def test_three_times_slower_never_passes_and_unchanged_does(project, name):
     if not reason:
         (found,) = ran.json["comparisons"]
         assert found["verdict"] == "slower"
+
+
+def test_an_edit_within_a_second_of_the_last_is_not_hidden_by_bytecode(project):
+    project.scenario("s", reporting("lib.VALUE", f"{ROOT}import lib"))
+    for value, fraction in ((1, 0.1), (2, 0.9)):
+        os.utime(project.write("lib.py", f"VALUE = {value}"), (0, 1e9 + fraction))
+        assert seen(project.run()) == {"working": value}
+        (bytecode,) = project.root.glob("__pycache__/lib.*")
+        os.utime(bytecode, (0, 1e9 + 0.5))
 
 
 def test_shards_and_their_merge_keep_a_missing_verdict(project):

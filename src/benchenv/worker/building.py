@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import machinery
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from . import runtime
 from .context import Context
@@ -56,8 +56,23 @@ class _FreshLoader(machinery.SourceFileLoader):
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
-def load_afresh(folder: str, but: Sequence[str] = ()) -> None:
-    """Makes Python compile every module under a folder from source, except under `but`."""
+class _CheckingLoader(_FreshLoader):
+    """Uses bytecode, unless the source is newer by a finer clock than Python's own check has."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        bytecode = importlib.util.cache_from_source(self.path)
+        try:
+            if os.stat(self.path).st_mtime_ns >= os.stat(bytecode).st_mtime_ns:
+                os.unlink(bytecode)
+        except FileNotFoundError:
+            pass
+        except OSError:
+            return super().get_code(fullname)
+        return cast(CodeType, machinery.SourceFileLoader.get_code(self, fullname))
+
+
+def load_afresh(folder: str, but: Sequence[str] = (), loader: type = _FreshLoader) -> None:
+    """Keeps Python from running old bytecode for a module under a folder, except under `but`."""
     exempt = tuple(name + os.sep for name in (sys.prefix, *but))
 
     def finder(path: str) -> machinery.FileFinder:
@@ -66,7 +81,8 @@ def load_afresh(folder: str, but: Sequence[str] = ()) -> None:
         return machinery.FileFinder(
             path,
             (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-            (_FreshLoader, machinery.SOURCE_SUFFIXES),
+            (loader, machinery.SOURCE_SUFFIXES),
+            (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
         )
 
     sys.path_hooks.insert(0, finder)
@@ -92,6 +108,7 @@ def _load_scenario(arm: Spec) -> ModuleType:
     if starts := [place for place, part in enumerate(parts[:-1]) if part in arm.dep_modules]:
         names = [".".join(parts[place:]) for place in starts]
         sys.meta_path.insert(0, _InsideADep(names, scenarios))
+    load_afresh(arm.root, arm.own_folders, _CheckingLoader)  # a large project needs its bytecode
     load_afresh(scenarios)
     sys.path.insert(0, folder)
     # Last, so that a scenario called `json` or `transformers` hides nothing.
