@@ -55,9 +55,9 @@ def _gains_from_more(results: RunResults, found: Comparison) -> bool:
 
 def confirmed(screened: Screened, case: Case, results: RunResults) -> Screened:
     """Keeps a case that seems unchanged, if its first round says otherwise."""
-    gating = [found for found in results.comparisons(case) if found.gates]
     if not screened.is_unchanged:
         return screened
+    gating = [found for found in results.comparisons(case) if found.gates]
     if not gating or results.doubts_about(case.name):
         reason = "its sides could not be compared in the first round"
     elif any(not 1 / _SURPRISE < found.ratio < _SURPRISE for found in gating):

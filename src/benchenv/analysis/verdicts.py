@@ -58,13 +58,12 @@ def compare(
 
 def _level(confidence: float, settings: Settings, rounds: int) -> float:
     """The confidence of one look. Few cases go past `max_rounds`, so those get less of the risk."""
-    share, first, last = 1.0, settings.min_rounds, settings.max_rounds
+    first, last, risk = settings.min_rounds, settings.max_rounds, 1 - confidence
     if settings.case_time and rounds <= last:
-        share = 1 - _RISK_PAST_MAX_ROUNDS
+        confidence = 1 - (1 - _RISK_PAST_MAX_ROUNDS) * risk
     elif settings.case_time:
-        share, first, last = _RISK_PAST_MAX_ROUNDS, last, settings.last_round
-    whole = 1 - share * (1 - confidence) if settings.case_time else confidence
-    return statistics.confidence_each_look(whole, first, last)
+        confidence, first, last = 1 - _RISK_PAST_MAX_ROUNDS * risk, last, settings.last_round
+    return statistics.confidence_each_look(confidence, first, last)
 
 
 def across_sides(

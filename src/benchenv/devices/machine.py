@@ -102,6 +102,12 @@ def capacity(cpus: int, quota: float | None) -> int:
     return max(1, min(cpus, math.floor(quota or cpus)))
 
 
+def usable_cores() -> int:
+    """How many physical cores this process can keep busy."""
+    cores = len(one_for_each_core(allowed_cpus())) or os.cpu_count() or 1
+    return capacity(cores, cpu_quota())
+
+
 def describe() -> dict[str, Any]:
     return {
         "hostname": platform.node(),

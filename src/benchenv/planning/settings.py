@@ -86,8 +86,7 @@ def _jobs(project: Project, suite: Suite, request: Request, notes: list[Note]) -
         return 1
     if given := setting("jobs", request, suite, project):
         return int(given)
-    cores = len(machine.one_for_each_core(machine.allowed_cpus())) or os.cpu_count() or 1
-    return min(_MOST_JOBS, machine.capacity(cores, machine.cpu_quota()))
+    return min(_MOST_JOBS, machine.usable_cores())
 
 
 def _place(project: Project, suite: Suite, notes: list[Note]) -> tuple[int, list[int]]:

@@ -27,8 +27,7 @@ class Cores(NamedTuple):
     @classmethod
     def of_machine(cls) -> "Cores":
         cores = machine.one_for_each_core(machine.allowed_cpus())[::-1]
-        usable = machine.capacity(len(cores), machine.cpu_quota())
-        return cls(machine.by_numa_node(cores), usable, machine.usable_memory())
+        return cls(machine.by_numa_node(cores), machine.usable_cores(), machine.usable_memory())
 
     def lanes(self, width: int, peaks: Sequence[int], most: int) -> list[list[int]]:
         """The CPUs of each lane, for cases of this many threads and with these memory peaks."""
@@ -54,10 +53,10 @@ def _most_lanes(plan: Plan, sides: int) -> int:
 def run_some(cases: Sequence[CaseRound], run: RunContext) -> list[CaseRound]:
     """Measures the cases that suit lanes. Returns the others, in their order."""
     most = _most_lanes(run.plan, len(run.recorder.results.sides))
-    if most == 1 or run.profile or len(cases) < 2:
+    suited = [case for case in cases if _suits(case, run)]
+    if most == 1 or run.profile or len(suited) < 2:
         return list(cases)
     cores, done = Cores.of_machine(), set[CaseRound]()
-    suited = [case for case in cases if _suits(case, run)]
     for width in sorted({run.needs[case.case.name].cores for case in suited}):
         group = [case for case in suited if run.needs[case.case.name].cores == width]
         lanes = cores.lanes(width, [run.needs[case.case.name].memory for case in group], most)

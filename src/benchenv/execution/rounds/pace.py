@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
 
+from benchenv.analysis.statistics import evidence
 from benchenv.model.records import Arm, Case, Settings, Timing
 
 _FULL_ROUNDS = 3  # these also show what happens only after many calls
@@ -58,9 +59,9 @@ class Pace:
 def _share_needed(rounds: Sequence[_Blocks], threshold: float) -> float:
     limit = math.log1p(threshold)
     turns = [[math.log(c / r) for r, c in zip(*blocks, strict=True)] for blocks in rounds]
-    typical = list(map(median, turns))
-    means = (math.log(sum(new) / sum(old)) for old, new in rounds)
-    if median(mean - each for mean, each in zip(means, typical, strict=True)) > limit:
+    found = [evidence(*blocks, in_turns=True) for blocks in rounds]
+    typical = [each.typical for each in found]
+    if median(each.mean - each.typical for each in found) > limit:
         return 1  # some calls are slow, and a short round might miss them
     by_round = list(zip(turns, typical, strict=True))
     deviation = median(median(abs(turn - middle) for turn in own) for own, middle in by_round)

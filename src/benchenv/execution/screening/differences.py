@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from benchenv.environments.variables import CACHES
 from benchenv.execution.sides import SideSetup
 from benchenv.execution.tracing.source_changes import SourceChanges
 from benchenv.execution.workers import sharing
@@ -108,7 +107,7 @@ class Differences:
         plan, both = self._plan, [self._past, self._today]
         if not sharing.have_one_toolchain(both):
             yield "the sides' locks differ"
-        if set(sharing.own_variables(both)) - CACHES.keys():
+        if sharing.chosen_variables(both):
             yield "the sides' variables differ"
         if plan.suite.prepare:
             yield "the suite has prepare commands, whose code is not followed"

@@ -93,9 +93,8 @@ class ParentPool:
                 pass
 
     def _room(self, groups: int) -> int:
-        cores = len(machine.one_for_each_core(machine.allowed_cpus()))
         fit = machine.usable_memory() // _MEMORY_FOR_A_PARENT
-        return min(_MOST_AT_ONCE, min(machine.capacity(cores, machine.cpu_quota()), fit) // groups)
+        return min(_MOST_AT_ONCE, min(machine.usable_cores(), fit) // groups)
 
     def _start(self, keys: Collection[tuple[int, _Group]]) -> None:
         for seed, group in keys:

@@ -31,7 +31,7 @@ def have_one_python(setups: Sequence[SideSetup]) -> bool:
 
 def obstacles(setups: Sequence[SideSetup]) -> Iterator[str]:
     """Says why sides with one toolchain cannot share a parent."""
-    if names := [name for name in own_variables(setups) if name not in CACHES]:
+    if names := chosen_variables(setups):
         yield f"their variables differ ({brief(names, 3)})"
     for name in _SEARCH_PATHS:
         entries = setups[0].environment.variables.get(name, "")
@@ -81,6 +81,11 @@ def own_variables(setups: Sequence[SideSetup]) -> list[str]:
     differing = {name for other in others for name, _ in first ^ other}
     paths = {each.environment.toolchain.env.get("PATH") for each in setups}
     return sorted(differing - {"PATH"} if len(paths) == 1 else differing)
+
+
+def chosen_variables(setups: Sequence[SideSetup]) -> list[str]:
+    """Those of `own_variables` that are not benchenv's cache folders."""
+    return [name for name in own_variables(setups) if name not in CACHES]
 
 
 def entry_of(setup: SideSetup, setups: Sequence[SideSetup]) -> dict[str, Any]:
