@@ -27,11 +27,12 @@ MODEL = """
 import torch
 
 def build(ctx):
+    torch.set_num_threads(1)  # on a busy machine, two threads can make any operator the slowest
     def model(x):
-        y = (x @ x).relu()
+        y = x[0].relu()
         {extra}
         return y + 1
-    return model, (torch.randn(256, 256),)
+    return model, (torch.randn(512, 512),)
 """
 
 
@@ -65,7 +66,7 @@ def test_with_torch_it_lists_operators_and_graph_breaks(bare_torch_project, tmp_
     project = bare_torch_project
     project.scenario("s", MODEL.format(extra=""))
     project.run("--quick", command="baseline", flags=("--name", "explained"))
-    project.scenario("s", MODEL.format(extra="print(end=''); y = y.sort().values"))
+    project.scenario("s", MODEL.format(extra="print(end=''); y = x.sort().values[0]"))
     ran = project.run("--against", "baseline:explained", "-b", "dynamo", expect=None)
     found, said, traces = explained(project, ran.folder, "s", "-b", "dynamo")
     assert (found["operators"][0]["name"], found["operators"][0]["calls"]) == ("aten::sort", [0, 1])
