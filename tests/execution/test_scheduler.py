@@ -7,6 +7,7 @@ import pytest
 
 from benchenv.errors import ProvisionError
 from benchenv.execution.workers import NotLaunched, ParentDied
+from benchenv.model.records import Screened
 from benchenv.worker.outcomes import DEVICE_FULL, PREPARE_FAILED, Stop
 from support.fakes import COMPILE_SECONDS, ROUND_SECONDS, FakeLauncher, plan_for, run_with
 
@@ -39,6 +40,25 @@ def test_a_tie_stops_first_a_change_is_confirmed_and_noise_takes_every_round(tmp
     assert verdicts(summary) == {"same": "same", "slow": "slower", "noisy": "inconclusive"}
     assert launcher.rounds() == {"same": 3, "slow": 6, "noisy": 12}
     assert summary.exit == 3
+
+
+def test_noise_in_the_short_round_of_an_unchanged_case_is_outweighed_by_more_turns(tmp_path):
+    blocks = Counter()
+
+    def behaviour(job, step):
+        name = job.planned.case.name
+        blocks[name] += step == "block" and is_new(job)
+        is_slow = name == "slow" or (name == "disturbed" and 0 < blocks[name] < 7)
+        return CALL * (1.3 if is_slow and is_new(job) else 1)
+
+    plan = plan_for(tmp_path, ["quiet", "disturbed", "slow"], time=0.1)
+    summary = run_with(
+        FakeLauncher(behaviour),
+        plan,
+        lambda planned: Screened(planned.case.name, True, "no change"),
+    )
+    assert verdicts(summary) == {"quiet": "unchanged", "disturbed": "unchanged", "slow": "slower"}
+    assert blocks["quiet"] < blocks["disturbed"] / 4
 
 
 def test_a_fixed_number_of_rounds_holds_for_every_case(tmp_path):

@@ -128,7 +128,7 @@ def plan_for(root, cases=("s",), settings="", **flags):
     return make_plan(load_project(root), request)
 
 
-def run_with(launcher, plan):
+def run_with(launcher, plan, screen=None):
     """Runs the product's scheduler. It continues the run if the project has one already."""
     store = RunStore(plan.project.root / "run")
     store.folder.mkdir(exist_ok=True)
@@ -138,10 +138,9 @@ def run_with(launcher, plan):
         for side in set(plan.sides) - recorder.results.provisioned.keys():
             recorder.record(records.Provisioned(side, side.toolchain, "3.10.0", {}, None))
         outputs = OutputCheck(recorder, store.folder)
+        trace = Silent().trace
         run_rounds(
-            RunContext(
-                plan, launcher, recorder, outputs, Silent().trace, None, lambda: launcher.now
-            )
+            RunContext(plan, launcher, recorder, outputs, trace, None, lambda: launcher.now, screen)
         )
         recorder.record(records.Finished(False, launcher.now))
     return store.results().summary()

@@ -1,10 +1,13 @@
 """Measures one case in one round: its arms start, take turns, and end."""
 
 import dataclasses
+import itertools
+import math
 import random
 
 from msgspec.structs import replace
 
+from benchenv.analysis.statistics import round_log_ratio
 from benchenv.analysis.stopping import confirmed
 from benchenv.execution.rounds.case_arms import CaseArms, DeviceFull
 from benchenv.execution.rounds.context import Needs, Round, RunContext
@@ -17,6 +20,7 @@ from benchenv.worker import protocol
 from benchenv.worker.outcomes import Stop
 
 _SHARE_IF_UNCHANGED = 0.2
+_DOUBTFUL_RATIO = math.log(1.1)
 _ONCE_ON_ONE_SIDE = f"one side calls it once, and the other many times; {SAME_WORKLOAD}"
 
 
@@ -136,8 +140,12 @@ class CaseRound:
         progress.doing("timing")
         if monitor:
             monitor.before_turns()
-        settings = replace(self._run.plan.settings, time=self._time)
-        arms = take_turns(arms, settings, random.Random(), self.arms.drop, progress.refresh)
+        settings, rng = self._run.plan.settings, random.Random()
+        shortened = replace(settings, time=self._time)
+        arms = take_turns(arms, shortened, rng, self.arms.drop, progress.refresh)
+        # A few turns can differ by chance. Such a round would widen every later interval.
+        if self._screened and self._screened.is_unchanged and _sides_seem_to_differ(arms):
+            arms = take_turns(arms, settings, rng, self.arms.drop, progress.refresh)
         # Arms that run apart have a reading each. One that shows throttling is kept.
         if arms and monitor and not (self._reading and self._reading.throttling):
             self._reading = monitor.after_turns(arms[0].ready.card)
@@ -157,3 +165,13 @@ class CaseRound:
         self._run.recorder.record(
             replace(timed, seconds=round(seconds, 3), parent=parent, sample=sample, lanes=lanes)
         )
+
+
+def _sides_seem_to_differ(arms: list[TimedArm]) -> bool:
+    if any(timed.ready.runs_once for timed in arms):
+        return False  # it must not be called again
+    return any(
+        abs(round_log_ratio(one.blocks, other.blocks)) > _DOUBTFUL_RATIO
+        for one, other in itertools.combinations(arms, 2)
+        if one.arm.backend == other.arm.backend
+    )
