@@ -63,8 +63,7 @@ def compare(project: Scratch, title: str, *flags: str, folders: bool) -> None:
     fifths = [files[len(files) * n // 5 :][: len(files) // 5] for n in (1, 3)]
     early, late = map(statistics.mode, fifths)
     found = f"{early} early, {late} late; at most {max(costs[0].files)}, {max(files)}"
-    # The second round may use lanes, which need more files, so the two sizes are compared.
-    report("  its open files", found, "no growth", max(files) <= max(costs[0].files) + 2)
+    report("  its open files", found, "no growth", max(fifths[1]) <= max(fifths[0]) + 2)
     found = ", ".join(f"{project.time(*BENCHENV, 'report', c.folder):.1f} s" for c in costs)
     report("  benchenv report", found)
 
