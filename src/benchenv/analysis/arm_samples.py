@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from statistics import median
 
 from benchenv.analysis.statistics import Evidence, evidence, means_by
@@ -11,6 +11,7 @@ from benchenv.model import records
 from benchenv.model.records import MetricValue
 from benchenv.worker import metrics
 from benchenv.worker.metrics import Metric
+from benchenv.worker.metrics.builtin import GRAPH_BREAKS
 
 
 def evidence_of(reference: records.Timing, candidate: records.Timing, in_turns: bool) -> Evidence:
@@ -32,6 +33,10 @@ class ArmSamples:
     caches: dict[str, list[str | None]] = dataclasses.field(default_factory=dict)  # for each value
     output_samples: int = 0
     unsteady: set[str] = dataclasses.field(default_factory=set)  # outputs that vary by round
+    inspections: Counter[str] = dataclasses.field(default_factory=Counter)  # how many of each
+    inspected: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # by metric
+    failures: dict[str, str] = dataclasses.field(default_factory=dict)  # by inspection
+    graphs: set[str | None] = dataclasses.field(default_factory=set)  # of each cold compilation
 
     def add(self, timing: records.Timing, parent: int | None = None) -> None:
         if timing.output_sample and self.first.output_sample:
@@ -49,16 +54,41 @@ class ArmSamples:
             self.metrics.setdefault(name, []).append(metric)
             self.caches.setdefault(name, []).append(timing.compile_cache)
 
+    def add_inspection(self, found: records.Inspected) -> None:
+        self.inspections[found.inspection] += 1
+        if found.failure:
+            self.failures[found.inspection] = found.failure
+        for name, value in found.values.items():
+            self.inspected.setdefault(name, []).append(value)
+            if metrics.known()[name].depends_on_cache:
+                self.graphs.add(found.graphs)
+
+    def can_have(self, metric: Metric) -> bool:
+        """Whether an inspection has anything to add for this metric."""
+        if metric.depends_on_cache:  # a scenario may call torch.compile by itself
+            return self.first.arm.backend != "eager" or GRAPH_BREAKS.name in self.metrics
+        return metric.judged_by != "count" or metric.name not in self.metrics
+
+    def own_units(self) -> dict[str, str]:
+        """The unit of each metric that is not a built-in one, by its name."""
+        known, units = metrics.known(), {n: seen[0].unit for n, seen in self.metrics.items()}
+        return {
+            name: unit
+            for name, unit in units.items()
+            if name not in known or known[name].derive or not known[name].is_stored_with(unit)
+        }
+
     def by_parent(self) -> list[float]:
         """One time for each parent. In a comparison with another run, its bias does not cancel."""
         return means_by(self.medians, self.parents)
 
     def values_of(self, metric: Metric) -> dict[str | None, list[float]]:
-        """Each round's value, by the state of the compile cache if the metric depends on it."""
-        found = defaultdict(list)
-        name = metric.name
+        """Its samples, by the state of the compile cache if the metric depends on it."""
+        found, name = defaultdict(list), metric.name
+        if name in self.inspected and metric.inspection:
+            return {"cold" if metric.depends_on_cache else None: self.inspected[name]}
         for each, cache in zip(self.metrics.get(name, ()), self.caches.get(name, ()), strict=True):
-            if metric.is_stored_with(each.unit):
+            if each.unit == metric.unit:
                 found[cache if metric.depends_on_cache else None].append(each.value)
         return found
 
@@ -73,6 +103,9 @@ class ArmSamples:
             found[name] = MetricValue(
                 round(value) if seen[0].unit == "byte" else value, seen[0].unit
             )
+        for name, values in self.inspected.items():
+            middle, unit = median(values), known[name].unit
+            found.setdefault(name, MetricValue(round(middle) if unit == "byte" else middle, unit))
         given = {
             name: each.value
             for name, each in found.items()

@@ -41,6 +41,10 @@ def difference(reference: Provisioned, candidate: Provisioned) -> Difference:
     return Difference(reference.side, candidate.side, changed)
 
 
+def have_one_toolchain(reference: Provisioned, candidate: Provisioned) -> bool:
+    return (reference.python, reference.packages) == (candidate.python, candidate.packages)
+
+
 def _versions(entry: Provisioned) -> dict[str, str]:
     deps = {}
     for name, dep in entry.deps.items():
@@ -54,7 +58,8 @@ def means(
 ) -> Iterator[Mean]:
     ratios: dict[ArmId, list[float]] = defaultdict(list)
     for found in comparisons:
-        if found.gates and found.verdict != "incomparable" and not found.has_changed_outputs:
+        is_left_out = found.verdict == "incomparable" or found.has_changed_outputs or found.figure
+        if found.gates and not is_left_out:
             ratios[found.candidate].append(found.ratio)
     cases = len({result.case for result in results}) + gone
     for arm_id in dict.fromkeys(result.arm_id for result in results):

@@ -31,6 +31,9 @@ class Done:
                 self.cost[entry.case] = entry.seconds
                 self.seconds += entry.elapsed - self.elapsed
                 self.elapsed = entry.elapsed
+            case records.Inspected():
+                self.seconds += entry.elapsed - self.elapsed
+                self.elapsed = entry.elapsed
             case records.Finished():
                 self.seconds = entry.seconds
             case records.Prepared():

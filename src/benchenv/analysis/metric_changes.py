@@ -1,64 +1,205 @@
 """Judges each metric other than time between two sides."""
 
+import dataclasses
 import math
+from collections import Counter
+from collections.abc import Iterator
 from statistics import median
 
 from msgspec.structs import replace
 
 from benchenv.analysis import statistics
 from benchenv.analysis.arm_samples import ArmSamples
-from benchenv.model.records import Outputs
+from benchenv.analysis.statistics import Estimate
+from benchenv.model.gates import Rule, Site
+from benchenv.model.records import Case, Outputs, Settings
 from benchenv.model.summary import Comparison, MetricChange, MetricVerdict, Pair
 from benchenv.worker import metrics
 from benchenv.worker.metrics import Metric
+from benchenv.worker.metrics.builtin import COMPILE_TIME, OUTPUTS, PEAK_MEMORY
 
+FEWEST_INSPECTIONS, MOST_INSPECTIONS = 3, 10  # for a verdict that one sample does not give
 _OF_OUTPUTS: dict[str, MetricVerdict] = {"changed": "worse", "identical": "same", "drifted": "same"}
+_NOT_RESULTS = ("flops", "bytes", "graphs")  # these describe the work
+_SHOWN_CHANGE = 0.01  # of a scenario's own metric that does not gate
+_LEAST_ERROR = 0.01  # of a single sample, beside its metric's noise
+_MOST_SITES = 20
+_SAME_GRAPHS = "the graphs and the toolchain are identical"
+_VARIES = "seed it, keep clocks and addresses out of it, or set outputs = false for this scenario"
 
 
-def with_metrics(found: Comparison, reference: ArmSamples, candidate: ArmSamples) -> Comparison:
-    """Adds `metrics` to a comparison of two sides, and the two pairs that format 1 has."""
-    changes, pairs = {}, {}
-    for metric in metrics.known().values():
-        key = metric.gate_name or metric.name
-        if metric.judged_by == "outputs" and found.outputs:
-            changes[key] = _of_outputs(found.outputs)
-        elif metric.judged_by == "rounds":
-            old, new = reference.values_of(metric), candidate.values_of(metric)
-            for cache in [each for each in ("cold", "warm", None) if each in old and each in new][
-                :1
-            ]:
-                changes[key] = change = _of_rounds(metric, old[cache], new[cache], found)
-                pairs[metric.name] = Pair(change.reference, change.candidate or 0, cache)
-    memory, compiling = pairs.get("peak_memory"), pairs.get("compile_time")
-    return replace(found, metrics=changes, peak_memory=memory, compile_time=compiling)
+@dataclasses.dataclass
+class Sides:
+    """The samples behind one comparison of two sides."""
+
+    case: Case
+    settings: Settings
+    reference: ArmSamples
+    candidate: ArmSamples
+    have_one_toolchain: bool  # whether Python and all packages are the same
+
+    def judge(self, found: Comparison, only_gates: bool = False) -> Comparison:
+        """Adds `metrics` to the comparison, and the two pairs that format 1 has."""
+        changes, pairs = {}, {}
+        if found.outputs:
+            changes[OUTPUTS.key] = _of_outputs(found.outputs, self.case)
+        for metric in self._metrics():
+            rule = self.case.gates.get(metric.key)
+            if rule or not only_gates:
+                old, new, cache = self._values(metric, must_be_cold=bool(rule))
+                if old and new:
+                    changes[metric.key] = change = self._change(metric, old, new, rule, found)
+                    pairs[metric.name] = Pair(change.reference or 0, change.candidate or 0, cache)
+                elif rule and (lacking := self._lacking(metric, old, new, found)):
+                    changes[metric.key] = lacking
+        memory, compiling = pairs.get(PEAK_MEMORY.name), pairs.get(COMPILE_TIME.name)
+        return replace(found, metrics=changes, peak_memory=memory, compile_time=compiling)
+
+    def _metrics(self) -> Iterator[Metric]:
+        """The built-in ones, and then the scenario's own."""
+        own = self.candidate.own_units() | self.reference.own_units()
+        for metric in metrics.known().values():
+            is_hidden = metric.key in own and metric.key in self.case.gates and not metric.gate_name
+            if metric.judged_by in ("rounds", "count") and not is_hidden:
+                yield metric
+        taken = {*metrics.known(), *metrics.by_key(), *_NOT_RESULTS}
+        for name, unit in own.items():
+            rule = self.case.gates.get(name)
+            if name not in taken or (rule and rule.named):
+                yield Metric(name, name, unit, None, threshold=0 if rule else _SHOWN_CHANGE)
+
+    def _values(
+        self, metric: Metric, must_be_cold: bool
+    ) -> tuple[list[float], list[float], str | None]:
+        """Both sides' samples, and the state of the compile cache that they have in common."""
+        old, new = self.reference.values_of(metric), self.candidate.values_of(metric)
+        states = ["cold"] if must_be_cold and metric.depends_on_cache else ["cold", "warm", None]
+        cache = next((each for each in states if each in old and each in new), states[-1])
+        return old.get(cache, []), new.get(cache, []), cache
+
+    def _lacking(
+        self, metric: Metric, old: list[float], new: list[float], time: Comparison
+    ) -> MetricChange | None:
+        """For a gate that lacks the samples of a side. None if it does not apply to this case."""
+        both, is_undecided = (self.reference, self.candidate), True
+        failures = [each.failures.get(str(metric.inspection)) for each in both]
+        if time.verdict == "unchanged" or metric.gated_with:
+            return None
+        if any(failures):
+            reason = f"it could not be measured ({failures[1] or failures[0]})"
+        elif metric.gate_name and metric.inspection and all(s.can_have(metric) for s in both):
+            reason = "it was not measured on both sides; turn its gate on for both runs"
+        elif old and not metric.gate_name:
+            reason = "only the reference side reports it so; report it again, with the same unit"
+        elif new and not metric.gate_name:
+            reason, is_undecided = "the reference side does not report it", False
+        else:
+            return None
+        before, after = (median(values) if values else None for values in (old, new))
+        found = MetricChange(before, after, metric.unit, None, None, None, "incomparable", True)
+        return replace(found, reason=reason, undecided=is_undecided and not _is_void(time))
+
+    def _change(
+        self,
+        metric: Metric,
+        old: list[float],
+        new: list[float],
+        rule: Rule | None,
+        time: Comparison,
+    ) -> MetricChange:
+        threshold = metric.threshold if not rule or rule.threshold is None else rule.threshold
+        if time.axis == "run" and metric.unit == "second":
+            threshold = max(threshold, time.threshold)  # the machine may have had another speed
+        better = (rule and rule.better) or metric.better
+        level = self._level(metric, time.confidence) if rule else time.confidence
+        estimate, reason = _estimate(metric, old, new, level), None
+        before, after = median(old), median(new)
+        direction = statistics.judge(estimate, threshold)
+        if metric.noise and abs(after - before) <= metric.noise:
+            direction = "same"
+        elif metric.depends_on_cache and self._compiled_the_same(estimate, threshold):
+            direction, reason = "same", _SAME_GRAPHS
+        if metric.unit == "byte":
+            before, after = round(before), round(after)
+        ratio, low, high = estimate if min(*old, *new) > 0 else (None, None, None)
+        found = MetricChange(
+            *(before, after, metric.unit, ratio, low, high, "incomparable", bool(rule)),
+            better=better,
+            threshold=threshold,
+            samples=min(len(old), len(new)),
+            reason=reason,
+        )
+        if _is_void(time):
+            return found
+        if direction == "same":
+            return replace(found, verdict="same")
+        if direction == "inconclusive":
+            worst = estimate.high if better == "lower" else estimate.low and 1 / estimate.low
+            is_wide = statistics.allows_a_large_slowdown(worst, threshold)
+            has_to_decide = bool(rule) and not self.settings.fixed_rounds
+            undecided = is_wide and has_to_decide and time.verdict != "unchanged"
+            return replace(found, verdict="inconclusive", undecided=undecided)
+        if not better:
+            reason = "say under [gate.metrics] which direction is better"
+            return replace(found, reason=reason, has_moved=True, undecided=bool(rule))
+        if (direction == "slower") != (better == "lower"):
+            return replace(found, verdict="better", has_moved=True)
+        return replace(found, verdict="worse", has_moved=True, sites=self._new_sites(metric))
+
+    def _level(self, metric: Metric, confidence: float) -> float:
+        """A gate is looked at after each sample, so each look must be stricter."""
+        looks = (self.settings.min_rounds, self.settings.max_rounds)
+        if metric.inspection:
+            looks = (FEWEST_INSPECTIONS, MOST_INSPECTIONS)
+        return statistics.confidence_each_look(confidence, *looks)
+
+    def _compiled_the_same(self, estimate: Estimate, threshold: float) -> bool:
+        """Equal graphs can take longer to trace, so the times must agree as well."""
+        old, new = self.reference.graphs, self.candidate.graphs
+        are_equal = self.have_one_toolchain and old == new and len(old) == 1 and None not in old
+        return are_equal and 1 / (1 + threshold) <= estimate.ratio <= 1 + threshold
+
+    def _new_sites(self, metric: Metric) -> list[Site]:
+        known = Counter(site.key for site in self.reference.first.sites.get(metric.name, ()))
+        new = []
+        for site in self.candidate.first.sites.get(metric.name, ()):
+            known[site.key] -= 1
+            if known[site.key] < 0:
+                new.append(site)
+        return list(dict.fromkeys(new))[:_MOST_SITES]
 
 
-def _of_outputs(outputs: Outputs) -> MetricChange:
-    verdict = _OF_OUTPUTS.get(outputs.state, "incomparable")
-    drift = outputs.drift or 0 if verdict == "same" else None
-    return MetricChange(0, drift, "", None, None, None, verdict, outputs.gates)
+def _is_void(time: Comparison) -> bool:
+    """Whether the sides did other work, which is said once, for the time."""
+    return time.verdict == "incomparable" and time.undecided
 
 
-def _of_rounds(
-    metric: Metric, old: list[float], new: list[float], time: Comparison
-) -> MetricChange:
-    ratio = low = high = None
-    if min(*old, *new) > 0:
-        ratio, low, high = estimate = statistics.estimate_apart(old, new, time.confidence)
-    else:
+def _estimate(metric: Metric, old: list[float], new: list[float], level: float) -> Estimate:
+    if min(*old, *new) <= 0:
         # There is no ratio, so the difference is judged, relative to the largest value.
         scale = max(map(abs, [*old, *new])) or 1
         first, second = ([math.exp(value / scale) for value in side] for side in (old, new))
-        estimate = statistics.estimate_apart(first, second, time.confidence)
-    direction = statistics.judge(estimate, metric.threshold)
-    verdict: MetricVerdict
-    if time.verdict == "incomparable":
-        verdict = "incomparable"
-    elif direction == "slower" or direction == "faster":
-        verdict = "worse" if (direction == "slower") == (metric.better == "lower") else "better"
     else:
-        verdict = direction
-    before, after = median(old), median(new)
-    if metric.unit == "byte":
-        before, after = round(before), round(after)
-    return MetricChange(before, after, metric.unit, ratio, low, high, verdict)
+        first, second = old, new
+    is_single = min(len(old), len(new)) == 1
+    if len({*old}) == len({*new}) == 1:
+        ratio = second[0] / first[0]
+        if metric.judged_by == "count" or ratio == 1 or not is_single:
+            return Estimate(ratio, ratio, ratio)
+    found = statistics.estimate_apart(first, second, level)
+    if is_single and metric.noise:
+        margin = 1 + _LEAST_ERROR + metric.noise / max(*old, *new, metric.noise)
+        return Estimate(found.ratio, found.ratio / margin, found.ratio * margin)
+    return found
+
+
+def _of_outputs(outputs: Outputs, case: Case) -> MetricChange:
+    verdict = _OF_OUTPUTS.get(outputs.state, "incomparable")
+    drift = outputs.drift or 0 if verdict == "same" else None
+    found = MetricChange(0, drift, "", None, None, None, verdict, case.gates_outputs)
+    if case.gate_outputs and outputs.varies:
+        found = replace(found, reason=f"{outputs.where}; {_VARIES}", undecided=True)
+    elif case.gate_outputs and outputs.state == "other inputs":
+        cause = outputs.where or "the inputs or weights differ"
+        found = replace(found, reason=f"{cause}; if that is intended, add a waiver", undecided=True)
+    return replace(found, waived=outputs.waived)

@@ -10,9 +10,10 @@ from benchenv.analysis.differences import reference_of
 from benchenv.errors import Exit
 from benchenv.model.records import FAILURES, Side
 from benchenv.model.summary import ArmId, Comparison, Result, Summary
-from benchenv.wording import brief, plural
+from benchenv.wording import brief, plural, suggest
 
 _MOST_CAUSES = 3
+_MORE_SAMPLES = "its samples are too few or vary too much; make it steadier, or raise budget"
 
 
 class Doubt(NamedTuple):
@@ -54,9 +55,16 @@ def _alone(summary: Summary) -> list[tuple[Result, Result | None]]:
 
 def doubts(summary: Summary) -> Iterator[Doubt]:
     for found in summary.comparisons:
-        if found.undecided or (found.gates and found.verdict == "inconclusive"):
+        if found.undecided or (
+            found.gates and found.verdict == "inconclusive" and not found.waived
+        ):
             cause = found.advice or str(found.reason)
             yield Doubt(found.case, found.candidate, str(found.verdict), cause, found.undecided)
+        for key, change in found.metrics.items():
+            is_open = change.gates and change.verdict == "inconclusive"
+            if change.undecided or (is_open and found.verdict != "unchanged"):
+                cause = f"{key}: {change.reason or _MORE_SAMPLES}"
+                yield Doubt(found.case, found.candidate, change.verdict, cause, change.undecided)
     for result, reference in _alone(summary):
         # A new case may need today's code, so it is fine if its reference arm does not work.
         if summary.scenario_changes.get(result.case) != "new":
@@ -81,7 +89,7 @@ def changed(summary: Summary) -> list[Comparison]:
 
 def concluded(summary: Summary, others_compare: bool = False) -> Summary:
     """Adds the exit code and the last line. `others_compare`: other shards can get a verdict."""
-    code, words = _stopped(summary) or _judged(summary, others_compare)
+    code, words = _stopped(summary) or _misnamed(summary) or _judged(summary, others_compare)
     return replace(summary, exit=code, outcome="; ".join([words, *summary.caveats]))
 
 
@@ -98,8 +106,21 @@ def _statuses(summary: Summary) -> str:
 
 
 def _regressions(summary: Summary) -> list[str]:
-    slower = [found for found in summary.comparisons if found.gates and found.verdict == "slower"]
-    return ["slower"] * len(slower) + ["with changed outputs"] * len(changed(summary))
+    words = {"time": "slower", "outputs": "with changed outputs"}
+    keys = (key for found in summary.comparisons for key in found.failures)
+    return [words.get(key, f"worse in {key}") for key in keys]
+
+
+def _misnamed(summary: Summary) -> tuple[Exit, str] | None:
+    if not summary.unreported:
+        return None
+    name, reported = summary.unreported[0], {n for r in summary.results for n in r.metrics}
+    facts = _counts(summary) if len(summary.sides) > 1 else _statuses(summary)
+    return Exit.USAGE, (
+        f"[gate.metrics] names {brief(summary.unreported, 3)}, which no case reports; correct the "
+        f"name ({suggest(name, reported - {name})}), or move it to the scenario or the suite that "
+        f"has it; {facts}"
+    )
 
 
 def _stopped(summary: Summary) -> tuple[Exit, str] | None:
@@ -132,13 +153,19 @@ def _judged(summary: Summary, others_compare: bool) -> tuple[Exit, str]:
         cases = brief(list(dict.fromkeys(found.case for found in changes)), 3)
         remedy = "if that is intended, add a waiver"
         return Exit.SLOWER, f"{counts}; the outputs of {cases} changed; {remedy}"
+    if worse := [f"{key} in {c.case}" for c in summary.comparisons for key in c.worse]:
+        return Exit.SLOWER, f"{counts}; worse: {brief(list(dict.fromkeys(worse)), 3)}"
     if _regressions(summary):
         return Exit.SLOWER, counts
+    if gone := [each.case for each in summary.gone_cases if each.fails]:
+        remedy = "if that is intended, add a waiver"
+        return Exit.SLOWER, f"{counts}; gone: {brief(gone, 3)}; {remedy}"
     if failing:
         code = Exit.SLOWER if strict else Exit.UNDECIDED
         return code, f"{_without_verdict(failing)}; {counts}"
-    if strict and summary.gone:
-        return Exit.SLOWER, f"{counts}; --strict fails on what is gone: {brief(summary.gone, 3)}"
+    accepted = {each.case for each in summary.gone_cases if each.waived}
+    if strict and (gone := [case for case in summary.gone if case not in accepted]):
+        return Exit.SLOWER, f"{counts}; --strict fails on what is gone: {brief(gone, 3)}"
     compared = others_compare or any(found.gates for found in summary.comparisons)
     if not compared and _needs_verdicts(summary):
         return Exit.UNDECIDED, f"no verdict, as {_why_nothing(summary)}; {counts}"
@@ -149,12 +176,8 @@ def _counts(summary: Summary) -> str:
     gating, alone = [found for found in summary.comparisons if found.gates], _alone(summary)
     reference = summary.sides[0]
     against = reference.short_source if reference.is_past else reference.label
-    verdicts = [
-        "with changed outputs"
-        if found.fails_by_outputs and found.verdict != "slower"
-        else found.verdict or "without a verdict under --quick"
-        for found in gating
-    ]
+    spelled = {"changed": "with changed outputs", None: "without a verdict under --quick"}
+    verdicts = [spelled.get(found.status) or str(found.status) for found in gating]
     new = [change for change in summary.scenario_changes.values() if change == "new"]
     changes = _counted([*new, *["gone"] * len(summary.gone)])
     parts = [_counted([*verdicts, *["not compared"] * len(alone)]), changes and f"cases: {changes}"]

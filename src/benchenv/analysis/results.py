@@ -6,10 +6,10 @@ from statistics import median
 
 from msgspec.structs import asdict, replace
 
-from benchenv.analysis import differences, outcome, statistics, verdicts
+from benchenv.analysis import differences, gone, outcome, statistics, verdicts, waivers
 from benchenv.analysis.arm_samples import ArmSamples, evidence_of
 from benchenv.analysis.done import Done
-from benchenv.analysis.metric_changes import with_metrics
+from benchenv.analysis.metric_changes import Sides
 from benchenv.analysis.outputs import sampled
 from benchenv.model import records
 from benchenv.model.gpu_use import GpuUse
@@ -23,6 +23,8 @@ from benchenv.model.summary import (
     Result,
     Summary,
 )
+from benchenv.wording import brief
+from benchenv.worker.metrics import by_key
 
 _AXES: dict[str, Axis] = {"git": "git", "baseline": "baseline"}
 
@@ -84,8 +86,8 @@ class RunResults:
                 self.unprovisioned[entry.side] = entry
             case records.Stopped():
                 self.stopped[entry.case, entry.arm] = entry
-            case records.Timed():
-                self._add_round(entry)
+            case records.Timed() | records.Inspected():
+                self._add_samples(entry)
             case records.Finished() | records.Resumed():
                 self.finished = entry if isinstance(entry, records.Finished) else None
 
@@ -100,6 +102,12 @@ class RunResults:
             self.checked[entry.case, entry.side] = entry
         else:
             self.notes.append(Note(entry.code, "caveat" if entry.is_caveat else "info", entry.text))
+
+    def _add_samples(self, entry: records.Timed | records.Inspected) -> None:
+        if isinstance(entry, records.Timed):
+            self._add_round(entry)
+        elif taken := self.samples.get((entry.case, entry.arm)):
+            taken.add_inspection(entry)
 
     def _add_round(self, timed: records.Timed) -> None:
         if timed.apart:
@@ -175,7 +183,7 @@ class RunResults:
         )
 
     def comparisons(self, case: Case) -> Iterator[Comparison]:
-        if case.figure:
+        if not case.is_judged:
             return
         for axis, reference, candidate in self.pairs:
             works = all((case.name, arm) not in self.stopped for arm in (reference, candidate))
@@ -186,13 +194,31 @@ class RunResults:
                 yield self._across_sides(found, case, samples) if found.gates else found
 
     def count_samples(self, found: Comparison) -> int:
-        old, new = (Arm(each.side, each.backend) for each in (found.reference, found.candidate))
+        old, new = found.reference.arm, found.candidate.arm
         return len(statistics.samples(self._evidence[found.case, old, new]))
 
-    def _with_metrics(self, found: Comparison) -> Comparison:
-        arms = (Arm(each.side, each.backend) for each in (found.reference, found.candidate))
-        reference, candidate = (self.samples[found.case, arm] for arm in arms)
-        return with_metrics(found, reference, candidate) if found.gates else found
+    def with_metrics(self, found: Comparison, case: Case, only_gates: bool = False) -> Comparison:
+        if not found.gates:
+            return found
+        arms = found.reference.arm, found.candidate.arm
+        reference, candidate = (self.samples[case.name, arm] for arm in arms)
+        is_alike = differences.have_one_toolchain(*(self.provisioned[arm.side] for arm in arms))
+        sides = Sides(case, self.started.settings, reference, candidate, is_alike)
+        return waivers.applied(sides.judge(found, only_gates), case)
+
+    def _unreported(self) -> list[str]:
+        """The names under [gate.metrics] that no case has a value for."""
+        is_reported: dict[str, bool] = {}
+        for case in self.started.cases:
+            screened = self.screened.get(case.name)
+            arms = [found for arm in self.arms if (found := self.samples.get((case.name, arm)))]
+            for key, rule in case.gates.items():
+                if rule.named and not is_reported.get(rule.named):
+                    # An unchanged case is not inspected.
+                    is_spared = key in by_key() and bool(screened and screened.is_unchanged)
+                    has_it = any(key in arm.metrics or key in arm.inspected for arm in arms)
+                    is_reported[rule.named] = has_it or is_spared
+        return [name for name, has_it in is_reported.items() if not has_it]
 
     def _across_sides(
         self, found: Comparison, case: Case, samples: dict[Arm, ArmSamples]
@@ -219,7 +245,7 @@ class RunResults:
         started, finished = self.started, self.finished
         results = [self.result(case, arm) for case in started.cases for arm in self.arms]
         comparisons = [
-            self._with_metrics(c) for case in started.cases for c in self.comparisons(case)
+            self.with_metrics(c, case) for case in started.cases for c in self.comparisons(case)
         ]
         failures = [
             EnvironmentFailure(side.toolchain, side.source, entry.reason, entry.log)
@@ -228,7 +254,18 @@ class RunResults:
         complete = self.is_complete
         compared = self.sides[0].is_past  # unless that side was withdrawn
         changes = {case.name: case.change for case in started.cases if case.change and compared}
-        gone = started.gone if compared else []
+        gone_names = started.gone if compared else []
+        new = [case for case in started.cases if case.change == "new"]
+        gone_cases = gone.judged(started.gone_cases, new) if compared else []
+        notes, unreported = list(self.notes), self._unreported()
+        # The cases that a run leaves out may need a waiver, or report a metric.
+        if started.shard or (started.request and started.request.only):
+            text = f"none of these cases reports {brief(unreported)}, so it does not gate here"
+            notes += [Note("unreported", "caveat", text)] if unreported and complete else []
+            unreported = []
+        elif complete:
+            idle = waivers.unused([*started.cases, *started.gone_cases], comparisons, gone_cases)
+            notes += [Note("waiver-unused", "info", text) for text in idle]
         reference = self.provisioned.get(self.sides[0])
         kept = self.archives.get(records.WORKING)
         summary = Summary(
@@ -247,7 +284,7 @@ class RunResults:
             settings=self._settings_in_force(),
             sides=self.sides,
             backends=started.backends,
-            notes=[note.text for note in self.notes],
+            notes=[note.text for note in notes],
             environments={
                 entry.environment: Environment(
                     side.toolchain,
@@ -262,19 +299,21 @@ class RunResults:
             environment_failures=failures,
             results=results,
             comparisons=comparisons,
-            means=list(differences.means(self.sides, results, comparisons, len(gone))),
+            means=list(differences.means(self.sides, results, comparisons, len(gone_names))),
             differences=[
                 differences.difference(reference, self.provisioned[side])
                 for side in self.sides[1:]
                 if reference and side in self.provisioned
             ],
             scenario_changes=dict(changes),
-            gone=gone,
+            gone=gone_names,
             reproduces=started.reproduces,
             gpu=self._gpu,
             shard=(started.shard.number, started.shard.count) if started.shard else None,
-            caveats=[note.text for note in self.notes if note.severity == "caveat"],
+            caveats=[note.text for note in notes if note.severity == "caveat"],
             renamed={c.name: c.renamed_from for c in started.cases if c.renamed_from and compared},
             untracked=kept.untracked if kept else [],
+            gone_cases=gone_cases,
+            unreported=unreported,
         )
         return outcome.concluded(summary, bool(started.shard and started.shard.others_compare))

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 
 from benchenv.analysis.results import RunResults
-from benchenv.analysis.statistics import allows_a_large_slowdown, needs_more
+from benchenv.analysis.statistics import CONFIRMING, allows_a_large_slowdown, needs_more
 from benchenv.model.records import Arm, Case, Screened
 from benchenv.model.summary import ArmId, Comparison
+from benchenv.worker.metrics import by_key
 
 _SURPRISE = 1.2  # one round of equal code is seldom further from 1 than this
 
@@ -27,16 +28,32 @@ def arms_due(
         for arm in results.arms
         if arm.side in results.provisioned and (case.name, arm) not in results.stopped
     ]
-    if number > 1 and (case.figure or all(arm.side.is_past for arm in working)):
+    if number > 1 and (not case.is_judged or all(arm.side.is_past for arm in working)):
         return []  # there is nothing left to compare them with
     if number <= settings.min_rounds:
         return working
     undecided = set()
     for found in (found for found in results.comparisons(case) if found.gates):
         is_open = needs_more(found.verdict, results.count_samples(found)) and not suffices(found)
+        if number <= settings.max_rounds:
+            is_open = is_open or _has_open_metric(results, found, case)
         if is_open and (number <= settings.max_rounds or _gains_from_more(results, found)):
             undecided |= {found.reference, found.candidate}
     return [arm for arm in working if ArmId.of(arm) in undecided]
+
+
+def _has_open_metric(results: RunResults, found: Comparison, case: Case) -> bool:
+    """Whether a gate on a metric that each round samples needs another round."""
+    if not case.gates:
+        return False
+    for key, change in results.with_metrics(found, case, only_gates=True).metrics.items():
+        metric = by_key().get(key)
+        if not (metric and (metric.inspection or metric.judged_by == "outputs")):
+            is_exact = metric and metric.judged_by == "count" and change.low == change.high
+            is_unconfirmed = change.has_moved and change.samples < CONFIRMING and not is_exact
+            if change.verdict == "inconclusive" or is_unconfirmed:
+                return True
+    return False
 
 
 def _gains_from_more(results: RunResults, found: Comparison) -> bool:
@@ -53,6 +70,10 @@ def _gains_from_more(results: RunResults, found: Comparison) -> bool:
     return margin > limit / 2 and margin * math.sqrt(used) < room
 
 
+def _has_other_figures(found: Comparison) -> bool:
+    return any(each.samples and each.difference for each in found.metrics.values())
+
+
 def confirmed(screened: Screened, case: Case, results: RunResults) -> Screened:
     """Keeps a case that seems unchanged, if its first round says otherwise."""
     if not screened.is_unchanged:
@@ -60,6 +81,8 @@ def confirmed(screened: Screened, case: Case, results: RunResults) -> Screened:
     gating = [found for found in results.comparisons(case) if found.gates]
     if not gating or results.doubts_about(case.name):
         reason = "its sides could not be compared in the first round"
+    elif any(_has_other_figures(results.with_metrics(c, case, only_gates=True)) for c in gating):
+        reason = "its sides' metrics differed in the first round"
     elif any(not 1 / _SURPRISE < found.ratio < _SURPRISE for found in gating):
         reason = "its sides' times differed in the first round"
     elif any((case.name, found.candidate.side) not in results.checked for found in gating):

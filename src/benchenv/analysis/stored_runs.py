@@ -6,13 +6,15 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from benchenv.analysis import differences, outcome, statistics, verdicts
-from benchenv.analysis.metric_changes import with_metrics
+from benchenv.analysis import differences, gone, outcome, statistics, verdicts, waivers
+from benchenv.analysis.metric_changes import Sides
 from benchenv.analysis.outputs import sampled
 from benchenv.analysis.results import RunResults
+from benchenv.config.scenarios import matches
 from benchenv.devices import machine
 from benchenv.errors import UsageError
-from benchenv.model.records import Arm, Case, Side
+from benchenv.model.gates import GONE, Rule
+from benchenv.model.records import Arm, Case, Side, Started
 from benchenv.model.request import Request
 from benchenv.model.summary import ArmId, Comparison, Result, Summary
 
@@ -42,7 +44,7 @@ class _Judge:
         estimate = statistics.estimate_apart(
             both[0].by_parent(), both[1].by_parent(), self.confidence
         )
-        verdict = statistics.judge(estimate, self.threshold)
+        verdict = None if now.figure else statistics.judge(estimate, self.threshold)
         found = Comparison(
             now.name,
             "run",
@@ -56,6 +58,7 @@ class _Judge:
             rounds=min(len(sampled.medians) for sampled in both),
             reason=None,
             advice=_ADVICE if verdict == "inconclusive" else None,
+            figure=now.figure,
         )
         eager = [
             run.samples.get((now.name, Arm(each.side, "eager")))
@@ -66,7 +69,16 @@ class _Judge:
         # A doubt about a run's own reference side does not concern this comparison.
         doubts = [d for run in (self.old, self.new) for d in run.doubts_about(now.name) if d.is_own]
         found = verdicts.across_sides(found, case, self.new.started.settings, both, outputs, doubts)
-        return with_metrics(found, *both)
+        made = self.old.provisioned[was.side], self.new.provisioned[arm.side]
+        sides = Sides(case, self.new.started.settings, *both, differences.have_one_toolchain(*made))
+        return waivers.applied(sides.judge(found), case)
+
+
+def _as_gone(case: Case, new: Started) -> Case:
+    """Gives a case of the first run the gate and the waivers of the second."""
+    names = (case.name, case.scenario)
+    own = [each for each in new.waivers if any(matches(each.case, name) for name in names)]
+    return replace(case, gates={GONE: Rule()} if new.gates_gone else {}, waivers=own)
 
 
 def compare(old: RunResults, new: RunResults, request: Request) -> Summary:
@@ -88,9 +100,10 @@ def compare(old: RunResults, new: RunResults, request: Request) -> Summary:
         if then:
             results.append(replace(old.result(then, was), source=past[side].source))
         results.append(new.result(case, arm))
-        if then and not case.figure and results[-2].status == results[-1].status == "ok":
+        if then and case.is_judged and results[-2].status == results[-1].status == "ok":
             comparisons.append(judge.compare(then, case, was, arm, results[-2].arm_id))
-    gone = sorted(earlier.keys() - {case.name for case in cases})
+    gone_names = sorted(earlier.keys() - {case.name for case in cases})
+    gone_cases = [_as_gone(earlier[name], new.started) for name in gone_names]
     before, after = old.summary(), new.summary()
     shown = {(result.case, result.arm_id) for result in results}
     over_eager = [
@@ -109,7 +122,7 @@ def compare(old: RunResults, new: RunResults, request: Request) -> Summary:
         environments=before.environments | after.environments,
         results=results,
         comparisons=comparisons + [c for c in over_eager if (c.case, c.candidate) in shown],
-        means=list(differences.means(sides, results, comparisons, len(gone))),
+        means=list(differences.means(sides, results, comparisons, len(gone_names))),
         differences=[
             replace(
                 differences.difference(old.provisioned[was], new.provisioned[side]),
@@ -120,7 +133,8 @@ def compare(old: RunResults, new: RunResults, request: Request) -> Summary:
         ],
         scenario_changes={case.name: "new" for case in cases if case.name not in earlier},
         renamed={},
-        gone=gone,
+        gone=gone_names,
+        gone_cases=gone.judged(gone_cases, [case for case in cases if case.name not in earlier]),
     )
     return outcome.concluded(summary)
 

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from benchenv.analysis import differences, statistics
+from benchenv.analysis import differences, statistics, waivers
 from benchenv.analysis.arm_samples import ArmSamples
 from benchenv.model.records import Arm, Case, Doubted, Outputs, Screened, Settings, Started
 from benchenv.model.summary import ArmId, Axis, Comparison
+from benchenv.worker.metrics.builtin import OUTPUTS
 
 _RISK_PAST_MAX_ROUNDS = 0.2
 _UNEVEN = "judged by mean time, since some calls of one arm are much slower than its typical call"
@@ -35,7 +36,7 @@ def compare(
         confidence = statistics.confidence_among(count)
         level = _level(confidence, settings, len(rounds))
     found = statistics.weigh(statistics.samples(rounds), level, case.threshold)
-    verdict = None if settings.quick else found.verdict
+    verdict = None if settings.quick or case.figure else found.verdict
     open_ended = gates and verdict == "inconclusive"
     advice = _advice(settings, case, rounds, found, level) if open_ended else None
     if advice and run.format == 1:
@@ -53,6 +54,7 @@ def compare(
         rounds=len(rounds),
         reason=_UNEVEN if found.uneven else _WAITS if found.waits else None,
         advice=advice,
+        figure=case.figure,
     )
 
 
@@ -105,12 +107,10 @@ def with_screening(found: Comparison, screened: Screened | None) -> Comparison:
 
 
 def _gated(outputs: Outputs | None, case: Case) -> Outputs | None:
-    if not outputs or outputs.state != "changed" or case.code is None:
-        return outputs  # format 1 has no `code`, and its outputs did not gate
-    gates = not case.is_edited if case.gate_outputs is None else case.gate_outputs
-    if gates and case.waiver:
-        return replace(outputs, waived=case.waiver)
-    return replace(outputs, gates=gates)
+    if not outputs or outputs.state != "changed" or not case.gates_outputs:
+        return outputs
+    reason = waivers.reason_for(case, OUTPUTS.key)
+    return replace(outputs, gates=not reason, waived=reason)
 
 
 def _as_stored_in_format_1(found: statistics.Estimate, threshold: float) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchenv.config import suites, toolchains, values
+from benchenv.config import gates, suites, toolchains, values
 
 FORMATS = (
     *("table", "markdown", "csv", "json", "junit", "html"),
@@ -100,6 +100,7 @@ BISECT = [
     flag("--suite NAME", "whose device, threads and backends to use"),
     _repeated("-t --toolchain NAME", "toolchains", "to start from (default: the suite's first)"),
     *(BACKENDS, *MEASURING, JSON, OFFLINE, INTERPRETER, OUT),
+    flag("--metric NAME", "look for a change in this metric, such as memory", gates.metric_key),
     flag("--resume DIR", "finish this bisection, with the flags that it was given"),
 ]
 EXPLAIN = [

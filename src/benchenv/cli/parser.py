@@ -22,7 +22,7 @@ examples:
   benchenv bisect CASE --git --good v1.0 --bad HEAD
   benchenv COMMAND --help              a command's flags
 
-exit codes: 0 passed, 1 a benchmark failed, 2 bad input, 3 slower or outputs changed,
+exit codes: 0 passed, 1 a benchmark failed, 2 bad input, 3 slower, or a gate failed,
   4 no environment, 5 no verdict, 77 all skipped, 130 interrupted"""
 
 

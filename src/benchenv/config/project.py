@@ -58,7 +58,7 @@ class Project(Limits):
     import_timeout: float | None = key(values.duration)
     baseline_suite: str | None = key(values.text)
     sources_limit: int = key(values.size, 100_000_000)
-    waivers: tuple[gates.Waiver, ...] = key(gates.waivers, ())
+    waivers: tuple[gates.DatedWaiver, ...] = key(gates.waivers, ())
 
     @property
     def original(self) -> "Project":

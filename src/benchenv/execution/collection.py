@@ -89,7 +89,8 @@ class Collection:
         recorder, cases = self.recorder, [planned.case for planned in plan.cases]
         recorder.add_notes(plan.notes)
         if not recorder.results.is_collected:
-            recorder.record(records.Collected(cases, list(plan.gone), plan.shard))
+            gone = [case.name for case in plan.gone]
+            recorder.record(records.Collected(cases, gone, plan.shard, list(plan.gone)))
         recorded = {case.name: case for case in recorder.results.started.cases}
         # A set of objects has another order in each process, and so gives its names other values.
         given = {(case.scenario, repr(case.params)) for case in recorded.values()}

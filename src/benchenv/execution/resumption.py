@@ -22,8 +22,8 @@ from benchenv.sources.snapshots import Snapshot
 from benchenv.store.runs import RunStore
 from benchenv.wording import brief, differing
 
-_SINCE_FORMAT_2 = ("allow_undecided", "fixed_rounds", "first_toolchain", "variant")
-_FROM_FILES = ("change", "file", "code", "is_edited", "mismatch", "waiver", "renamed_from")
+_SINCE_FORMAT_2 = ("allow_undecided", "fixed_rounds", "first_toolchain", "variant", "waivers_table")
+_FROM_FILES = ("change", "file", "code", "is_edited", "mismatch", "waivers", "renamed_from")
 
 
 def refuse(folder: Path, causes: list[str], remedy: str = "") -> NoReturn:

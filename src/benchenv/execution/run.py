@@ -23,6 +23,8 @@ from benchenv.execution.screening.screener import Screener
 from benchenv.execution.tracing.tracer import Tracer
 from benchenv.execution.workers.local import LocalLauncher
 from benchenv.model import records
+from benchenv.model.gates import GONE
+from benchenv.planning import gates
 from benchenv.planning.plan import Plan
 from benchenv.processes import interrupts
 from benchenv.processes.secrets import cleansed, storable, storable_argument
@@ -83,6 +85,7 @@ class Execution:
         # 3. Collect the imported suites.
         plan = Collection(launcher, recorder, tracer).complete(plan)
         # 4. Run rounds until each case is decided. Each is traced before its first round.
+        recorder.add_notes(plan.unmatched_waivers())
         self._note_other_runs(recorder)
         tracer.begin(plan)
         outputs = OutputCheck(recorder, scratch)
@@ -174,7 +177,10 @@ def header_of(plan: Plan, store: RunStore, cards: list[dict[str, str]] | None) -
         sides=plan.sides,
         backends=plan.backends,
         cases=[planned.case for planned in plan.cases],
-        gone=list(plan.gone),
+        gone=[case.name for case in plan.gone],
+        gone_cases=list(plan.gone),
+        waivers=gates.waivers_in_force(plan.project, plan.request),
+        gates_gone=GONE in gates.rules_for(plan.request, plan.suite.gate, plan.project.gate),
         reproduces=plan.reproduces.started.id if plan.reproduces else None,
         shard=plan.shard,
         request=requests.storable(plan.request),

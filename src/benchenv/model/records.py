@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from benchenv.files import slug
+from benchenv.model.gates import GONE, Rule, Site, Waiver
 from benchenv.model.request import Request
 
 FORMAT = 1  # of results.json and the other whole files
@@ -72,7 +73,20 @@ class Case(Struct, frozen=True):
     code: str | None = None  # a digest of its own files, without settings and shared helpers
     is_edited: bool = False  # whether its own files differ from the reference side's
     gate_outputs: bool | None = None  # None: unless it is edited
-    waiver: str | None = None  # the reason for which changed outputs are accepted
+    gates: dict[str, Rule] = {}  # beside time and outputs, by the metric's key
+    waivers: list[Waiver] = []  # that match it
+
+    @property
+    def gates_outputs(self) -> bool:
+        if self.code is None:
+            return False  # format 1 has no `code`, and its outputs did not gate
+        return not self.is_edited if self.gate_outputs is None else self.gate_outputs
+
+    @property
+    def is_judged(self) -> bool:
+        """A case that measures no time is compared only if a gate covers its figure."""
+        covering = (key for key, rule in self.gates.items() if key != GONE and not rule.named)
+        return not self.figure or self.figure in self.gates or any(covering)
 
     def differs_from(self, reference: "Case") -> str | None:
         """Says which settings differ from those of the reference side's case. None if none do."""
@@ -118,6 +132,7 @@ class Settings(Struct, frozen=True):
     case_time: float | None = None  # a case that has used fewer seconds may pass max_rounds
     lanes: int | None = 1  # None: as many as fit, if sides are compared
     skip_unchanged: bool = False
+    waivers_table: str = "waivers"  # its whole name in the project's configuration
 
     @property
     def last_round(self) -> int:
@@ -157,6 +172,9 @@ class Started(Record, frozen=True, tag="started"):
     reproduces: str | None = None  # another run's id
     shard: Shard | None = None
     request: Request | None = None  # None in format 1, which has only `arguments`
+    gone_cases: list[Case] = []  # those of `gone`, with today's gates and waivers
+    waivers: list[Waiver] = []  # this and the next are for `compare`, which finds other gone cases
+    gates_gone: bool = False
 
 
 class Noted(Record, frozen=True, tag="noted"):
@@ -180,6 +198,7 @@ class Outputs(Struct, frozen=True):
     where: str | None = None
     gates: bool = False  # whether it fails the run
     waived: str | None = None
+    varies: bool = False  # whether a side differs from itself
 
 
 class Checked(Record, frozen=True, tag="checked"):
@@ -196,6 +215,7 @@ class Collected(Record, frozen=True, tag="collected"):
     cases: list[Case]
     gone: list[str]
     shard: Shard | None = None
+    gone_cases: list[Case] = []
 
 
 class Withdrawn(Record, frozen=True, tag="withdrawn"):
@@ -284,6 +304,9 @@ class Timing(Struct, frozen=True, omit_defaults=True):
     group: str | None = None
     extra_info: dict[str, Any] = {}
     waits: list[float] = []  # the part of each block in which other programs held its CPU
+    # Only the first round has these two.
+    sites: dict[str, list[Site]] = {}  # by the name of the metric that counts them
+    facts: dict[str, Any] = {}  # what eager was seen to do, which the backend has compiled for
 
     @property
     def without_waits(self) -> list[float]:
@@ -319,6 +342,18 @@ class Timed(Record, frozen=True, tag="timed"):
     parent: int | None = None  # the hash seed of the parents that its arms are forks of
     sample: int | None = None  # rounds with the same number share a bias, and count as one
     lanes: int = 1
+
+
+class Inspected(Record, frozen=True, tag="inspected"):
+    """One sample from an arm that was not timed."""
+
+    case: str
+    arm: Arm
+    inspection: str
+    elapsed: float  # as in Timed
+    values: dict[str, int | float] = {}  # by the name of a built-in metric
+    graphs: str | None = None  # a digest of those that torch.compile captured
+    failure: str | None = None
 
 
 class Screened(Record, frozen=True, tag="screened"):
@@ -379,6 +414,7 @@ Entry = (
     | Unprovisioned
     | Stopped
     | Timed
+    | Inspected
     | Screened
     | Prepared
     | Imported

@@ -43,6 +43,7 @@ class Request:
     flush_l2: bool | None = None
     shard: tuple[int, int] | None = None
     slurm: int | None = None  # how many shards
+    metric: str | None = None  # the only one that gates, in a bisection
     name: str = "default"  # of the baseline to save
     run: str = ""  # the stored run to reproduce, explain or report
 

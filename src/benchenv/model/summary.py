@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from benchenv.model.gates import Direction, Site
 from benchenv.model.gpu_use import GpuUse
 from benchenv.model.records import Arm, MetricValue, Outputs, Settings, Side, Status
 from benchenv.worker.devices import DEFAULT_DEVICE
@@ -42,6 +43,10 @@ class ArmId(Struct, frozen=True):
     @property
     def side(self) -> Side:
         return Side(self.toolchain, self.source)
+
+    @property
+    def arm(self) -> Arm:
+        return Arm(self.side, self.backend)
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -102,17 +107,33 @@ class Pair(Struct, frozen=True):
     cache: str | None = None  # for compile times, the state that both found it in
 
 
-class MetricChange(Struct, frozen=True):
+class MetricChange(Struct, frozen=True, omit_defaults=True):
     """How one metric other than time differs between two sides."""
 
-    reference: float
+    reference: float | None  # None if that side lacks it
     candidate: float | None  # for outputs, the drift. None if they changed or were not compared
     unit: str
     ratio: float | None  # None if a value is not above 0
     low: float | None
     high: float | None
     verdict: MetricVerdict
-    gates: bool = False
+    gates: bool
+    better: Direction | None = None
+    threshold: float | None = None
+    samples: int = 0  # of each side
+    has_moved: bool = False  # whether it is shown to differ, even if no direction is better
+    reason: str | None = None
+    undecided: bool = False  # as in Comparison
+    waived: str | None = None
+    sites: list[Site] = []  # the new ones
+
+    @property
+    def fails(self) -> bool:
+        return self.gates and self.verdict == "worse" and not self.waived
+
+    @property
+    def difference(self) -> float:
+        return abs((self.candidate or 0) - (self.reference or 0))
 
 
 class Comparison(Struct, frozen=True):
@@ -136,6 +157,36 @@ class Comparison(Struct, frozen=True):
     undecided: bool = False  # whether it is so far from a verdict that the run cannot pass
     metrics: dict[str, MetricChange] = {}
     screening: str | None = None  # why skip-unchanged skipped it, or kept it
+    waived: str | None = None  # the reason for which its time is accepted
+    figure: str | None = None  # the metric that its case is about. Its time then has no verdict
+
+    @property
+    def is_too_slow(self) -> bool:
+        return self.gates and self.verdict == "slower" and not self.waived
+
+    @property
+    def worse(self) -> dict[str, MetricChange]:
+        """The metrics that fail the run, other than time and outputs."""
+        return {key: each for key, each in self.metrics.items() if each.fails and key != "outputs"}
+
+    @property
+    def failures(self) -> list[str]:
+        """The keys of all metrics that fail the run."""
+        return ["time"] * self.is_too_slow + ["outputs"] * self.fails_by_outputs + [*self.worse]
+
+    @property
+    def status(self) -> str | None:
+        """One word for all its metrics. None if nothing has a verdict."""
+        if self.failures:
+            return {"time": "slower", "outputs": "changed"}.get(self.failures[0], "worse")
+        gating = [each for each in self.metrics.values() if each.gates]
+        if doubtful := next((each for each in gating if each.undecided), None):
+            return doubtful.verdict
+        if self.waived or (not self.undecided and any(each.waived for each in gating)):
+            return "waived"
+        if self.figure and not self.verdict and gating:
+            return self.metrics.get(self.figure, gating[0]).verdict
+        return self.verdict
 
     @property
     def has_changed_outputs(self) -> bool:
@@ -144,6 +195,19 @@ class Comparison(Struct, frozen=True):
     @property
     def fails_by_outputs(self) -> bool:
         return self.outputs is not None and self.outputs.gates
+
+
+class Gone(Struct, frozen=True):
+    """A case that only the reference side has."""
+
+    case: str
+    gates: bool
+    waived: str | None
+    likely: str | None  # the new case that may have taken its place
+
+    @property
+    def fails(self) -> bool:
+        return self.gates and not self.waived
 
 
 class Mean(Struct, frozen=True):
@@ -195,3 +259,5 @@ class Summary(Struct, frozen=True):
     caveats: list[str] = []  # the notes that limit what the exit code means
     renamed: dict[str, str] = {}  # the reference side's name, by case
     untracked: list[str] = []  # the files that the run keeps and git does not track
+    gone_cases: list[Gone] = []
+    unreported: list[str] = []  # the names under [gate.metrics] that no case reports

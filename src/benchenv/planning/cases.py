@@ -16,6 +16,7 @@ from benchenv.config.scenarios import Params, Scenario, matches
 from benchenv.config.suites import Suite
 from benchenv.model.records import Case, Side
 from benchenv.model.request import Request, setting
+from benchenv.planning import gates
 from benchenv.processes.secrets import cleansed, storable
 from benchenv.wording import printable
 from benchenv.worker.adapters import Entry
@@ -93,6 +94,7 @@ def plan_case(
         interleave=scenario.interleave,
         flush_l2=can_flush and bool(setting("flush_l2", *ranked)),
         gate_outputs=setting("outputs", scenario.gate, suite.gate, project.gate),
+        gates=gates.rules_for(request, scenario.gate, suite.gate, project.gate),
     )
 
 
@@ -103,15 +105,12 @@ def all_cases(project: Project, suite: Suite, request: Request) -> Iterator[Plan
         file = storable(os.path.relpath(code, project.root))
         for name, params in scenario.expand():
             case = plan_case(name, params, scenario, (project, suite, request))
-            yield _with_waiver(PlannedCase(replace(case, file=file), scenario), project)
+            yield with_waivers(PlannedCase(replace(case, file=file), scenario), project, request)
 
 
-def _with_waiver(planned: PlannedCase, project: Project) -> PlannedCase:
-    for waiver in project.waivers:
-        if planned.matches(waiver.case) and not waiver.has_expired:
-            case = replace(planned.case, waiver=storable(waiver.reason))
-            return dataclasses.replace(planned, case=case)
-    return planned
+def with_waivers(planned: PlannedCase, project: Project, request: Request) -> PlannedCase:
+    own = [w for w in gates.waivers_in_force(project, request) if planned.matches(w.case)]
+    return dataclasses.replace(planned, case=replace(planned.case, waivers=own))
 
 
 def imported_case(
@@ -136,4 +135,7 @@ def imported_case(
         figure=entry.figure,
     )
     planned = PlannedCase(case, scenario, None, entry.name, tuple(entry.aliases), entry.inputs)
-    return _with_waiver(planned, levels[0])
+    if case.figure:
+        rules = gates.for_a_figure(case.gates, case.figure, planned.matches)
+        planned = dataclasses.replace(planned, case=replace(case, gates=rules))
+    return with_waivers(planned, levels[0], levels[2])

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from benchenv.planning import gate_changes, renames
-from benchenv.planning.cases import PlannedCase, all_cases, grouped, plan_case
+from benchenv.model.records import Case
+from benchenv.planning import gate_changes, gates, renames
+from benchenv.planning.cases import PlannedCase, all_cases, grouped, plan_case, with_waivers
 from benchenv.planning.plan import Plan, Reference
 from benchenv.planning.selection import selected_among
 from benchenv.sources import trees
@@ -29,8 +30,14 @@ def attach(plan: Plan, reference: Reference) -> Plan:
         reference=reference,
         cases=cases,
         notes=(*plan.notes, *reference.notes, *gate_changes.caveats(plan, reference, cases)),
-        gone=[p.case.name for p in selected if p.case.name not in here],
+        gone=[_as_gone(p, plan) for p in selected if p.case.name not in here],
     )
+
+
+def _as_gone(planned: PlannedCase, plan: Plan) -> Case:
+    """Today's configuration judges it, as it judges the other cases."""
+    rules = gates.rules_for(plan.request, planned.scenario.gate, plan.suite.gate, plan.project.gate)
+    return replace(with_waivers(planned, plan.project, plan.request).case, gates=rules)
 
 
 class _Matcher:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from benchenv.config.gates import DatedWaiver, rules_of
 from benchenv.config.project import Project
 from benchenv.config.suites import Suite
 from benchenv.model.notes import Note
@@ -9,6 +10,12 @@ from benchenv.model.request import Request, setting
 from benchenv.planning.cases import PlannedCase
 from benchenv.planning.plan import Plan, Reference
 from benchenv.wording import brief
+
+
+def _waiver(given: DatedWaiver) -> str:
+    waiver = given.waiver
+    size = f"{waiver.share * 100:g}%" if waiver.share else waiver.amount and f"{waiver.amount:g}"
+    return f"{waiver.case} ({', '.join(filter(None, [waiver.metric, str(size or '')]))})"
 
 
 def _settings(project: Project, suite: Suite, request: Request, p: PlannedCase) -> dict[str, str]:
@@ -24,8 +31,11 @@ def _settings(project: Project, suite: Suite, request: Request, p: PlannedCase) 
         "skip-unchanged": "true" if setting("skip_unchanged", request, suite, project) else None,
         "only": " ".join(suite.only) or None,
         "tags": " ".join(suite.tags) or None,
-        "waivers": " ".join(sorted(waiver.case for waiver in project.waivers)) or None,
+        "waivers": " ".join(sorted(map(_waiver, project.waivers))) or None,
     }
+    for name, rule in rules_of(scenario.gate, suite.gate, project.gate).items():
+        share = "" if rule.threshold is None else f"{rule.threshold * 100:g}%"
+        found[f"gate.{name}"] = " ".join(filter(None, [rule.better, share])) or "true"
     return {name: "unset" if value is None else str(value) for name, value in found.items()}
 
 
@@ -36,9 +46,9 @@ def caveats(plan: Plan, reference: Reference, cases: Sequence[PlannedCase]) -> I
     for planned in {p.scenario.name: p for p in cases}.values():
         old = _settings(past, old_suite, plan.request, planned.on(reference.side))
         new = _settings(plan.project, plan.suite, plan.request, planned)
-        changes |= {
-            f"{name} {old[name]} -> {new[name]}": None for name in new if old[name] != new[name]
-        }
+        for name in old | new:
+            if (before := old.get(name, "unset")) != (after := new.get(name, "unset")):
+                changes[f"{name} {before} -> {after}"] = None
     if changes:
         text = f"the gate's settings differ from the reference's: {brief(list(changes))}"
         yield Note("gate-changed", "caveat", text)

@@ -11,7 +11,7 @@ from benchenv.config.scenarios import MAX_CASES
 from benchenv.errors import UsageError
 from benchenv.files import digest
 from benchenv.model.notes import Note
-from benchenv.model.records import Side
+from benchenv.model.records import Case, Side
 from benchenv.planning.cases import WITH_NEW_FILES, PlannedCase, imported_case
 from benchenv.planning.plan import Plan, assign_shard
 from benchenv.planning.selection import select, selected_among
@@ -150,7 +150,7 @@ class _Imports:
         kept = [p for p in (*chosen, *broken) if p.case.origin or p.case.name in ahead]
         return list({p.case.name: ahead.get(p.case.name, p) for p in kept}.values())
 
-    def gone(self) -> Iterator[str]:
+    def gone(self) -> Iterator[Case]:
         for origin, listings in self.listings.items():
             today = [each for each in listings if not each.side.is_past]
             for past in (each for each in listings if each.side.is_past):
@@ -161,4 +161,4 @@ class _Imports:
                 )
                 cases = [self._planned(entry, origin) for entry in lost]
                 for planned in selected_among(cases, self.plan.suite, self.plan.request):
-                    yield planned.case.name
+                    yield planned.case

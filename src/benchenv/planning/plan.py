@@ -18,9 +18,10 @@ from benchenv.config.suites import Suite
 from benchenv.config.toolchains import Toolchain
 from benchenv.errors import UsageError
 from benchenv.model.notes import Note
-from benchenv.model.records import Settings, Shard, Side
+from benchenv.model.records import Case, Settings, Shard, Side
 from benchenv.model.request import Request, setting
 from benchenv.model.summary import Comparison
+from benchenv.planning import gates
 from benchenv.planning.cases import PlannedCase, all_cases
 from benchenv.planning.selection import select_ahead
 from benchenv.planning.settings import settings_for
@@ -65,7 +66,7 @@ class Plan:
     settings: Settings
     notes: tuple[Note, ...]
     reference: Reference | None = None
-    gone: Sequence[str] = ()  # the cases that only the reference side has
+    gone: Sequence[Case] = ()  # the cases that only the reference side has
     reproduces: RunResults | None = None
     shard: Shard | None = None
     # Whether a comparison may stop without a verdict. A bisection needs less than a verdict.
@@ -91,6 +92,14 @@ class Plan:
     @property
     def scenarios(self) -> list[Scenario]:
         return list({planned.scenario.name: planned.scenario for planned in self.cases}.values())
+
+    def unmatched_waivers(self) -> Iterator[Note]:
+        """Says nothing where a waiver could match a case that this run does not know of."""
+        selects = self.request.only or self.request.shard or self.suite.only or self.suite.tags
+        if not (selects and self.project.imports.origins):
+            cases = [*(p.case for p in (*self.scenario_cases, *self.cases)), *self.gone]
+            matched = {waiver for case in cases for waiver in case.waivers}
+            yield from gates.unmatched(gates.waivers_in_force(self.project, self.request), matched)
 
     def project_of(self, side: Side) -> Project:
         return self.reference.project if side.is_past and self.reference else self.project
@@ -135,7 +144,7 @@ def assign_shard(plan: Plan) -> Plan:
     own = set(sorted(names)[number - 1 :: count])
     cases = [planned for planned in plan.cases if planned.case.name in own]
     others = (planned.case for planned in plan.cases if planned.case.name not in own)
-    others_compare = any(case.change != "new" and not case.figure for case in others)
+    others_compare = any(case.change != "new" and case.is_judged for case in others)
     return dataclasses.replace(plan, cases=cases, shard=Shard(number, count, names, others_compare))
 
 
@@ -157,10 +166,7 @@ def _with_code(cases: list[PlannedCase], project: Project) -> list[PlannedCase]:
 def _unused_settings(
     project: Project, request: Request, cases: list[PlannedCase]
 ) -> Iterator[Note]:
-    for waiver in project.waivers:
-        if waiver.has_expired:
-            text = f"the waiver for {waiver.case} expired on {waiver.until}; remove it"
-            yield Note("waiver-expired", "info", text)
+    yield from gates.expired(project)
     fixed = [planned.case.name for planned in cases if planned.case.batch != request.batch]
     if request.batch and fixed:
         text = f"--batch does not apply where the batch is a parameter: {brief(fixed, 3)}"

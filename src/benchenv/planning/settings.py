@@ -54,6 +54,7 @@ def settings_for(project: Project, suite: Suite, request: Request, notes: list[N
         case_time=None if fixed or suite.max_rounds or project.max_rounds else _CASE_TIME,
         lanes=None if lanes in (None, "auto") else lanes,
         skip_unchanged=_skips_unchanged(project, suite, request),
+        waivers_table=".".join([*project.place.keys, "waivers"]),
     )
 
 

@@ -12,6 +12,7 @@ from benchenv.reports.units import change
 from benchenv.sources import git
 from benchenv.store.bisections import Bisection, Step
 from benchenv.wording import brief, plural
+from benchenv.worker.metrics import by_key
 
 _SYMPTOMS = {"broken": "does not work", "slower": "is slower", "outputs": "has other outputs"}
 
@@ -62,7 +63,8 @@ def details(state: Bisection, folder: Path, root: Path) -> Iterator[str]:
         return
     pair = (state.last_good, state.first_bad)
     step = next(s for s in state.steps[::-1] if (s.reference, s.candidate) == pair)
-    yield f"{_subject(state)} {_SYMPTOMS[str(state.symptom)]} at {_short(state, state.first_bad)}"
+    symptom = _SYMPTOMS.get(str(state.symptom), f"is worse in {state.metric}")
+    yield f"{_subject(state)} {symptom} at {_short(state, state.first_bad)}"
     reasons = state.untestable | {s.candidate: s.words for s in state.steps[::-1]}
     for version in state.between[:12]:
         yield f"{_short(state, version)} could not be tested: {reasons[version]}"
@@ -78,7 +80,10 @@ def details(state: Bisection, folder: Path, root: Path) -> Iterator[str]:
     if not state.package:
         yield from _commit(state, root)
     yield from _remainder(state, step)
-    if state.symptom == "slower" and step.run:
+    can_explain = state.symptom == "slower" or (
+        state.symptom == "worse" and state.metric in by_key()
+    )
+    if can_explain and step.run:
         explain = ["benchenv", "explain", shown(folder / step.run), state.case]
         yield f"to see what changed: {shlex.join(explain)}"
 
@@ -106,11 +111,14 @@ def _commit(state: Bisection, root: Path) -> Iterator[str]:
 
 
 def _remainder(state: Bisection, step: Step) -> Iterator[str]:
-    """Tells how to go on if the first slowdown is only a part of the whole."""
+    """Tells how to go on if the first regression is only a part of the whole."""
     whole, bad = state.steps[0].ratio, str(state.first_bad)
-    if state.symptom != "slower" or not (whole and step.ratio) or bad == state.versions[-1]:
+    is_more = state.symptom in ("slower", "worse") and state.rises
+    if not (is_more and whole and step.ratio) or bad == state.versions[-1]:
         return
     if whole / step.ratio > max(1.05, whole**0.3):
         rest = _again(state, _short(state, bad), _short(state, state.versions[-1]))
-        yield f"that step is {change(step.ratio)}, and the bad end is {change(whole)}"
+        words = ("slower", "faster") if state.symptom == "slower" else ("more", "less")
+        part, total = (change(ratio, words=words) for ratio in (step.ratio, whole))
+        yield f"that step is {part}, and the bad end is {total}"
         yield f"to find the rest: {rest}"

@@ -7,15 +7,16 @@ from typing import NamedTuple
 from benchenv.analysis import outcome
 from benchenv.analysis.differences import reference_of
 from benchenv.model.gpu_use import GpuUse, Span
-from benchenv.model.records import FAILURES, MetricValue, Outputs, Side
-from benchenv.model.summary import ArmId, Comparison, MetricChange, Result, Summary
-from benchenv.reports import units
+from benchenv.model.records import FAILURES, Outputs, Side
+from benchenv.model.summary import ArmId, Comparison, Result, Summary
+from benchenv.reports import metric_changes, units
 from benchenv.wording import brief, plural
-from benchenv.worker.metrics import Metric, known
+from benchenv.worker.metrics.builtin import LEAK, OUTPUTS
 
 _MOST_PACKAGES = 12
 _IDLE_MEMORY = 2**30  # a driver or a desktop takes some
 _MOST_DISAGREEMENT = 1.25
+_NO_VERDICT = "note: a figure that is not a time gets no verdict until [gate.metrics] names it"
 _UNSTEADY = "note: times were unsteady, so the ratio, which pairs turns, is not their quotient"
 
 
@@ -90,6 +91,7 @@ def remarks(summary: Summary, packages: bool = True) -> Iterator[str]:
     yield from _changed_scenarios(summary)
     yield from _outputs(summary)
     yield from _other_metrics(summary)
+    yield from _waived(summary)
     yield from _grouped(_reasons(summary))
     yield from (f"note: {note}" for note in summary.notes if note not in summary.caveats)
     if summary.untracked:
@@ -125,12 +127,14 @@ def _grouped(pairs: Iterable[tuple[str, str]]) -> Iterator[str]:
 
 
 def _reasons(summary: Summary) -> Iterator[tuple[str, str]]:
+    compared = {found.case for found in summary.comparisons}
     for result in summary.results:
         if result.status == "skipped":
             yield f"skipped: {result.reason}", name_of(summary, result)
         yield from ((f"note: {note}", name_of(summary, result)) for note in result.notes)
-        if result.figure and result.status == "ok" and result.arm_id.side != summary.sides[0]:
-            yield "note: a figure that is not a time is shown, and gets no verdict", result.case
+        is_candidate = result.status == "ok" and result.arm_id.side != summary.sides[0]
+        if result.figure and is_candidate and result.case not in compared:
+            yield _NO_VERDICT, result.case
     seconds = {(result.case, result.arm_id): result.seconds for result in summary.results}
     for found in summary.comparisons:
         old, new = (
@@ -142,6 +146,7 @@ def _reasons(summary: Summary) -> Iterator[tuple[str, str]]:
         elif (
             old
             and new
+            and not found.figure
             and not 1 / _MOST_DISAGREEMENT < new / old / found.ratio < _MOST_DISAGREEMENT
         ):
             yield _UNSTEADY, name_of(summary, found)
@@ -185,6 +190,8 @@ def _changed_scenarios(summary: Summary) -> Iterator[str]:
         yield f"renamed, and compared all the same: {brief(renamed, 10)}"
     if summary.gone:
         yield f"gone, so not measured: {brief(summary.gone, 10)}"
+    if likely := [f"{each.case} to {each.likely}" for each in summary.gone_cases if each.likely]:
+        yield f"probably renamed: {brief(likely, 10)}"
 
 
 def _outputs(summary: Summary) -> Iterator[str]:
@@ -208,25 +215,36 @@ def _outputs(summary: Summary) -> Iterator[str]:
 
 
 def _other_metrics(summary: Summary) -> Iterator[str]:
-    for metric in (metric for metric in known().values() if metric.judged_by == "rounds"):
-        cases = defaultdict(list)
-        for comparison in summary.comparisons:
-            if found := comparison.metrics.get(metric.gate_name or metric.name):
-                cases[found.verdict].append((comparison, found))
-        for verdict in ("worse", "better"):
-            texts = [
-                f"{name_of(summary, c)} {_amount(found, metric)}" for c, found in cases[verdict]
-            ]
-            if texts:
-                yield f"{metric.title} is {verdict}, which does not gate: {brief(texts, 3)}"
-
-
-def _amount(found: MetricChange, metric: Metric) -> str:
-    old, new = (
-        units.metric(MetricValue(v or 0, found.unit)) for v in (found.reference, found.candidate)
+    for change in metric_changes.worst_first(summary):
+        name = name_of(summary, change.comparison)
+        yield from (f"new among the {change.key} of {name}: {site}" for site in change.sites)
+    yield from _grouped(
+        (f"{key}: {change.reason}", name_of(summary, found))
+        for found in summary.comparisons
+        for key, change in found.metrics.items()
+        if change.reason
     )
-    ratio = f"{units.change(found.ratio, words=metric.words)} " if found.ratio else ""
-    return f"{ratio}({old} -> {new})"
+    for result in (result for result in summary.results if not result.arm_id.side.is_past):
+        if (leak := result.metrics.get(LEAK.name)) and leak.unit == LEAK.unit and leak.value:
+            yield f"leak: {name_of(summary, result)} holds {units.metric(leak)} more with each call"
+
+
+def _waived(summary: Summary) -> Iterator[str]:
+    accepted = [(each.waived, f"{each.case} is gone") for each in summary.gone_cases]
+    for found in summary.comparisons:
+        reasons = {"time": found.waived} | {k: each.waived for k, each in found.metrics.items()}
+        if found.has_changed_outputs:  # their own line gives the reason
+            reasons.pop(OUTPUTS.key, None)
+        accepted += [
+            (why, f"{key} of {name_of(summary, found)}") for key, why in reasons.items() if why
+        ]
+    return _grouped((f"waived: {why}", what) for why, what in accepted if why)
+
+
+def change_cells(summary: Summary, change: metric_changes.Change) -> list[str]:
+    """The texts under `metric_changes.HEADINGS`."""
+    name = name_of(summary, change.comparison)
+    return [name, change.key, *change.values, change.amount, change.status]
 
 
 def _why_it_passes(outputs: Outputs) -> str:

@@ -13,7 +13,9 @@ from benchenv.errors import Exit
 from benchenv.files import shown
 from benchenv.model.records import FAILURES
 from benchenv.model.summary import ArmId, Summary
+from benchenv.reports import metric_changes
 from benchenv.reports.report import Report
+from benchenv.worker.metrics import by_key
 
 
 def how_to_resume(folder: Path, command: str = "run") -> str:
@@ -50,13 +52,20 @@ def _to_run_again(summary: Summary) -> Iterator[str]:
 
 def _to_find_the_cause(summary: Summary, folder: Path) -> Iterator[str]:
     """Commands for the worst case of each kind of failure."""
-    slower = [found for found in summary.comparisons if found.gates and found.verdict == "slower"]
+    slower = [found for found in summary.comparisons if found.is_too_slow]
     if worst := max(slower, key=lambda found: found.ratio, default=None):
         explain = ["benchenv", "explain", shown(folder), worst.case]
         yield shlex.join([*explain, *_backend(worst.candidate)])
         yield from _bisect(summary, worst.case, worst.candidate)
     elif changed := outcome.changed(summary):
         yield from _bisect(summary, changed[0].case, changed[0].candidate)
+    for change in [each for each in metric_changes.worst_first(summary) if each.metric.fails][:1]:
+        found = change.comparison
+        if change.key in by_key() and not (worst or found.figure):
+            yield shlex.join(
+                ["benchenv", "explain", shown(folder), found.case, *_backend(found.candidate)]
+            )
+        yield from _bisect(summary, found.case, found.candidate, "--metric", change.key)
     for result in outcome.broken(summary)[:1]:
         yield from _bisect(summary, result.case, result.arm_id)
 
@@ -65,7 +74,7 @@ def _backend(arm_id: ArmId) -> list[str]:
     return [] if arm_id.backend == "eager" else ["-b", arm_id.backend]
 
 
-def _bisect(summary: Summary, case: str, arm_id: ArmId) -> Iterator[str]:
+def _bisect(summary: Summary, case: str, arm_id: ArmId, *metric: str) -> Iterator[str]:
     reference = reference_of(arm_id.side, summary.sides)
     if "=" in reference.toolchain:
         return  # it is a step of a bisection
@@ -91,7 +100,9 @@ def _bisect(summary: Summary, case: str, arm_id: ArmId) -> Iterator[str]:
         return
     where = ["--suite", summary.suite] if summary.suite else []
     flags = split_off(summary.arguments, *MEASURING)[0]
+    if metric:  # it would take the place of the metric's own threshold
+        flags = split_off(flags, "--threshold")[1]
     if not split_off(flags, "--interpreter")[0]:
         where += ["-t", reference.toolchain]
-    words = ["benchenv", "bisect", case, *ends, *where, *_backend(arm_id), *flags]
+    words = ["benchenv", "bisect", case, *metric, *ends, *where, *_backend(arm_id), *flags]
     yield shlex.join(words) + remark

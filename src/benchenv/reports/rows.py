@@ -1,6 +1,7 @@
 """The rows and columns of a run's table, which all formats share."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from benchenv.analysis import outcome
 from benchenv.model.records import FAILURES, MetricValue
@@ -10,7 +11,9 @@ from benchenv.worker.metrics import known
 from benchenv.worker.metrics.builtin import COMPILE_TIME, TIME
 
 TONES = ("bad", "doubtful", "good", "plain")
-_DOUBTS = ("inconclusive", "incomparable", "pending")
+_DOUBTS = ("inconclusive", "incomparable", "pending", "waived")
+_MOST_OWN_METRICS = 20
+_OF_THE_WORK = ("flops", "bytes", "graphs")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,23 +38,25 @@ class Row:
 
     @property
     def status(self) -> str:
-        if self.gate and self.gate.fails_by_outputs and self.gate.verdict != "slower":
-            return "changed"
-        return (self.gate and self.gate.verdict) or self.result.status
+        return (self.gate and self.gate.status) or self.result.status
 
     @property
     def tone(self) -> str:
         """One of bad, good, doubtful and plain."""
-        if self.is_broken or self.status in (*FAILURES, "slower", "changed"):
+        if self.is_broken or self.status in (*FAILURES, "slower", "changed", "worse"):
             return "bad"
-        return {"faster": "good", **dict.fromkeys(_DOUBTS, "doubtful")}.get(self.status, "plain")
+        if self.status in _DOUBTS:
+            return "doubtful"
+        return "good" if self.status in ("faster", "better") else "plain"
 
     @property
     def time(self) -> str:
         return units.main_figure(self.result)
 
 
-def _figures(result: Result, gate: Comparison | None, compiled: Pair | None) -> dict[str, Cell]:
+def _figures(
+    result: Result, gate: Comparison | None, compiled: Pair | None, shown: set[str]
+) -> dict[str, Cell]:
     """`compiled` has the compile times of rounds in which both sides found the same cache."""
     cells = {}
     for name, metric in known().items():
@@ -60,7 +65,7 @@ def _figures(result: Result, gate: Comparison | None, compiled: Pair | None) -> 
             cells[name] = Cell(units.main_figure(result), None if result.figure else result.seconds)
         elif metric.judged_by == "outputs" and gate and gate.outputs and gate.outputs.drift:
             cells[name] = Cell(f"{gate.outputs.drift:.1e}", gate.outputs.drift)
-        elif value and metric.is_stored_with(value.unit):
+        elif value and metric.is_stored_with(value.unit) and name in shown:
             if metric is COMPILE_TIME and compiled:
                 seconds = compiled.candidate if gate else compiled.reference
                 value, cache = MetricValue(seconds, value.unit), compiled.cache
@@ -82,6 +87,11 @@ def rows_of(summary: Summary) -> list[Row]:
         if found.compile_time
     }
 
+    # A column of zeros, as for graph breaks and leaks, would say nothing.
+    quiet = {name for name, each in known().items() if each.judged_by == "count" or each.gated_with}
+    above_zero = {n for r in summary.results for n, each in r.metrics.items() if each.value}
+    shown = known().keys() - (quiet - above_zero)
+
     def row(result: Result) -> Row:
         key, change = (result.case, result.arm_id), summary.scenario_changes.get(result.case)
         return Row(
@@ -90,7 +100,7 @@ def rows_of(summary: Summary) -> list[Row]:
             side=findings.side_name(summary, result.arm_id.side) if several else "",
             gate=comparisons.get((*key, True)),
             over_eager=comparisons.get((*key, False)),
-            figures=_figures(result, comparisons.get((*key, True)), compiled.get(key)),
+            figures=_figures(result, comparisons.get((*key, True)), compiled.get(key), shown),
             is_broken=key in broken,
         )
 
@@ -98,6 +108,25 @@ def rows_of(summary: Summary) -> list[Row]:
         summary.results, key=lambda r: (order[r.case], summary.backends.index(r.backend))
     )
     return list(map(row, ranked))
+
+
+def own_metrics(rows: list[Row], first: Sequence[str] = ()) -> dict[str, str]:
+    """The heading of each metric that the scenarios report by themselves, by its name."""
+    found = {
+        name: each.unit
+        for row in rows
+        for name, each in row.result.metrics.items()
+        if name != row.result.figure
+        and not (name in known() and known()[name].is_stored_with(each.unit))
+    }
+    asked = [name for name in first if name in found and name not in _OF_THE_WORK[:2]]
+    names = dict.fromkeys([*asked, *(name for name in found if name not in _OF_THE_WORK)])
+    return {name: f"{name} {found[name]}".strip() for name in list(names)[:_MOST_OWN_METRICS]}
+
+
+def own_figure(row: Row, name: str) -> Cell:
+    found = row.result.metrics.get(name)
+    return Cell(units.number(found.value), found.value) if found else Cell()
 
 
 def worst_first(rows: list[Row]) -> list[Row]:
@@ -141,6 +170,8 @@ def columns_of(rows: list[Row]) -> list[Column]:
     table = list(map(cells, rows))
     words = ("case", "group", "backend", "side", "status")
     found = [Column(t, t not in words, [row[t] for row in table]) for t in next(iter(table), ())]
+    for name, title in own_metrics(rows).items():
+        found.append(Column(title, True, [own_figure(row, name) for row in rows]))
     return [column for column in found if any(cell.text for cell in column.cells)]
 
 

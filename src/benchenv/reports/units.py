@@ -26,7 +26,9 @@ def clock(seconds: float) -> str:
 
 
 def size(amount: float) -> str:
-    return f"{amount / 1e9:.2f} GB" if amount >= 999.5e6 else f"{amount / 1e6:.0f} MB"
+    if amount >= 999.5e6:
+        return f"{amount / 1e9:.2f} GB"
+    return f"{amount / 1e6:.{0 if amount >= 99.95e6 else 1}f} MB"
 
 
 def number(value: float) -> str:
@@ -38,7 +40,9 @@ def metric(found: MetricValue) -> str:
         return duration(found.value)
     if found.unit == "byte" and found.value >= 1e6:
         return size(found.value)
-    return f"{number(found.value)} {found.unit}".strip()
+    if found.unit == "byte" and found.value >= 1e3:
+        return f"{_three_digits(found.value / 1e3)} kB"
+    return f"{number(found.value)} {'B' if found.unit == 'byte' else found.unit}".strip()
 
 
 def main_figure(result: Result) -> str:
@@ -73,10 +77,12 @@ def _rounded(value: float) -> str:
 
 
 def time_change(found: Comparison) -> str:
-    return change(found.ratio, found.low, found.high)
+    return "" if found.figure else change(found.ratio, found.low, found.high)
 
 
 def change_with_verdict(found: Comparison) -> str:
+    if found.figure:
+        return found.status or "no verdict"
     if found.verdict in ("slower", "faster"):
         return time_change(found)
     return f"{found.verdict or 'no verdict'}, {time_change(found)}"

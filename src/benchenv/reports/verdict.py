@@ -1,16 +1,20 @@
 """A run's verdict in a few words, as the top of a report gives it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from benchenv.analysis import outcome
 from benchenv.errors import Exit
+from benchenv.model.gates import Site
 from benchenv.model.summary import ArmId, Comparison, Summary
-from benchenv.reports import findings, units
+from benchenv.reports import findings, metric_changes, units
+from benchenv.wording import brief
+from benchenv.worker.metrics import by_key
 
 PASSED = "passed"
 _FAILED = {
     Exit.FAILED: "failed",
+    Exit.USAGE: "a gate names a metric that no case reports",
     Exit.ENVIRONMENT: "an environment could not be made",
     Exit.UNDECIDED: "no verdict",
     Exit.INTERRUPTED: "unfinished",
@@ -25,14 +29,10 @@ def title(summary: Summary) -> str:
 
 def headline(summary: Summary) -> str:
     """The verdict in a few words. It is plain `passed` only if there is no doubt."""
-    verdicts = {found.verdict for found in summary.comparisons if found.gates}
+    verdicts = {found.status for found in summary.comparisons if found.gates}
     has_doubts = any(outcome.doubts(summary))
     if summary.exit == Exit.SLOWER:
-        if "slower" in verdicts:
-            return "slower"
-        if outcome.changed(summary):
-            return "outputs changed"
-        return "not every case has a verdict" if has_doubts else "a case is gone"
+        return _fault(summary)
     if summary.exit:
         return _FAILED.get(Exit(summary.exit), "failed")
     if not any(result.status == "ok" for result in summary.results):
@@ -43,7 +43,22 @@ def headline(summary: Summary) -> str:
         return "passed, but not every case has a verdict"
     if any(found.has_changed_outputs for found in summary.comparisons):
         return "passed, with changed outputs"
+    if "waived" in verdicts or any(each.waived for each in summary.gone_cases):
+        return "passed, with a waiver"
     return PASSED
+
+
+def _fault(summary: Summary) -> str:
+    if any(found.is_too_slow for found in summary.comparisons):
+        return "slower"
+    if outcome.changed(summary):
+        return "outputs changed"
+    if worse := dict.fromkeys(key for found in summary.comparisons for key in found.worse):
+        # A headline is not escaped, so it must not hold a name that a user chose.
+        return f"worse in {brief(list(worse), 3)}" if worse.keys() <= by_key().keys() else "worse"
+    if any(outcome.doubts(summary)) and not any(each.fails for each in summary.gone_cases):
+        return "not every case has a verdict"
+    return "a case is gone"
 
 
 def judgement(summary: Summary, found: Comparison) -> str:
@@ -55,22 +70,31 @@ def judgement(summary: Summary, found: Comparison) -> str:
 
 class Complaint(NamedTuple):
     case: str
-    arm_id: ArmId
+    arm_id: ArmId | None  # None: the case is gone
     kind: str
     words: str
     fails: bool  # whether it keeps the run from passing
+    sites: Sequence[Site] = ()
 
 
 def complaints(summary: Summary) -> Iterator[Complaint]:
-    """Lists the arms that work but are changed, slower or undecided. The worst is first."""
+    """Lists the arms that work but are changed, slower, worse or undecided, and the gone cases."""
     for found in outcome.changed(summary):
         words = f"{findings.name_of(summary, found)} has changed outputs"
         where = found.outputs.where if found.outputs else ""
         yield Complaint(found.case, found.candidate, "changed", f"{words}: {where}", True)
-    slower = [found for found in summary.comparisons if found.gates and found.verdict == "slower"]
+    slower = [found for found in summary.comparisons if found.is_too_slow]
     for found in sorted(slower, key=lambda found: -found.ratio):
         words = f"{findings.name_of(summary, found)} is {judgement(summary, found)}"
         yield Complaint(found.case, found.candidate, "slower", words, True)
+    for change in (each for each in metric_changes.worst_first(summary) if each.metric.fails):
+        found, sites = change.comparison, change.metric.sites
+        words = f"{findings.name_of(summary, found)} is worse: {change.words}"
+        words += f"; new at {brief(list(change.sites), 3)}" if sites else ""
+        yield Complaint(found.case, found.candidate, "worse", words, True, sites)
+    for gone in (each for each in summary.gone_cases if each.fails):
+        hint = f"; it may have been renamed to {gone.likely}" if gone.likely else ""
+        yield Complaint(gone.case, None, "gone", f"{gone.case} is gone{hint}", True)
     for doubt in outcome.doubts(summary):
         name = findings.candidate_name(summary, doubt.case, doubt.arm_id)
         words = f"{name} is {doubt.kind}: {doubt.cause}"

@@ -10,7 +10,7 @@ from benchenv.model.request import Request, Search
 
 NAME = "bisect.json"
 
-Symptom = Literal["broken", "slower", "outputs"]
+Symptom = Literal["broken", "slower", "outputs", "worse"]
 Finding = Literal["good", "bad", "untestable"]
 
 
@@ -43,6 +43,8 @@ class Bisection(Struct):
     untestable: dict[str, str]  # why, by version
     files: dict[str, str] = {}  # a digest of each source that it began with
     symptom: Symptom | None = None
+    metric: str | None = None  # of --metric
+    rises: bool = True  # whether that metric is higher at the bad end
     steps: list[Step] = []
     last_good: str | None = None
     first_bad: str | None = None

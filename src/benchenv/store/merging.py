@@ -216,7 +216,7 @@ def _entries(parts: Sequence[Part], folder: Path) -> Iterator[records.Entry]:
                 yield replace(entry, timings=list(map(part.relocated, entry.timings)))
             elif isinstance(entry, records.Stopped):
                 yield part.relocated(entry)
-            elif isinstance(entry, records.Checked | records.Screened):
+            elif isinstance(entry, records.Checked | records.Screened | records.Inspected):
                 yield entry
             elif isinstance(entry, records.Doubted):
                 names = [entry.case] if entry.case else [c.name for c in part.results.started.cases]

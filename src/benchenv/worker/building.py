@@ -21,7 +21,12 @@ from .workload import Workload, unpack
 class Built:
     """A scenario after its `build` has run: its module, its `ctx` and its workload."""
 
-    def __init__(self, spec: Spec, loaded: ModuleType | None = None) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        loaded: ModuleType | None = None,
+        before_build: Callable[[Any], None] = lambda _torch: None,
+    ) -> None:
         self.metrics: dict[str, tuple[float, str]] = {}
         torch = runtime.configure(spec)
         self.ctx = Context(spec, getattr(torch, spec.dtype) if torch else spec.dtype, self.metrics)
@@ -29,6 +34,7 @@ class Built:
         self.scenario: ModuleType = loaded or _load_scenario(spec)
         if not (build := self.hook("build")):
             raise Stop("failed", "scenario.py must define build(ctx)")
+        before_build(torch)
         runtime.seed(torch, spec.device)
         self.workload = Workload(*unpack(build()), spec, torch, self.hook("loss"))
         self.workload.reset = self.hook("reset")

@@ -15,6 +15,7 @@ Any answer may be `Failed`, which ends the conversation.
        > ImportSpec   < TraceStarted (if traced)   < Collected   < Serving   (and on as in 2)
 4. An *arm* is a child that runs one backend of one case.
        > Spec         < TraceStarted (if traced)
+                      < Inspected        In place of all the rest, if `Spec.inspection` is set.
                       < Built   < Compiled   > WarmUp      These three only if `Spec.staged`.
                       < Ready
        > TimeBlock    < Block            Once in each turn. The host stops the arm between turns.
@@ -147,6 +148,12 @@ class Answer(Message):
     has_children: bool = False
 
 
+@dataclass
+class Inspected(Answer):
+    values: dict[str, float]  # by the name of a built-in metric
+    graphs: str | None = None  # a digest of the graphs that torch.compile captured
+
+
 class Built(Answer):
     """The scenario's `build` has returned."""
 
@@ -216,5 +223,7 @@ class Finished(Answer):
     cores: int | None = None  # that it needs beside other cases. None: it must run alone
     doubt: str | None = None  # why its time may not show a change
     device: str | None = None  # the one that it uses, if that is not the case's
+    sites: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # as in Measured
+    facts: dict[str, Any] = field(default_factory=dict)  # as in Workload
     group: str | None = None  # this and the next are pytest-benchmark's
     extra_info: dict[str, Any] = field(default_factory=dict)

@@ -54,6 +54,9 @@ class Spec(Message):
     benchmark_inputs: str | None = None  # as in `Entry.inputs`
     is_profiled: bool = False
     layout: int | None = None  # a seed for shifting its heap and stack
+    inspection: str | None = None  # a module of worker/inspection, in place of the turns
+    facts: dict[str, Any] = dataclasses.field(default_factory=dict)  # for it, as in Workload
+    empty_cache: str = ""  # for it, a folder that does not exist yet
 
 
 @dataclasses.dataclass(frozen=True)

@@ -85,7 +85,7 @@ def _choose(summary: Summary, case: str, toolchain: str | None, backend: str | N
     arms = {(result.case, result.arm_id) for result in results}
     own = (c for c in summary.comparisons if not c.candidate.side.is_past)
     if found := [c for c in own if (c.case, c.candidate) in arms]:
-        return max(found, key=lambda c: (c.gates, c.verdict == "slower", c.ratio))
+        return max(found, key=lambda c: (c.gates, c.verdict == "slower", bool(c.worse), c.ratio))
     for result in (result for result in results if result.status != "ok"):
         raise UsageError(
             f"explain needs two arms that work, and {result.case} {result.backend} on "

@@ -13,6 +13,7 @@ from benchenv.worker.verify.values import Value
 
 # An output with two random values is taken for a change in at most 1 of 2,000 comparisons.
 ROUNDS_TO_CONFIRM = 6
+_VARIES = "varies from round to round on one side, as with a clock or no seed"
 _SILENT = "is not meant to be compared"
 
 
@@ -62,11 +63,13 @@ class Sides:
                 and self._is_steady(name, self.reference)
             ):
                 unsettled = name
-            left_out[name] = "varies from round to round on one side, as with a clock or no seed"
+            left_out[name] = _VARIES
         if unsettled:
             words = f"{unsettled} is steady on the reference side, and now varies by round"
             doubt = f"{words}; look for a missing seed, a race or uninitialised memory"
             return Finding(Outputs("not compared", where=words), rounds < ROUNDS_TO_CONFIRM, doubt)
+        if varying := [name for name, why in left_out.items() if why == _VARIES]:
+            return Finding(Outputs("not compared", where=f"{varying[0]} {_VARIES}", varies=True))
         if named := [f"{name} {why}" for name, why in left_out.items() if why != _SILENT]:
             return Finding(Outputs("not compared", where=named[0]))
         drifts = [(each.drift, name) for name, each in found.items() if each.drift]

@@ -38,7 +38,8 @@ def _compare(reference: OutputSample, candidate: OutputSample, unsteady: set[str
                 return Outputs("changed", where=f"{name} has another value")
             drifts.append((drift, name))
     if left_out:
-        return Outputs("not compared", where=f"{left_out[0]} varies, or cannot be looked into")
+        where = f"{left_out[0]} varies, or cannot be looked into"
+        return Outputs("not compared", where=where, varies=bool(unsteady))
     return Outputs("drifted", *max(drifts)) if drifts else Outputs("identical")
 
 

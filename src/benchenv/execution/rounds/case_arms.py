@@ -12,6 +12,7 @@ from benchenv.execution.rounds.turns import TimedArm
 from benchenv.execution.sides import not_prepared_again
 from benchenv.execution.workers import Job, NotLaunched, ParentDied, Worker
 from benchenv.model import records
+from benchenv.model.gates import Site
 from benchenv.model.records import Arm, MetricValue
 from benchenv.planning.cases import PlannedCase
 from benchenv.processes import interrupts
@@ -114,6 +115,7 @@ class CaseArms:
             self._run.pace.learn_warm_up(self._case, timed.arm, timed.ready.settled)
         timed.cores, timed.peak = finished.cores, finished.peak
         ready, metrics = timed.ready, cleansed(finished.metrics)
+        is_first = not self._recorder.results.rounds(self._case, timed.arm)
         return records.Timing(
             arm=timed.arm,
             blocks=timed.blocks,
@@ -133,6 +135,10 @@ class CaseArms:
             group=cleansed(finished.group),
             extra_info=cleansed(finished.extra_info),
             waits=timed.waits if timed.waits and any(timed.waits) else [],
+            sites=msgspec.convert(cleansed(finished.sites), dict[str, list[Site]])
+            if is_first
+            else {},
+            facts=finished.facts if is_first else {},
         )
 
     def _record_modules(self, arm: Arm, modules: list[str]) -> None:

@@ -8,6 +8,7 @@ from benchenv.analysis.stopping import arms_due
 from benchenv.execution.rounds import compile_groups, lanes
 from benchenv.execution.rounds.case_round import CaseRound
 from benchenv.execution.rounds.context import Round, RunContext
+from benchenv.execution.rounds.inspections import run_inspections
 from benchenv.model.records import Arm
 from benchenv.planning.cases import PlannedCase
 from benchenv.wording import brief, plural
@@ -46,6 +47,7 @@ def run_rounds(run: RunContext) -> None:
         taken |= {each.planned.case.name: each.number for each in chosen}
     if not run.profile:
         _confirm_changed_outputs(run)
+        run_inspections(run)
 
 
 def _fairly(run: RunContext, due: list[_Wanted]) -> list[_Wanted]:

@@ -1,10 +1,10 @@
 """Starts worker processes and talks to them. The scheduler knows only what is defined here."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from benchenv.model.records import Arm
 from benchenv.planning.cases import PlannedCase
@@ -42,7 +42,9 @@ class Job:
     observation: str | None = None  # the file in which it records its outputs
     warm_up: float = 0.0  # seconds
     cpus: Sequence[int] = ()  # of its lane
-    layout: int | None = None  # as in Spec
+    layout: int | None = None  # this and the rest are as in Spec
+    inspection: str | None = None
+    facts: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 class Ancestry(NamedTuple):
@@ -58,7 +60,7 @@ class Worker(Protocol):
     log_path: Path
 
     def start(self) -> Answer:
-        """Waits for Ready, or for Built if its job is staged."""
+        """Waits for Ready. For a staged job it waits for Built, and for an inspection Inspected."""
 
     def ask(self, message: Message, kind: type[A]) -> A:
         """Lets it run, sends the message, and waits for the answer."""

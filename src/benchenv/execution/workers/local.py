@@ -128,7 +128,9 @@ class LocalLauncher:
         caches.repair(setup.environment.variables)
         if spec.prepare:
             remove(Path(spec.workdir))  # a killed attempt may have left it
-        title = "trace" if is_traced else f"round {job.round}"
+        if spec.empty_cache:
+            remove(Path(spec.empty_cache))
+        title = "trace" if is_traced else job.inspection or f"round {job.round}"
         log.debug("%s: starting %s %s on %s", title, own.case.name, spec.backend, setup.side.label)
         output = Log(setup.loop, setup.folder / "logs" / f"{specs.arm_path(job)}.log", title)
         worker = LocalWorker(setup, job, spec, parent, output, trace)

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from benchenv.config import placeholders
-from benchenv.environments.variables import cache_variables
+from benchenv.environments.variables import cache_variables, without_spaces
 from benchenv.execution.sides import SideSetup
 from benchenv.execution.workers import Job
 from benchenv.files import digest, slug
@@ -103,4 +103,7 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
         benchmark_inputs=own.inputs,
         is_profiled=job.is_profiled,
         layout=job.layout,
+        inspection=job.inspection,
+        facts=dict(job.facts),
+        empty_cache=str(without_spaces(setup.scratch) / "empty-cache") if job.inspection else "",
     )

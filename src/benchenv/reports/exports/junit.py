@@ -1,11 +1,13 @@
 """JUnit XML: a test for each arm of today's sides, which fails if it would fail the run."""
 
+from collections import defaultdict
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from benchenv.model.records import FAILURES
-from benchenv.reports import findings, units, verdict
+from benchenv.model.summary import ArmId
+from benchenv.reports import findings, metric_changes, units, verdict
 from benchenv.reports.report import Report
-from benchenv.reports.rows import Row, rows_of
+from benchenv.reports.rows import Row, own_metrics, rows_of
 from benchenv.wording import printable, printable_lines
 from benchenv.worker.metrics import known
 
@@ -18,7 +20,7 @@ def _add(parent: Element, tag: str, body: str = "", **attributes: str) -> Elemen
     return element
 
 
-def _add_case(suite: Element, row: Row, report: Report, fault: verdict.Complaint | None) -> None:
+def _add_case(suite: Element, row: Row, report: Report, faults: list[verdict.Complaint]) -> None:
     result, summary = row.result, report.summary
     name = findings.short_name(result.case, result.backend)
     case = _add(suite, "testcase", classname=f"{result.toolchain}.{result.scenario}", name=name)
@@ -29,9 +31,9 @@ def _add_case(suite: Element, row: Row, report: Report, fault: verdict.Complaint
     said = verdict.judgement(summary, row.gate) if row.gate else result.reason or ""
     if result.status in FAILURES and result.status != "wrong":
         _add(case, "error", report.tail(result.log), type=result.status, message=said)
-    elif fault:
-        message = said if fault.kind == "slower" else fault.words
-        _add(case, "failure", type=fault.kind, message=message)
+    elif faults:
+        messages = [said if fault.kind == "slower" else fault.words for fault in faults]
+        _add(case, "failure", type=faults[0].kind, message="; ".join(messages))
     elif row.tone == "bad":
         _add(case, "failure", report.tail(result.log), type=row.status, message=said)
     elif result.status != "ok":
@@ -39,6 +41,9 @@ def _add_case(suite: Element, row: Row, report: Report, fault: verdict.Complaint
     if result.status == "ok":
         over = f"{units.time_change(row.over_eager)} than eager" if row.over_eager else ""
         figures = [f"{known()[name].title}: {cell.text}" for name, cell in row.figures.items()]
+        figures += [f"{name}: {units.metric(result.metrics[name])}" for name in own_metrics([row])]
+        changes = metric_changes.changes_of(row.gate) if row.gate else []
+        figures += [f"{change.words}: {change.status}" for change in changes]
         _add(case, "system-out", "\n".join(filter(None, [*figures, said, over, *result.notes])))
 
 
@@ -56,11 +61,16 @@ def render(report: Report) -> str:
         for side in summary.sides
         if not side.is_past
     }
-    faults = {(each.case, each.arm_id): each for each in verdict.complaints(summary) if each.fails}
+    faults: dict[tuple[str, ArmId | None], list[verdict.Complaint]] = defaultdict(list)
+    for each in (each for each in verdict.complaints(summary) if each.fails):
+        faults[each.case, each.arm_id].append(each)
     for row in rows_of(summary):
         if row.result.arm_id.side in suites:
-            fault = faults.get((row.result.case, row.result.arm_id))
-            _add_case(suites[row.result.arm_id.side], row, report, fault)
+            own = faults.get((row.result.case, row.result.arm_id), [])
+            _add_case(suites[row.result.arm_id.side], row, report, own)
+    for gone in (each for (_, arm_id), found in faults.items() if not arm_id for each in found):
+        case = _add(next(iter(suites.values())), "testcase", classname=gone.kind, name=gone.case)
+        _add(case, "failure", type=gone.kind, message=gone.words)
     # A failure of the whole run, such as an interruption, must not look like a pass.
     if summary.exit and not (root.findall(".//failure") or root.findall(".//error")):
         case = _add(_add(root, "testsuite", name="run"), "testcase", classname="run", name="run")

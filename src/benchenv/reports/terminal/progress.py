@@ -100,6 +100,13 @@ class TerminalProgress:
         else:
             self.say(f"round {number}, for {plural(len(cases), 'undecided case')}", "bold")
 
+    def inspecting(self, number: int, cases: list[str]) -> None:
+        self._round = 0
+        self.say(
+            f"sample {number} of the metrics that are not timed, for {plural(len(cases), 'case')}",
+            "bold",
+        )
+
     def case_started(self, case: str) -> None:
         self._forecast.start_case(case)
         self._position += 1

@@ -1,5 +1,7 @@
 """The tables and the last lines of a run."""
 
+from collections.abc import Iterator
+
 from rich import box
 from rich.table import Table
 from rich.text import Text
@@ -7,17 +9,21 @@ from rich.text import Text
 from benchenv.files import shown
 from benchenv.model.records import FAILURES
 from benchenv.model.summary import Summary
-from benchenv.reports import findings, next_steps, units, verdict
+from benchenv.reports import findings, metric_changes, next_steps, units, verdict, waivers
 from benchenv.reports.report import Report
-from benchenv.reports.rows import Cell, Row, rows_of
+from benchenv.reports.rows import Cell, Row, own_figure, own_metrics, rows_of
 from benchenv.reports.terminal import Terminal
 from benchenv.wording import printable
 from benchenv.worker.metrics import known
 
-_MOST_EXTRA_COLUMNS = 5
+_MOST_EXTRA_COLUMNS = 6
+_MOST_CHANGES = 40
 _MOST_COMPLAINTS = 5
-_STYLES = dict.fromkeys([*FAILURES, "slower", "changed"], "bold red") | {
+_TONES = {"bad": "bold red", "doubtful": "yellow", "good": "green", "plain": ""}
+_STYLES = dict.fromkeys([*FAILURES, "slower", "changed", "worse"], "bold red") | {
     "faster": "green",
+    "better": "green",
+    "waived": "yellow",
     "inconclusive": "yellow",
     "incomparable": "yellow",
     "skipped": "dim",
@@ -31,10 +37,10 @@ def show_results(summary: Summary, terminal: Terminal) -> None:
         terminal.print()
         terminal.print(_table(summary, rows))
         terminal.print(Text(printable(_legend(summary)), "dim"))
-    figures = _second_table(summary, rows)
-    if figures.rows:
-        terminal.print()
-        terminal.print(figures)
+    for table in (*_further_tables(summary, rows), _table_of_changes(summary)):
+        if table.rows:
+            terminal.print()
+            terminal.print(table)
     for remark in findings.remarks(summary):
         terminal.show(remark)
 
@@ -51,6 +57,9 @@ def show_conclusion(report: Report, terminal: Terminal) -> None:
         terminal.show(words, "red")
     if complaints[_MOST_COMPLAINTS:]:
         terminal.show(f"and {len(complaints) - _MOST_COMPLAINTS} more, in the table above", "red")
+    if toml := waivers.to_pass(summary):
+        for line in (waivers.INTRODUCTION, "", *toml.splitlines(), ""):
+            terminal.show(line)
     for command in next_steps.commands(report):
         terminal.show(f"next: {command}")
     terminal.show(summary.outcome, "bold red" if summary.exit else "bold green")
@@ -101,30 +110,40 @@ def _table(summary: Summary, rows: list[Row]) -> Table:
     return table
 
 
-def _second_table(summary: Summary, rows: list[Row]) -> Table:
-    """The scenarios' own metrics that the suite's table asks for, then the other known ones."""
+def _further_tables(summary: Summary, rows: list[Row]) -> Iterator[Table]:
+    """The scenarios' own metrics, and then the known ones that the first table has no room for."""
     asked = [column.rpartition("=")[2] for column in summary.settings.table_columns]
-    found = {name: each.unit for row in rows for name, each in row.result.metrics.items()}
-    present = {name for row in rows for name in row.figures}
-    stored = {name for name in present if known()[name].is_stored_with(found.get(name, ""))}
-    own = [
-        name for name in dict.fromkeys(asked) if name in found.keys() - {"flops", "bytes", *stored}
+    columns = [
+        (title, [own_figure(row, name).text for row in rows])
+        for name, title in own_metrics(rows, asked).items()
     ]
-    own = own[:_MOST_EXTRA_COLUMNS]
-    others = [each for name, each in known().items() if name in stored and not each.column]
-    titles = [f"{name} {found[name]}".strip() for name in own] + [each.title for each in others]
-    table = _table_of_arms(summary)
-    for title in titles:
-        table.add_column(Text(printable(title)), justify="right", overflow="fold")
-    previous = None
-    for row in rows:
-        values = (row.result.metrics.get(name) for name in own)
-        cells = [units.number(value.value) if value else "" for value in values]
-        cells += [row.figures.get(each.name, Cell()).text for each in others]
-        if any(cells):
-            words = ["" if row.case == previous else row.case, row.arm, *cells]
-            table.add_row(*(Text(printable(word)) for word in words))
-            previous = row.case
+    for name, metric in known().items():
+        cells = [row.figures.get(name, Cell()).text for row in rows]
+        if any(cells) and not metric.column and metric.judged_by != "outputs":
+            columns.append((metric.title, cells))
+    for start in range(0, len(columns), _MOST_EXTRA_COLUMNS):
+        titles, figures = zip(*columns[start : start + _MOST_EXTRA_COLUMNS], strict=True)
+        table, previous = _table_of_arms(summary), None
+        for title in titles:
+            table.add_column(Text(printable(title)), justify="right", overflow="fold")
+        for row, *cells in zip(rows, *figures, strict=True):
+            if any(cells):
+                words = ["" if row.case == previous else row.case, row.arm, *cells]
+                table.add_row(*(Text(printable(word)) for word in words))
+                previous = row.case
+        yield table
+
+
+def _table_of_changes(summary: Summary) -> Table:
+    table, changes = _bare_table(), metric_changes.worst_first(summary)
+    for title in metric_changes.HEADINGS:
+        is_figure = title in ("reference", "today")
+        table.add_column(title, justify="right" if is_figure else "left", overflow="fold")
+    for change in changes[:_MOST_CHANGES]:
+        *cells, status = findings.change_cells(summary, change)
+        table.add_row(*(Text(printable(cell)) for cell in cells), Text(status, _TONES[change.tone]))
+    if left := len(changes[_MOST_CHANGES:]):
+        table.add_row(f"and {left} more, in report.html")
     return table
 
 

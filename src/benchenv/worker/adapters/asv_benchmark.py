@@ -14,12 +14,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..measure import memory
 from ..outcomes import START_AGAIN, Skip, Stop
 from ..protocol import Finished
 from ..spec import ImportSpec
 from .jobs import ArmContext, FigureJob, ImportedJob, SingleCallJob
 
-FIGURES = {"peakmem": "peak_memory", "track": "value"}
+FIGURES = {"peakmem": "peak_memory", "track": "value", "mem": "value"}
 
 
 @dataclasses.dataclass
@@ -130,9 +131,14 @@ def run(
         raise
     finally:
         call(teardowns)
-    if benchmark.kind == "track":
-        job.figures = {"value": (_number(job.first_output), str(first(sources, "unit", "unit")))}
+    job.figures = _figures(benchmark.kind, job, str(first(sources, "unit", "unit")))
     return job.finish()
+
+
+def _figures(kind: str, job: ImportedJob, unit: str) -> dict[str, tuple[float, str]]:
+    if kind == "mem":
+        return {"value": (memory.size_of(job.first_output, job.torch), "byte")}
+    return {"value": (_number(job.first_output), unit)} if kind == "track" else {}
 
 
 def _skip(subject: str, error: NotImplementedError) -> Skip:

@@ -27,7 +27,6 @@ from .collecting import Collected, Then, why_not_loaded
 
 _KINDS = {kind.lower(): kind for kind in ("Time", "PeakMem", "Track", "Mem", "Timeraw")}
 _UNSUPPORTED = {
-    "mem": "mem_ benchmarks are not supported; use peakmem_, or return a size from track_",
     "timeraw": "timeraw_ benchmarks are not supported; make it a command scenario",
 }
 _MOST_COMBINATIONS = 100_000

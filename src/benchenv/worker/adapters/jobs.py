@@ -115,6 +115,8 @@ class ImportedJob(CallJob):
 class SingleCallJob(ImportedJob):
     """Times the only call of a benchmark that its author runs once. A second might hit a cache."""
 
+    runs_once = True
+
     def compile(self) -> protocol.Compiled:
         self.first_calls = []
         self.begin_observing()
@@ -172,6 +174,8 @@ class SingleCallJob(ImportedJob):
 
 class FigureJob(ImportedJob):
     """Runs a benchmark that reports a metric other than time."""
+
+    runs_once = True
 
     def warm_up(self) -> protocol.Ready:
         return protocol.Ready(max(self.first_calls[0], 1e-9), None, peak=memory.peak())

@@ -1,11 +1,12 @@
 """Backends that are settings of `torch.compile`."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from ..measure import operators
 from ..outcomes import Skip, Stop
 from ..workload import Function, Workload
 from . import Compiled
@@ -46,10 +47,7 @@ def capture(workload: Workload, **settings: Any) -> Compiled:
         verify,
         lambda: counters["frames"]["total"],
         cache_state,
-        metrics=lambda: {
-            "graphs": (counters["stats"]["unique_graphs"], ""),
-            "graph_breaks": (sum(counters["graph_break"].values()), ""),
-        },
+        metrics=lambda: {"graphs": (counters["stats"]["unique_graphs"], "")},
     )
 
 
@@ -193,22 +191,9 @@ def _with_coverage(workload: Workload) -> Compiled:
     def metrics() -> dict[str, tuple[float, str]]:
         with torch.autograd.profiler.profile() as profile:
             compiled.fn(*workload.args, **workload.kwargs)
-        inside = []
-        for event in profile.function_events:
-            if _is_operator(event.name):
-                callers = list(_callers(event))
-                if not any(map(_is_operator, callers)):
-                    inside.append(_GRAPH in callers)
+        found = operators.outermost(profile.function_events)
+        inside = [_GRAPH in operators.callers(event) for event in found]
         share = 100 * sum(inside) / len(inside) if inside else 0
         return {**compiled.metrics(), "operators": (len(inside), ""), "captured": (share, "%")}
 
     return dataclasses.replace(compiled, metrics=metrics)
-
-
-def _is_operator(name: str) -> bool:
-    return name.partition("::")[0].isidentifier() and "::" in name
-
-
-def _callers(event: Any) -> Iterator[str]:
-    while event := event.cpu_parent:
-        yield event.name

@@ -93,6 +93,16 @@ class Device:
     def peak_memory(self) -> int | None:
         return None
 
+    def allocated(self) -> int:
+        """The bytes of its own memory that tensors hold now."""
+        return 0
+
+    def most_allocated(self) -> int:
+        return 0
+
+    def forget_most_allocated(self) -> None:
+        pass
+
 
 @functools.cache
 def kinds() -> dict[str, type[Device]]:

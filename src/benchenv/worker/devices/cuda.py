@@ -89,5 +89,14 @@ class Cuda(Device):
             return None
         return max(0, int(self.torch.cuda.max_memory_reserved()) - self._flush_bytes)
 
+    def allocated(self) -> int:
+        return int(self.torch.cuda.memory_allocated())
+
+    def most_allocated(self) -> int:
+        return int(self.torch.cuda.max_memory_allocated())
+
+    def forget_most_allocated(self) -> None:
+        self.torch.cuda.reset_peak_memory_stats()
+
 
 DEVICE = Cuda

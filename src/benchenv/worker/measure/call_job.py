@@ -15,7 +15,7 @@ from ..outcomes import Stop, describe
 from ..spec import Spec
 from ..verify import arguments, checks, contents, float64, labels, provenance, tolerances, values
 from ..verify.observation import Observation
-from . import code_use, memory, placement, waiting
+from . import code_use, compilations, memory, placement, waiting
 from .timing import SHORT_CALL, Clock, Timer
 
 LAZY = (GeneratorType, CoroutineType, AsyncGeneratorType)  # making one runs none of its code
@@ -24,6 +24,8 @@ _STILL_FALLING = "its times were still falling, so it may be faster than this; r
 
 
 class CallJob:
+    runs_once = False  # whether its first call must be its last
+
     def __init__(self, spec: Spec, built: Built | None = None) -> None:
         self.spec = spec
         # Skip the modules imported so far: listing torch's would add 10% to a trivial case.
@@ -237,8 +239,14 @@ class CallJob:
         uses_allocator = not (
             self.bypasses_torch or backends.backend_of(self.spec).has_own_allocator
         )
+        self.sites = compilations.sites(self.spec)
         arm = metrics.Measured(
-            self._call_again, self.device, self.peak, self.compile_seconds, uses_allocator
+            self._call_again,
+            self.device,
+            self.peak,
+            self.compile_seconds,
+            uses_allocator,
+            self.sites,
         )
         self.sampled = metrics.sample_all(arm)
         if self.spec.checks_last_call:
@@ -309,6 +317,8 @@ class CallJob:
             has_outputs=self.has_outputs,
             cores=self._cores_needed(),
             doubt=self.doubt,
+            sites={name: found for name, found in self.sites.items() if found},
+            facts={} if self.spec.backend == "eager" else self.workload.facts,
             device=None if self.device_in_use == self.spec.device else self.device_in_use,
         )
 

@@ -25,6 +25,8 @@ class Measured:
     peak_memory: int
     compile_seconds: float | None = None
     uses_torch_allocator: bool = True
+    # The places behind each count of torch.compile. Empty if it has compiled nothing.
+    sites: Mapping[str, list[dict[str, Any]]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,23 +34,32 @@ class Metric:
     name: str  # its key in results.json, and its name in a suite's table
     title: str  # the heading of its column
     unit: str  # second and byte are shown with a fitting prefix; any other as it is
-    better: Literal["lower", "higher"] = "lower"
+    better: Literal["lower", "higher"] | None = "lower"  # None for a scenario's own figure
     # Called in the worker, once in each round. None means that this arm has no value.
     sample: Callable[[Measured], float | None] | None = None
     # In place of `sample`: computes it from `time` and other metrics, or raises KeyError.
     derive: Callable[[Mapping[str, float]], float] | None = None
-    # How two sides are compared: by the blocks of each turn, by one value from each round, or by
-    # their outputs under the scenario's tolerances. None: it is shown, and gets no verdict.
-    judged_by: Literal["blocks", "rounds", "outputs"] | None = "rounds"
-    threshold: float = 0.05  # the smallest relative change that counts, if judged by rounds
+    # The module of worker/inspection that measures it in an arm of its own, if it gates.
+    inspection: str | None = None
+    # How two sides are compared: by the blocks of each turn, by one value from each round, as a
+    # count that has no noise, or by their outputs. None: it is shown, and gets no verdict.
+    judged_by: Literal["blocks", "rounds", "count", "outputs"] | None = "rounds"
+    threshold: float = 0.05  # the smallest relative change that counts, unless a gate gives one
+    noise: float = 0  # a difference up to this is none. With it, one sample has an interval
     words: tuple[str, str] = ("more", "less")  # as in "5.0% more"
     depends_on_cache: bool = False  # then rounds with a cold and a warm compile cache never mix
     column: int | None = None  # its place in the terminal's first table; None: in the second
-    gate_name: str | None = None  # its key in a comparison, if that is not `name`
+    gate_name: str | None = None  # its key under `[gate]`. Others go under `[gate.metrics]`
+    gated_with: str | None = None  # the gate that covers it, if it has none of its own
+
+    @property
+    def key(self) -> str:
+        """Its name in a comparison, a waiver and `bisect --metric`."""
+        return self.gate_name or self.name
 
     def is_stored_with(self, unit: str) -> bool:
         """False for a scenario's own figure that only has the same name."""
-        return unit == self.unit and bool(self.sample or self.derive)
+        return unit == self.unit and bool(self.sample or self.derive or self.inspection)
 
 
 @functools.cache
@@ -61,6 +72,10 @@ def known() -> dict[str, Metric]:
             found += [value for value in vars(module).values() if isinstance(value, Metric)]
     found.sort(key=lambda metric: metric.column or len(found))
     return {metric.name: metric for metric in found}
+
+
+def by_key() -> dict[str, Metric]:
+    return {metric.key: metric for metric in known().values()}
 
 
 def sample_all(arm: Measured) -> dict[str, tuple[float, str]]:

@@ -1,5 +1,7 @@
 """The metrics that come with benchenv."""
 
+from typing import Any
+
 from . import Metric
 
 TIME = Metric(
@@ -10,14 +12,47 @@ COMPILE_TIME = Metric(
     "compile",
     "second",
     sample=lambda arm: arm.compile_seconds,
+    inspection="cold_compile",
     threshold=0.15,
     words=TIME.words,
     depends_on_cache=True,
     column=2,
     gate_name="compile-time",
 )
-PEAK_MEMORY = Metric("peak_memory", "memory", "byte", sample=lambda arm: arm.peak_memory, column=3)
-OUTPUTS = Metric("outputs", "output drift", "", judged_by="outputs")
+PEAK_MEMORY = Metric(
+    "peak_memory", "peak memory", "byte", sample=lambda arm: arm.peak_memory, column=3
+)
+OWN_MEMORY = Metric(
+    "own_memory", "own memory", "byte", inspection="own_memory", noise=2**18, gate_name="memory"
+)
+LEAK = Metric(
+    "leak",
+    "leak/call",
+    "byte",
+    inspection="own_memory",
+    threshold=0.5,
+    noise=2**10,
+    gated_with="memory",
+)
+OUTPUTS = Metric("outputs", "output drift", "", judged_by="outputs", gate_name="outputs")
+
+
+def _count(name: str, **fields: Any) -> Metric:
+    return Metric(name, name.replace("_", " "), "", judged_by="count", threshold=0, **fields)
+
+
+def _count_of_sites(name: str) -> Metric:
+    return _count(
+        name,
+        sample=lambda arm: len(arm.sites[name]) if arm.sites else None,
+        gate_name=name.replace("_", "-"),
+    )
+
+
+GRAPH_BREAKS = _count_of_sites("graph_breaks")
+RECOMPILES = _count_of_sites("recompiles")
+KERNELS = _count("kernels", inspection="counts")
+OPERATORS = _count("operators", inspection="counts")
 DEVICE_TIME = Metric(
     "device_time",
     "device time",

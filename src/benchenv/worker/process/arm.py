@@ -10,8 +10,9 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from .. import protocol
-from ..measure import code_use, command, layout, placement
+from .. import inspection, protocol
+from ..building import Built
+from ..measure import code_use, command, compilations, layout, placement
 from ..measure.call_job import CallJob
 from ..outcomes import PREPARE_FAILED, Skip, Stop, as_stop
 from ..protocol import Message
@@ -33,6 +34,7 @@ class Arm:
         self.original = host
         self.pid = os.getpid()
         self.all_cpus = placement.allowed()
+        self._inspected: protocol.Inspected | None = None
 
     def _send(self, message: Message) -> None:
         if os.getpid() != self.pid:
@@ -52,7 +54,7 @@ class Arm:
             stop = as_stop(error)
             with contextlib.suppress(Exception):  # the run keeps these files, to reproduce it
                 stop.modules = provenance.loose_modules(self.spec)
-            self._send(protocol.Failed.of(stop))
+            self._send(self._inspected or protocol.Failed.of(stop))
         finally:
             os._exit(0)
 
@@ -67,19 +69,40 @@ class Arm:
         if spec.trace:
             tracing.start(spec.trace, self.original)
         _prepare(spec)
+        self._inspection = inspection.start(spec) if spec.inspection else None
         if spec.benchmark:
             from ..adapters import collecting
 
             # The benchmark's own code is in charge, and calls back when it has something to time.
             collecting.with_collected(
-                spec, lambda run: self.conclude(functools.partial(run, self.serve))
+                spec, lambda run: self.conclude(functools.partial(self._run_imported, run))
             )
-        job = command.CommandJob(spec, spec.command) if spec.command else CallJob(spec)
+        job: CallJob | command.CommandJob
+        if spec.command:
+            job = command.CommandJob(spec, spec.command)
+        elif self._inspection:
+            job = CallJob(spec, Built(spec, before_build=self._inspection.before_build))
+        else:
+            job = CallJob(spec)
         self.serve(job)
         return job.finish()
 
+    def _run_imported(self, run: Callable[..., protocol.Finished]) -> protocol.Finished:
+        if self._inspection:
+            self._inspection.before_build(sys.modules.get("torch"))
+        return run(self.serve)
+
+    def _inspect(self, by: inspection.Inspection, job: CallJob | command.CommandJob) -> NoReturn:
+        if isinstance(job, CallJob):
+            self._inspected = by.of_calls(inspection.Calls(job.workload, job.runs_once))
+        else:
+            self._inspected = by.of_command(lambda: job.block(1).peak)
+        raise Skip("it was inspected")  # so that an imported benchmark runs only its teardown
+
     def serve(self, job: CallJob | command.CommandJob) -> None:
         """Gets a job ready, and answers the host's requests until the turns are over."""
+        if self._inspection:
+            self._inspect(self._inspection, job)
         if self.spec.staged and isinstance(job, CallJob):
             self._send(protocol.Built())
             placement.confine(self.all_cpus)  # several arms compile at once, so use every CPU
@@ -106,6 +129,7 @@ def _prepare(spec: Spec) -> None:
     placement.confine(spec.cpus)
     os.chdir(spec.import_spec["root"] if spec.import_spec else spec.folder)
     provenance.tag_compile_caches(spec.code)
+    compilations.watch()
     if spec.is_profiled:
         from ..measure import profiling
 

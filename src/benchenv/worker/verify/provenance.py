@@ -40,6 +40,19 @@ def loose_modules(spec: Spec, since: int = 0) -> list[str]:
     return sorted(file for file in loose if os.path.isfile(file) and not file.startswith(own))
 
 
+def is_users(spec: Spec, file: str) -> bool:
+    """Whether a file is the project's or a dep's, and not Python's, a package's or benchenv's."""
+    path = os.path.realpath(file)
+
+    def is_in(*folders: str) -> bool:
+        return path.startswith(tuple(os.path.realpath(each) + os.sep for each in folders))
+
+    if is_in(*(os.path.join(home, name) for name, home in spec.dep_modules.items())):
+        return True
+    others = (sys.prefix, os.path.dirname(os.__file__), boot.FOLDER)
+    return os.path.isabs(file) and f"site-packages{os.sep}" not in path and not is_in(*others)
+
+
 def code_key(spec: Spec, since: int = 0) -> str:
     """Returns a digest of the scenario, its helpers and the user's other imported code."""
     files = map(Path, loose_modules(spec, since))

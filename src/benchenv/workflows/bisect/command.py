@@ -17,6 +17,7 @@ from benchenv.environments.packages.releases import Releases
 from benchenv.errors import BenchenvError, Exit, Outcome, ProvisionError, UsageError
 from benchenv.execution.scratch import Scratch, scratch_for
 from benchenv.files import ignored_folder, shown, try_lock
+from benchenv.model.gates import GONE
 from benchenv.model.records import FORMAT
 from benchenv.model.request import Request, Search
 from benchenv.planning.plan import Plan, make_plan
@@ -108,6 +109,8 @@ def _plan(project: Project, request: Request, search: Search) -> Plan:
     """Plans a run of the working tree, which finds mistakes before anything is built."""
     if request.rounds == 1:
         raise UsageError("--rounds: one round gives no verdict; give two or more")
+    if request.metric == GONE:
+        raise UsageError("--metric: to find where a case went, use git log --diff-filter=D")
     only, toolchains = [str(search.case)], list(request.toolchains[-1:])
     plan = make_plan(project, dataclasses.replace(request, only=only, toolchains=toolchains))
     toolchain = plan.project.toolchain(plan.sides[0].toolchain)
@@ -115,6 +118,11 @@ def _plan(project: Project, request: Request, search: Search) -> Plan:
         raise UsageError("an interpreter is never changed; give -t a toolchain that has a recipe")
     if search.package in [str(canonicalize_name(d.name)) for d in project.deps_of(toolchain)]:
         raise UsageError(f"{search.package} is a dep, built from source; bisect it with --git")
+    rule = plan.cases[0].case.gates.get(request.metric or "")
+    if rule and rule.threshold:  # an older commit's configuration may lack it
+        return dataclasses.replace(
+            plan, request=dataclasses.replace(plan.request, threshold=rule.threshold)
+        )
     return plan
 
 
@@ -139,6 +147,7 @@ def _begin(
         arguments=list(map(storable_argument, request.arguments)),
         case=str(search.case),
         backend=None,
+        metric=request.metric,
         package=search.package,
         toolchain=base.name,
         versions=versions,

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from benchenv.model.records import FAILURES
 from benchenv.model.summary import Comparison, Result, Summary
+from benchenv.reports.metric_changes import Change
 from benchenv.reports.units import change_with_verdict
 from benchenv.store.bisections import Bisection, Finding, Symptom
+from benchenv.worker.metrics.builtin import OUTPUTS, TIME
 
 _LEAST_DRIFT = 1e-3  # well above what another order of float32 operations gives
 
@@ -18,6 +20,27 @@ class ResultPair(NamedTuple):
     reference: Result
     candidate: Result
     comparison: Comparison | None
+    metric: str | None = None  # the only one that is looked at
+
+    @property
+    def change(self) -> Change | None:
+        """Of that metric, unless it is time or outputs."""
+        if not self.comparison or self.metric in (None, TIME.key, OUTPUTS.key):
+            return None
+        key = self.comparison.figure if self.metric not in self.comparison.metrics else self.metric
+        found = self.comparison.metrics.get(key or "")
+        return Change(self.comparison, str(self.metric), found) if found else None
+
+    @property
+    def ratio(self) -> float | None:
+        if self.metric not in (None, TIME.key, OUTPUTS.key):
+            return self.change.metric.ratio if self.change else None
+        return self.comparison.ratio if self.comparison else None
+
+    @property
+    def rises(self) -> bool:
+        found = self.change.metric if self.change else None
+        return not found or (found.candidate or 0) > (found.reference or 0)
 
     @property
     def drift(self) -> float:
@@ -28,15 +51,27 @@ class ResultPair(NamedTuple):
 
     @property
     def symptom(self) -> Symptom | None:
-        if self.reference.status == "ok" and self.candidate.status in (*FAILURES, "skipped"):
+        if self.change:  # where no direction is better, any change is looked for
+            found = self.change.metric
+            return "worse" if found.has_moved and found.verdict != "better" else None
+        has_failed = self.candidate.status in (*FAILURES, "skipped")
+        if self.reference.status == "ok" and has_failed and not self.metric:
             return "broken"
-        if self.comparison and self.comparison.verdict == "slower":
+        if (
+            self.comparison
+            and self.comparison.verdict == "slower"
+            and self.metric in (None, TIME.key)
+        ):
             return "slower"
-        return "outputs" if self.drift > _LEAST_DRIFT else None
+        return (
+            "outputs" if self.drift > _LEAST_DRIFT and self.metric in (None, OUTPUTS.key) else None
+        )
 
     @property
     def result(self) -> str:
         """See `Step.result`."""
+        if self.change:
+            return self.change.metric.verdict
         if self.comparison:
             return str(self.comparison.verdict)
         return (self.candidate if self.reference.status == "ok" else self.reference).status
@@ -49,7 +84,13 @@ class ResultPair(NamedTuple):
             return f"{self.candidate.status}: {self.candidate.reason}" if has_failed else "works"
         if symptom == "broken":
             return "works"
-        if symptom == "outputs" and (outputs := found.outputs):
+        if change := self.change:
+            why = None if change.metric.has_moved else change.metric.reason or found.reason
+            parts = [f"{change.status}: {change.words}", why, *change.sites]
+            return "; ".join(filter(None, parts[:5]))
+        if self.metric not in (None, TIME.key, OUTPUTS.key):
+            return f"it has no {self.metric}"
+        if OUTPUTS.key in (symptom, self.metric) and (outputs := found.outputs):
             how = f" by {outputs.drift:.1e}" if outputs.drift else ""
             return f"outputs {outputs.state}{how}" + (
                 f" ({outputs.where})" if outputs.where else ""
@@ -57,22 +98,21 @@ class ResultPair(NamedTuple):
         return change_with_verdict(found) + (f"; {found.reason}" if found.reason else "")
 
 
-def pairs(summary: Summary) -> Iterator[ResultPair]:
+def pairs(summary: Summary, metric: str | None) -> Iterator[ResultPair]:
     first = {(r.case, r.backend): r for r in summary.results if r.arm_id.side == summary.sides[0]}
     gates = {(c.case, c.candidate): c for c in summary.comparisons if c.gates}
     for result in (r for r in summary.results if r.arm_id.side != summary.sides[0]):
-        yield ResultPair(
-            first[result.case, result.backend], result, gates.get((result.case, result.arm_id))
-        )
+        found = gates.get((result.case, result.arm_id))
+        yield ResultPair(first[result.case, result.backend], result, found, metric)
 
 
-def worst(summary: Summary) -> ResultPair:
-    def rank(pair: ResultPair) -> tuple[int, bool, float]:
-        ratio = pair.comparison.ratio if pair.comparison else 0
-        order = ["broken", "slower", "outputs", None].index(pair.symptom)
-        return order, pair.reference.status != "ok", -ratio
+def worst(summary: Summary, metric: str | None) -> ResultPair:
+    def rank(pair: ResultPair) -> tuple[int, bool, bool, float]:
+        order = ["broken", "slower", "worse", "outputs", None].index(pair.symptom)
+        size = (pair.ratio or 0) * (1 if pair.rises else -1)
+        return order, pair.reference.status != "ok", not pair.change, -size
 
-    return min(pairs(summary), key=rank)
+    return min(pairs(summary, metric), key=rank)
 
 
 def _midway(state: Bisection, found: Comparison) -> float:
@@ -81,6 +121,8 @@ def _midway(state: Bisection, found: Comparison) -> float:
 
 def is_clearly_good(state: Bisection, found: Comparison) -> bool:
     """Lets a step stop early. Showing `same` takes many more rounds than ruling out `bad`."""
+    if state.metric not in (None, TIME.key):
+        return True  # its time does not matter
     if not (state.steps and found.high and found.verdict == "inconclusive"):
         return False
     return found.ratio <= 1 + found.threshold and found.high < _midway(state, found)
@@ -97,6 +139,8 @@ def judge(pair: ResultPair, state: Bisection) -> Finding:
         return "good" if pair.candidate.status == "ok" else "bad"
     if not found or (found.verdict == "incomparable" and found.undecided):
         return "untestable"
+    if state.symptom == "worse":
+        return _judge_metric(pair, state)
     if state.symptom == "outputs":
         if not found.outputs or found.outputs.state == "other inputs":
             return "untestable"
@@ -106,3 +150,13 @@ def judge(pair: ResultPair, state: Bisection) -> Finding:
     if found.verdict == "inconclusive":  # so it goes with the end that it is nearer to
         return "bad" if found.ratio > _midway(state, found) else "good"
     return "bad" if found.verdict == "slower" else "good"
+
+
+def _judge_metric(pair: ResultPair, state: Bisection) -> Finding:
+    """By the direction of the change, since an older commit may not say which one is better."""
+    found, whole = pair.change.metric if pair.change else None, state.steps[0].ratio
+    if found and found.has_moved:
+        return "bad" if pair.rises == state.rises else "good"
+    if found and found.verdict == "inconclusive" and found.ratio and whole:
+        return "bad" if math.log(found.ratio) / math.log(whole) > 0.5 else "good"
+    return "good" if found and found.verdict == "same" else "untestable"

@@ -18,6 +18,8 @@ from benchenv.processes.secrets import storable
 from benchenv.store.bisections import NAME, Bisection, Finding, Step
 from benchenv.store.journal import as_document
 from benchenv.store.runs import RunStore
+from benchenv.worker.metrics import by_key
+from benchenv.worker.metrics.builtin import TIME
 from benchenv.workflows.bisect import findings
 from benchenv.workflows.bisect.axes import Axis
 from benchenv.workflows.bisect.findings import ResultPair
@@ -91,7 +93,7 @@ class Steps:
             findings.judge(pair, state) if state.steps else ends,
             pair.words(state.symptom),
             run,
-            pair.comparison.ratio if pair.comparison else None,
+            pair.ratio,
             summary.differences[0].packages,
             {
                 version: environment.torch.get("commit")
@@ -104,18 +106,18 @@ class Steps:
     def _pair(self, summary: Summary, reference: str, folder: Path) -> ResultPair:
         state = self.state
         if not state.steps:
-            pair = findings.worst(summary)
+            pair = findings.worst(summary, state.metric)
             state.case, state.backend = pair.candidate.case, pair.candidate.backend
-            state.symptom = pair.symptom
+            state.symptom, state.rises = pair.symptom, pair.rises
         else:
             pair = next(
                 (
                     each
-                    for each in findings.pairs(summary)
+                    for each in findings.pairs(summary, state.metric)
                     if (each.candidate.case, each.candidate.backend) == (state.case, state.backend)
                 ),
                 None,
-            ) or findings.worst(summary)  # the case may be hidden by a file that failed to load
+            ) or findings.worst(summary, state.metric)  # a file that failed to load may hide it
         result = pair.reference
         if result.status != "ok" and reference == state.versions[0]:
             log = see_log(folder, result.log)
@@ -126,11 +128,14 @@ class Steps:
         return pair
 
     def _request(self) -> Request:
-        state, request = self.state, self.request
+        state, metric = self.state, by_key().get(self.state.metric or "")
+        request = dataclasses.replace(self.request, metric=state.metric or TIME.key)
+        # One round shows a failure, an output or a count. An inspection takes its own samples.
+        if metric and (metric.inspection or metric.judged_by == "count"):
+            request = dataclasses.replace(request, rounds=request.rounds or 1)
         if not state.steps:
             return request
-        # One round shows a failure, or an output.
-        rounds = request.rounds or (None if state.symptom == "slower" else 1)
+        rounds = request.rounds or (None if state.symptom in ("slower", "worse") else 1)
         backends = [str(state.backend)]
         return dataclasses.replace(request, only=[state.case], backends=backends, rounds=rounds)
 

@@ -1,0 +1,139 @@
+"""The graph breaks and recompiles of `torch.compile`, with their reasons and places.
+
+Dynamo's own count of graph breaks misses a branch on a tensor, and any break inside a loop.
+"""
+
+import linecache
+import os
+import re
+import sys
+import zlib
+from collections import Counter
+from typing import Any, NamedTuple
+
+from ..metrics.builtin import GRAPH_BREAKS, RECOMPILES
+from ..spec import Spec
+from ..verify import provenance
+
+_LONGEST_REASON = 200
+_MOST_RECORDS = 100_000
+_RESUMED = re.compile(r"torch_dynamo_resume_in_|_at_\d+$")
+
+
+class _Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+_Stack = tuple[_Frame, ...]
+_breaks: Counter[tuple[_Stack, str]] = Counter()
+
+
+class _Watcher:
+    """An import hook that finds nothing. Importing dynamo for every workload would take seconds."""
+
+    is_done = False
+
+    def find_spec(self, *_: object) -> None:
+        kind = getattr(sys.modules.get("torch._dynamo.exc"), "Unsupported", None)
+        if kind and not self.is_done:
+            self.is_done = True
+            _follow(kind)
+
+
+_watcher = _Watcher()
+
+
+def watch() -> None:
+    """Notes each graph break from now on, whenever dynamo is imported."""
+    _watcher.find_spec()
+    if not _watcher.is_done and _watcher not in sys.meta_path:
+        sys.meta_path.insert(0, _watcher)
+
+
+def _follow(kind: Any) -> None:
+    add, remove = kind.add_to_stats, kind.remove_from_stats
+
+    def key(error: Any) -> tuple[_Stack, str]:
+        frames = ((f.filename, f.lineno, _RESUMED.sub("", f.name)) for f in error.real_stack)
+        return tuple(map(_Frame._make, frames)), error.msg
+
+    def add_to_stats(self: Any, *args: Any, **kwargs: Any) -> None:
+        _breaks[key(self)] += 1
+        add(self, *args, **kwargs)
+
+    def remove_from_stats(self: Any) -> None:  # dynamo has found another way
+        _breaks[key(self)] -= 1
+        remove(self)
+
+    kind.add_to_stats, kind.remove_from_stats = add_to_stats, remove_from_stats
+    if keep := getattr(_utilities(), "set_compilation_metrics_limit", None):
+        keep(_MOST_RECORDS)
+
+
+def _utilities() -> Any:
+    return sys.modules.get("torch._dynamo.utils")
+
+
+def count() -> int:
+    """How many frames dynamo has tried to compile."""
+    counters = getattr(_utilities(), "counters", None)  # it may be half imported
+    return int(counters["frames"]["total"]) if counters else 0
+
+
+def sites(spec: Spec) -> dict[str, list[dict[str, Any]]]:
+    """By the name of the metric that counts them. Empty if dynamo has compiled nothing."""
+    if not count():
+        return {}
+    return {GRAPH_BREAKS.name: _graph_breaks(spec), RECOMPILES.name: _recompiles(spec)}
+
+
+def _graph_breaks(spec: Spec) -> list[dict[str, Any]]:
+    """One `Site` for each chain of calls that leads to a break."""
+    reasons = {stack: message for (stack, message), times in _breaks.items() if times > 0}
+    # Dynamo meets a break again in each function of the chain, when it compiles that by itself.
+    inner = {stack[start:] for stack in reasons for start in range(1, len(stack))}
+    found = []
+    for stack in (stack for stack in reasons if stack not in inner):
+        own = [frame for frame in stack if provenance.is_users(spec, frame.file)]
+        frame = (own or stack or [_Frame("", 0, "")])[-1]
+        code = linecache.getline(frame.file, frame.line).strip()
+        found.append(_site(spec, frame, _reason_in(reasons[stack]), code))
+    return found
+
+
+def _reason_in(message: str) -> str:
+    title = message.strip().partition("\n")[0]
+    explanation = re.search(r"Explanation: (.+?)(?:\. [A-Z]|\.?$)", message, re.MULTILINE)
+    return f"{title}: {explanation[1]}" if explanation else title
+
+
+def _recompiles(spec: Spec) -> list[dict[str, Any]]:
+    """One `Site` for each time that a function was compiled again, at the function's first line."""
+    found: dict[str, dict[str, Any]] = {}
+    for record in getattr(_utilities(), "get_compilation_metrics", list)():
+        number = str(getattr(record, "compile_id", None))  # the frame, and its nth compilation
+        if re.search(r"/[1-9]\d*$", number) and record.co_filename:
+            frame = _Frame(
+                record.co_filename, record.co_firstlineno, _RESUMED.sub("", record.co_name)
+            )
+            said = getattr(record, "recompile_reason", None) or "torch gives no reason"
+            reason = re.sub(r"^\d+/\d+: |\s+#.*|\n.*", "", said, flags=re.DOTALL)
+            found.setdefault(number, _site(spec, frame, reason, reason))
+    return list(found.values())
+
+
+def _site(spec: Spec, frame: _Frame, reason: str, cause: str) -> dict[str, Any]:
+    """Its key has no line number, so it stays the same when the lines above it change."""
+    file = os.path.realpath(frame.file) if os.path.isabs(frame.file) else frame.file
+    homes = (*spec.dep_modules.values(), *spec.own_folders, spec.root)
+    for home in (os.path.realpath(home) + os.sep for home in homes):
+        file = file.removeprefix(home)
+    file = file.rpartition(f"site-packages{os.sep}")[2]
+    return {
+        "file": file,
+        "line": frame.line,
+        "reason": reason[:_LONGEST_REASON],
+        "key": zlib.crc32(ascii((file, frame.function, cause)).encode()),
+    }
