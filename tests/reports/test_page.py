@@ -1,10 +1,14 @@
 import json
+import math
 import os
+import re
 import shutil
+import statistics
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+from support.large_run import large_run
 from support.projects import claiming
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -40,8 +44,7 @@ def visit(browser):
 
     def opened(file):
         page.goto(file.as_uri())
-        if page.locator("figure").count():
-            page.wait_for_selector("body[data-drawn]")
+        page.wait_for_selector("body[data-drawn]")
         return page
 
     yield opened
@@ -50,7 +53,26 @@ def visit(browser):
 
 
 def column(page, kind):
-    return page.locator(f"#results tbody tr:visible td.{kind}").all_inner_texts()
+    return page.locator(f"#results tbody td.{kind}").all_inner_texts()
+
+
+def page_of(project, *size, **settings):
+    folder = large_run(project.root / "run", *size, **settings)
+    project.benchenv("report", folder, "--format", "html", "--output", "page.html")
+    return project.root / "page.html"
+
+
+def read_off(page, section, mark):
+    """The values of the first line's marks, as a reader would take them from the axis."""
+    ticks = [
+        (float(t.inner_text()[:-1]), t.bounding_box())
+        for t in page.locator(f"{section} .axis span").all()
+    ]
+    (a, at_a), (b, at_b) = ((value, box["x"] + box["width"] / 2) for value, box in ticks[:2])
+    path = page.locator(f"{section} .{mark}").first
+    scale, left = path.evaluate("path => [path.getScreenCTM().a, path.getScreenCTM().e]")
+    places = [left + scale * float(x) for x in re.findall(r"M(\S+)", path.get_attribute("d"))]
+    return [a * math.pow(b / a, (at - at_a) / (at_b - at_a)) for at in places]
 
 
 def test_the_page_leads_with_the_verdict_and_keeps_text_as_text(mixed, visit):
@@ -59,8 +81,8 @@ def test_the_page_leads_with_the_verdict_and_keeps_text_as_text(mixed, visit):
     assert " ".join(ids) == "verdict ratios cause distributions results packages failures reproduce"
     assert page.inner_text("h1") == "Failed"
     assert "slows eager on new is 2.0× slower" in page.inner_text("#verdict")
-    assert page.locator("#ratios .scatterlayer .point").count() == 2
-    assert '>|**b**`,"&amp;' in page.text_content("#ratios .plot")
+    assert page.locator("#ratios .point").count() == 2
+    assert '**b**`,"&amp;' in page.text_content("#ratios .plot")
     assert page.inner_text("#packages tbody").split() == ["lib", "1.0", "2.0"]
     assert "<script>alert(2)</script>" in page.inner_text("#failures pre")
     assert "</script><img src=x" in page.inner_text("#results")
@@ -79,22 +101,74 @@ def test_the_table_sorts_by_value_and_filters(mixed, visit):
     assert column(page, "status") == ["slower"]
 
 
-@pytest.mark.slow
-def test_500_cases_show_the_worst_first_and_the_rest_on_request(mixed, visit, project):
-    run = mixed[1].json
-    for key in ("results", "comparisons"):
-        steady = [row for row in run[key] if row["case"].startswith("steady")]
-        run[key] = [row | {"case": f"c{n}"} for n in range(496) for row in steady] + run[key]
-    stored = project.write("run/results.json", json.dumps(run))
-    project.benchenv("report", stored, "--format", "html", "--output", "page.html")
-    page = visit(project.root / "page.html")
-    assert len(column(page, "case")) == 1000
-    assert column(page, "case")[:4] == ["breaks", "breaks", "slows", "slows"]
-    points = page.locator("#ratios .scatterlayer .point")
-    assert points.count() == 30
-    assert page.text_content("#ratios .ytick").startswith("slows")
+def test_six_cases_make_a_small_page_whose_marks_lie_at_their_values(project, visit):
+    file = page_of(project, 6)
+    assert file.stat().st_size < 50_000
+    page = visit(file)
+    found = json.loads(project.benchenv("report", "run", "--format", "json").stdout)
+    worst = found["comparisons"][-1]
+    assert read_off(page, "#ratios", "point") == pytest.approx([worst["ratio"]], rel=0.002)
+    ends = read_off(page, "#ratios", "whiskers")[1:]
+    assert ends == pytest.approx([worst["low"], worst["high"]], rel=0.002)
+    assert read_off(page, "#ratios", "band") == pytest.approx([1 / 1.03], rel=0.002)
+    timed = (project.root / "run/journal.jsonl").read_text().splitlines()[-7:-1]
+    medians = sorted(statistics.median(json.loads(line)["timings"][0]["blocks"]) for line in timed)
+    expected = [median / found["results"][-2]["seconds"] for median in medians]
+    assert read_off(page, "#distributions", "rounds") == pytest.approx(expected, rel=0.002)
+
+
+def test_a_drag_zooms_a_plot_and_a_double_click_goes_back(project, visit):
+    page = visit(page_of(project, 6))
+    ticks = page.locator("#ratios .axis span")
+    before, (value,) = ticks.all_inner_texts(), read_off(page, "#ratios", "point")
+    box = page.locator("#ratios svg").first.bounding_box()
+    page.mouse.move(box["x"] + box["width"] * 0.9, box["y"] + 5)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] + 50, box["y"] + 5)
+    page.mouse.up()
+    assert all(2.5 < float(tick[:-1]) < 3.5 for tick in ticks.all_inner_texts())
+    assert read_off(page, "#ratios", "point") == pytest.approx([value], rel=0.002)
+    page.locator("#ratios svg").first.dblclick()
+    assert ticks.all_inner_texts() == before
+
+
+def test_2000_cases_show_the_worst_first_and_the_rest_on_request(project, visit):
+    file = page_of(project, 2000)
+    assert file.stat().st_size < 500_000
+    page = visit(file)
+    assert len(column(page, "case")) == 100
+    assert column(page, "status")[:2] == ["ok", "slower"]
+    assert page.inner_text("#ratios td.name").endswith("[n=1999]")
+    assert page.locator("#ratios .point").count() == 30
     page.click("#ratios button")
-    points.nth(497).wait_for(state="attached")
+    assert page.locator("#ratios .point").count() == 2000
+    # The filter and the order take in the rows that are not shown.
+    page.fill("#distributions input", "n=1500]")
+    assert page.locator("#distributions .box").count() == 2
+    page.fill("#results input", "n=1500]")
+    assert column(page, "side") == ["baseline", "working"]
+    page.fill("#results input", "")
+    page.click("#results th:has-text('time/call')")
+    first = column(page, "case")
+    page.click("#results .controls button")
+    assert column(page, "case")[:100] == first
+    times = page.eval_on_selector_all(
+        "#results td:nth-child(5)", "all => all.map(cell => Number(cell.dataset.value))"
+    )
+    assert (len(times), times) == (4000, sorted(times))
+
+
+def test_many_failures_keep_their_logs_and_the_first_need_no_script(project, visit, browser):
+    file = page_of(project, 300, failing=290)
+    assert file.stat().st_size < 200_000
+    page = visit(file)
+    assert page.locator("#failures details").count() == 290
+    assert "log of case 150" in page.text_content("#failure-151 pre")
+    assert "JavaScript" not in page.inner_text("main")
+    with browser.new_page(java_script_enabled=False, offline=True) as plain:
+        plain.goto(file.as_uri())
+        assert (plain.inner_text("h1"), len(column(plain, "case"))) == ("Failed", 100)
+        assert "280 more need JavaScript" in plain.inner_text("#failures")
 
 
 def test_backends_get_a_plot_and_a_run_without_a_verdict_does_not_say_passed(project, visit):

@@ -1,6 +1,7 @@
 """`report.html`: one file, which needs no network."""
 
-import importlib.util
+import base64
+import gzip
 import itertools
 import os
 from collections.abc import Iterator
@@ -19,11 +20,8 @@ _PARTS = Path(__file__).parent
 _MOST_LOGS = 200
 
 
-def _plotly() -> str:
-    """Reads Plotly's script. Importing the package would be slow."""
-    spec = importlib.util.find_spec("plotly")
-    script = Path(str(spec and spec.origin)).with_name("package_data") / "plotly.min.js"
-    return script.read_text(encoding="utf-8") if script.is_file() else ""
+def _compressed(html: str) -> str:
+    return base64.b64encode(gzip.compress(html.encode(), compresslevel=6, mtime=0)).decode()
 
 
 def _facts(summary: Summary) -> Iterator[tuple[str, str]]:
@@ -56,7 +54,8 @@ def render(report: Report) -> str:
         lstrip_blocks=True,
         finalize=lambda value: printable_lines(value) if type(value) is str else value,
     )
-    has_plots = data["forest"] or data["distributions"]
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters["compressed"] = _compressed
     return environment.from_string(_part("page.html")).render(
         summary=summary,
         report=report,
@@ -82,7 +81,7 @@ def render(report: Report) -> str:
         facts=list(_facts(summary)),
         data=data,
         style=_part("page.css"),
-        scripts=[_part("table.js"), *([_plotly(), _part("plots.js")] if has_plots else [])],
+        scripts=[_part(f"{name}.js") for name in ("lists", "table", "plots", "start")],
     )
 
 

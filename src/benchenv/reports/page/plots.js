@@ -1,14 +1,59 @@
-
 "use strict";
 
-const DATA = JSON.parse(document.getElementById("data").textContent);
+// A plot is a table. Each line has its name, a small SVG and its figure, so names are only ever text.
 const FIRST_LINES = 30;
-const LINE_HEIGHT = 22;
-const TONES = { bad: "#b42318", good: "#067647", doubtful: "#a15c07", plain: "#5d6675" };
+const WIDTH = 1000; // of each SVG, which the browser stretches to fit
+const HEIGHT = 22;
 const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7a5195", "#777"];
 
-// Plotly reads tags and entities in any text.
-const literal = (text) => text.replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
+// Each mark is the class of an SVG path, and its outline. `x` gives the place of a value.
+const across = (from, to) => `M${from} ${HEIGHT / 2}H${to}`;
+const upright = (at, height) => `M${at} ${(HEIGHT - height) / 2}v${height}`;
+const rectangle = (from, to, height) => `${upright(from, height)}H${to}v${-height}z`;
+const dot = (at) => `M${at} ${HEIGHT / 2}h0.01`;
+const band = (line) => [1 / (1 + line.threshold), 1 + line.threshold];
+
+function interval(line, x) {
+  const [low, high] = [x(line.low), x(line.high)];
+  return { whiskers: across(low, high) + upright(low, 6) + upright(high, 6), point: dot(x(line.x)) };
+}
+
+// Undoes `_dots` of plots.py.
+function dotsOf([low, high, ...gaps]) {
+  const step = (high - low) / (gaps.reduce((a, b) => a + b, 0) || 1);
+  let value = low;
+  return [low, ...gaps.map((gap) => (value += gap * step))];
+}
+
+const PLOTS = {
+  forest: {
+    values: (line) => [line.x, line.low, line.high, ...band(line)],
+    marks: (line, x) => ({ band: rectangle(...band(line).map(x), HEIGHT), ...interval(line, x) }),
+  },
+  speedups: { isByCase: true, values: (line) => [line.x, line.low, line.high], marks: interval },
+  distributions: {
+    isByCase: true,
+    values: (line) => [...line.box, ...dotsOf(line.rounds)],
+    marks(line, x) {
+      const [low, first, median, third, high] = line.box.map(x);
+      return {
+        whiskers: across(low, first) + across(third, high) + upright(low, 6) + upright(high, 6),
+        box: rectangle(first, third, 14) + upright(median, 14),
+        rounds: dotsOf(line.rounds).map(x).map(dot).join(""),
+      };
+    },
+  },
+};
+
+function add(parent, tag, className = "", text = "") {
+  return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
+}
+
+function addSvg(parent, tag, attributes) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  return parent.appendChild(made);
+}
 
 // Cases of one family differ at their ends.
 function shortened(text, most) {
@@ -17,141 +62,109 @@ function shortened(text, most) {
   return signs.length <= most ? text : `${signs.slice(0, head).join("")}…${signs.slice(head - most).join("")}`;
 }
 
-const nameOf = (line) => `${line.case} ${line.series}`.trim();
-const hover = (line) => `${literal(nameOf(line))}<br>${literal(line.text)}`;
-
-function whiskers(lines, color) {
-  const array = lines.map((line) => line.high - line.x);
-  const arrayminus = lines.map((line) => line.x - line.low);
-  return { type: "data", symmetric: false, array, arrayminus, color, thickness: 1.5, width: 3 };
-}
-
-function points(lines) {
-  const [x, y] = ["x", "y"].map((axis) => lines.map((line) => line[axis]));
-  return { x, y, hovertext: lines.map(hover), hoverinfo: "text" };
-}
-
-// Each plot turns the lines of one colour into traces.
-const PLOTS = {
-  forest: {
-    title: `time, as a multiple of the time on ${DATA.reference}`,
-    key: (line) => line.tone,
-    ends: (line) => [line.low, line.high, 1 + line.threshold, 1 / (1 + line.threshold)],
-    traces(lines) {
-      const color = TONES[lines[0].tone];
-      const band = {
-        type: "bar",
-        orientation: "h",
-        y: lines.map((line) => line.y),
-        base: lines.map((line) => 1 / (1 + line.threshold)),
-        x: lines.map((line) => 1 + line.threshold - 1 / (1 + line.threshold)),
-        width: 1,
-        marker: { color: "rgba(93, 102, 117, 0.14)", line: { width: 0 } },
-        hoverinfo: "skip",
-      };
-      const marks = { mode: "markers", marker: { color, size: 8 }, error_x: whiskers(lines, color) };
-      return [band, { ...points(lines), ...marks }];
-    },
-  },
-  speedups: {
-    title: "speed-up over eager",
-    key: (line) => line.series,
-    ends: (line) => [line.low, line.high],
-    traces: (lines, color) => [
-      { ...points(lines), mode: "markers", marker: { color, size: 9 }, error_x: whiskers(lines, color) },
-    ],
-  },
-  distributions: {
-    title: "time, as a multiple of the first arm's",
-    key: (line) => line.series,
-    ends: (line) => [...line.box, ...line.rounds],
-    traces(lines, color) {
-      const box = { type: "box", orientation: "h", y: lines.map((line) => line.y), width: 0.6 };
-      ["lowerfence", "q1", "median", "q3", "upperfence"].forEach((name, place) => {
-        box[name] = lines.map((line) => line.box[place]);
-      });
-      const rounds = lines.flatMap((line) => line.rounds.map((x) => ({ ...line, x })));
-      return [
-        { ...box, line: { color, width: 1.2 }, hoverinfo: "skip" },
-        { ...points(rounds), mode: "markers", marker: { color, size: 4 } },
-      ];
-    },
-  },
-};
-
-// Logarithmic, so that half and double lie equally far from 1.
-function scale(plot, lines) {
-  const logs = lines.flatMap(plot.ends).filter((value) => value > 0).map(Math.log10);
+// The ends of an axis are logarithms, so that half and double lie equally far from 1.
+function endsOf(values) {
+  const logs = values.filter((value) => value > 0).map(Math.log10);
   const low = logs.reduce((a, b) => Math.min(a, b), -0.005);
   const high = logs.reduce((a, b) => Math.max(a, b), 0.005);
-  const step = (high - low) / 7;
-  const digits = step > 0.12 ? 1 : step > 0.03 ? 2 : 3;
-  const ticks = Array.from({ length: 17 }, (_, n) => Number((10 ** ((n - 8) * step)).toPrecision(digits)));
-  const tickvals = [...new Set(ticks)];
-  const range = [low - step / 4, high + step / 4];
-  return { type: "log", range, tickvals, ticktext: tickvals.map((value) => `${value}×`) };
+  return [low - (high - low) / 25, high + (high - low) / 25];
 }
 
-function draw(element, plot, chosen, colours) {
-  // Half a line parts the cases where they have several.
-  const grouped = plot !== PLOTS.forest && colours.length > 1;
-  let y = -1;
-  const lines = chosen.map((line, place) => {
-    y += grouped && place && line.case !== chosen[place - 1].case ? 1.5 : 1;
-    return { ...line, y };
-  });
-  const traces = colours.flatMap((key, place) => {
-    const own = lines.filter((line) => plot.key(line) === key);
-    return own.length ? plot.traces(own, COLOURS[place % COLOURS.length]) : [];
-  });
-  const room = Math.max(16, Math.floor(element.clientWidth / 19));
-  const label = (line) => literal(`${shortened(line.case, room)}  ${shortened(line.series, 28)}`.trim());
-  const down = { range: [y + 0.7, -0.7], tickvals: lines.map((line) => line.y), automargin: true, fixedrange: true, showgrid: false, zeroline: false, ticklabelstandoff: 8 };
-  const across = { ...scale(plot, lines), gridcolor: "#e9ebef", zeroline: false };
-  const layout = {
-    height: (y + 1.4) * LINE_HEIGHT + 80,
-    margin: { t: 26, b: 54, l: 10, r: 10 },
-    font: { family: "system-ui, sans-serif", size: 12, color: "#1f2430" },
-    showlegend: false,
-    barmode: "overlay",
-    hovermode: "closest",
-    xaxis: { ...across, title: { text: literal(plot.title), standoff: 8, font: { size: 12 } } },
-    xaxis2: { ...across, overlaying: "x", matches: "x", side: "top", showgrid: false, showticklabels: lines.length > 12 },
-    yaxis: { ...down, ticktext: lines.map(label) },
-    yaxis2: { ...down, ticktext: lines.map((line) => literal(line.text)), overlaying: "y", side: "right" },
-    shapes: [{ type: "line", x0: 1, x1: 1, yref: "paper", y0: 0, y1: 1, line: { color: "#1f2430", width: 1 }, layer: "below" }],
-  };
-  // An axis is drawn only if a trace uses it.
-  traces.push({ x: [null], y: [null], xaxis: "x2", yaxis: "y2", hoverinfo: "skip" });
-  element.style.height = `${layout.height}px`;
-  return Plotly.react(element, traces, layout, { displayModeBar: false, responsive: true });
+// Round values between the ends, with at most `most` steps from one end to the other.
+function ticksOf([low, high], most) {
+  const gap = (high - low) / most;
+  const multiples = (step, from, to) =>
+    Array.from({ length: Math.floor(to / step) - Math.floor(from / step) + 1 }, (_, n) => (Math.floor(from / step) + n) * step);
+  const roundOnes = (from, to) => multiples(1, from, to).flatMap((power) => [1, 2, 5].map((digit) => digit * 10 ** power));
+  let ticks;
+  if (gap > 0.3) {
+    ticks = multiples(Math.ceil(gap), low, high).map((power) => 10 ** power);
+  } else if (high - low > 0.65) {
+    ticks = roundOnes(low, high);
+  } else {
+    // Even steps lie closest together at the right end.
+    const least = 10 ** high - 10 ** (high - gap);
+    const step = roundOnes(Math.log10(least), Math.log10(least) + 1).find((value) => value >= least);
+    ticks = multiples(step, 10 ** low, 10 ** high);
+  }
+  const exact = new Set([...ticks, 1].map((value) => Number(value.toPrecision(8))));
+  return [...exact].filter((value) => value >= 10 ** low && value <= 10 ** high);
 }
 
-function present(figure) {
-  const [plot, all] = [PLOTS[figure.dataset.plot], DATA[figure.dataset.plot]];
-  const [input, count, button] = figure.querySelector(".controls").children;
-  const colours = [...new Set(all.map(plot.key))];
-  let most = FIRST_LINES;
+function draw(table, plot, lines, colours, ends) {
+  const [low, high] = ends;
+  const x = (value) => Number((((Math.log10(Math.max(value, 1e-30)) - low) / (high - low)) * WIDTH).toFixed(1));
+  const width = table.parentNode.clientWidth;
+  const ticks = ticksOf(ends, width > 700 ? 10 : 4);
+  const grid = { grid: ticks.map((value) => upright(x(value), HEIGHT)).join(""), one: upright(x(1), HEIGHT) };
+  table.replaceChildren();
+  if (!lines.length) return;
 
-  function update() {
-    const matches = matcher(input);
-    const found = all.filter((line) => matches(`${nameOf(line)} ${line.text}`));
-    let end = Math.min(most, found.length);
-    while (plot !== PLOTS.forest && end && found[end]?.case === found[end - 1].case) end += 1;
-    count.textContent = `${end} of ${all.length}${end < found.length ? ", the worst first" : ""}`;
-    button.hidden = end === found.length;
-    return draw(figure.querySelector(".plot"), plot, found.slice(0, end), colours);
+  const head = add(add(table, "thead"), "tr");
+  const [, , axis] = ["name", "series", "axis", "text"].map((kind) => add(head, "th", kind));
+  for (const value of ticks) add(axis, "span", "", `${value}×`).style.left = `${(x(value) / WIDTH) * 100}%`;
+
+  const body = add(table, "tbody");
+  lines.forEach((line, place) => {
+    const row = add(body, "tr", line.tone);
+    const isSameCase = plot.isByCase && line.case === lines[place - 1]?.case;
+    if (plot.isByCase) row.style.setProperty("--tone", COLOURS[colours.indexOf(line.series) % COLOURS.length]);
+    row.classList.toggle("parted", Boolean(plot.isByCase && colours.length > 1 && !isSameCase));
+    row.title = `${line.case} ${line.series}\n${line.text}`;
+    add(row, "td", "name", isSameCase ? "" : shortened(line.case, Math.max(16, Math.floor(width / 22))));
+    add(row, "td", "series", shortened(line.series, 28));
+    const svg = addSvg(add(row, "td", "marks"), "svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" });
+    for (const [kind, d] of Object.entries({ ...grid, ...plot.marks(line, x) })) addSvg(svg, "path", { class: kind, d });
+    add(row, "td", "text", line.text);
+  });
+}
+
+// Calls `zoom` with the two ends of a drag, as shares of the axis.
+function onDrag(table, zoom) {
+  table.addEventListener("mousedown", (down) => {
+    if (down.button || !down.target.closest(".marks")) return;
+    down.preventDefault(); // or the drag would select text
+    const { left, width } = table.querySelector("svg").getBoundingClientRect();
+    const shares = (event) => [down, event].map((each) => Math.min(1, Math.max(0, (each.clientX - left) / width))).sort((a, b) => a - b);
+    const shade = add(table.parentNode, "div", "shade");
+    const drag = new AbortController();
+    const move = (event) => {
+      const [from, to] = shares(event).map((share) => left + share * width - table.getBoundingClientRect().left);
+      Object.assign(shade.style, { left: `${from}px`, width: `${to - from}px` });
+    };
+    const end = (event) => {
+      const [from, to] = shares(event);
+      drag.abort();
+      shade.remove();
+      if (to - from > 0.01) zoom(from, to);
+    };
+    addEventListener("mousemove", move, { signal: drag.signal });
+    addEventListener("mouseup", end, { signal: drag.signal });
+  });
+}
+
+function presentPlot(figure, all) {
+  const plot = PLOTS[figure.dataset.plot];
+  const table = figure.querySelector("table");
+  const colours = [...new Set(all.map((line) => line.series))];
+  let lines, ends;
+
+  function show(chosen, chosenEnds = endsOf(chosen.flatMap(plot.values))) {
+    [lines, ends] = [chosen, chosenEnds];
+    draw(table, plot, lines, colours, ends);
   }
 
-  figure.querySelector(".controls").hidden = all.length <= FIRST_LINES;
-  input.addEventListener("input", update);
-  button.addEventListener("click", () => {
-    most = Infinity;
-    update();
+  control(figure, {
+    items: all,
+    textOf: (line) => `${line.case} ${line.series} ${line.text}`,
+    first: FIRST_LINES,
+    belongTogether: (a, b) => plot.isByCase && a.case === b.case,
+    show,
   });
-  return update();
+  figure.querySelector(".controls").hidden = all.length <= FIRST_LINES;
+  onDrag(table, (...shares) => {
+    const [low, high] = shares.map((share) => ends[0] + share * (ends[1] - ends[0]));
+    if (high - low > 1e-4) show(lines, [low, high]); // the values have no more digits
+  });
+  table.addEventListener("dblclick", (event) => event.target.closest(".marks") && show(lines));
 }
-
-Promise.all([...document.querySelectorAll("figure")].map(present)).then(() => {
-  document.body.dataset.drawn = "";
-});

@@ -1,5 +1,6 @@
 """The numbers behind the page's plots. Each plot is a list of lines, grouped by case."""
 
+import itertools
 import statistics
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from benchenv.reports.rows import TONES, Row
 from benchenv.wording import printable
 
 Line = dict[str, Any]
+_DOT_PLACES = 200
 
 
 def _line(row: Row, series: str, text: str, **numbers: object) -> Line:
@@ -19,6 +21,16 @@ def _line(row: Row, series: str, text: str, **numbers: object) -> Line:
 
 def _short(value: float) -> float:
     return float(f"{value:.5g}")
+
+
+def _dots(values: list[float]) -> list[float]:
+    """The lowest and the highest value, and then the gaps between the values, as shares of that.
+
+    Small whole numbers compress well, and the dots are most of a large page.
+    """
+    low, high = min(values), max(values)
+    places = sorted(round((value - low) / (high - low or 1) * _DOT_PLACES) for value in values)
+    return [_short(low), _short(high), *(b - a for a, b in itertools.pairwise(places))]
 
 
 def _interval(found: Comparison, power: int) -> dict[str, float]:
@@ -71,7 +83,7 @@ def distributions(rows: list[Row], report: Report) -> Iterator[Line]:
             row.arm,
             row.time,
             box=[_short(cuts[place]) for place in (0, 4, 9, 14, 18)],
-            rounds=[_short(statistics.median(each.blocks) / scale) for each in rounds],
+            rounds=_dots([statistics.median(each.blocks) / scale for each in rounds]),
         )
 
 
