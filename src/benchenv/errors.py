@@ -54,6 +54,12 @@ class ProvisionError(BenchenvError):
         self.log = log
 
 
+class ServiceError(BenchenvError):
+    """A service, such as GitHub, could not be reached or refused a request."""
+
+    exit = Exit.ENVIRONMENT
+
+
 class Declined(ProvisionError):
     """A build exited with 77, which says that it cannot be made here."""
 

@@ -26,7 +26,8 @@ def test_verbose_logs_each_step_to_stderr_without_secrets(project):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_workflow_takes_what_its_command_gives(command):
-    needed = {"report": "a", "reproduce": "a", "merge": "a", "compare": "a b", "explain": "a b"}
+    needed = dict.fromkeys(("report", "reproduce", "merge", "comment"), "a")
+    needed |= {"compare": "a b", "explain": "a b"}
     parsed = parse([command, *needed.get(command, "").split()])
     module, _, name = parsed.workflow.partition(":")
     workflow = getattr(importlib.import_module(f"benchenv.workflows.{module}"), name)

@@ -4,9 +4,12 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import tomli
+from junitparser import JUnitXml
+from ruamel.yaml import YAML
 
 from support.packages import make_wheel
 from support.projects import Project, claiming, files_in
@@ -115,12 +118,17 @@ def add_submodule_and_large_file(project):
     project.write("data/weights.bin", "")
 
 
+def measuring_workflows(project):
+    names = ("benchenv-cache", "benchenv-nightly", "benchenv")
+    return [project.root / f".github/workflows/{name}.yml" for name in names]
+
+
 def test_the_workflows_fetch_submodules_and_large_files_only_if_there_are_any(folder):
     def workflows():
         shutil.rmtree(folder.root / ".github", ignore_errors=True)
         folder.commit()
         folder.benchenv("init", "--github", "--torch", "2.9.1")
-        return [file.read_text() for file in sorted(folder.root.glob(".github/workflows/*"))]
+        return [file.read_text() for file in measuring_workflows(folder)]
 
     folder.write("README.md", "")
     assert not re.search("submodules|lfs", "".join(workflows()))
@@ -133,19 +141,87 @@ def test_the_workflows_fetch_submodules_and_large_files_only_if_there_are_any(fo
     assert cache == gate
 
 
-@pytest.mark.parametrize("subfolder", [".", "python lib"])
-def test_the_workflows_pass_actionlint(folder, subfolder):
-    if not shutil.which("actionlint"):
-        pytest.skip("needs actionlint on PATH")
-    folder.write(f"{subfolder}/benchenv-1-py3-none-any.whl", "")
-    if subfolder != ".":
+def check(*command):
+    """Runs one of the programs that are installed beside pytest, or else on PATH."""
+    program = shutil.which(command[0], path=Path(sys.executable).parent) or command[0]
+    done = subprocess.run([program, *command[1:]], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.fixture(params=[".", "python lib"])
+def generated(folder, request):
+    """All files for CI. In the subfolder, they have every optional step."""
+    source = "git+https://example.invalid/b@v1"
+    if request.param != ".":
+        source = folder.write(f"{request.param}/benchenv-1-py3-none-any.whl", "").name
         add_submodule_and_large_file(folder)
     folder.commit()
-    folder.benchenv("init", "--github", "--source", "benchenv-1-py3-none-any.whl", cwd=subfolder)
+    flags = ("--github", "--gitlab", "--torch", "2.9.1", "--source", source)
+    folder.benchenv("init", *flags, cwd=request.param)
     files = sorted(folder.root.glob(".github/workflows/*.yml"))
-    done = subprocess.run(["actionlint", *files], cwd=folder.root, capture_output=True, text=True)
-    assert (len(files), done.returncode) == (3, 0), done.stdout
-    assert 'SOURCE: "./benchenv-1-py3-none-any.whl"' in files[0].read_text()
+    assert len(files) == 4
+    assert re.search(f'SOURCE: "(./)?{re.escape(source)}"', files[0].read_text())
+    return files
+
+
+def test_the_workflows_pass_actionlint(generated):
+    if not shutil.which("actionlint"):
+        pytest.skip("needs actionlint on PATH")
+    check("actionlint", *generated)
+
+
+def test_the_workflows_pass_zizmor_and_gitlabs_schema(generated, folder):
+    check("zizmor", "--offline", "--strict-collection", *generated)
+    check("check-jsonschema", "--builtin-schema=vendor.gitlab-ci", folder.root / ".gitlab-ci.yml")
+
+
+def test_only_the_job_that_runs_no_code_of_a_pull_request_can_write(generated):
+    cache, comment, nightly, gate = (YAML(typ="safe").load(file) for file in generated)
+    for workflow in (cache, nightly, gate):
+        assert workflow["permissions"] == {"contents": "read"}
+        assert not re.search("permissions|secrets", str(workflow["jobs"]))
+    assert comment["on"]["workflow_run"]["workflows"] == [gate["name"]]
+    *actions, command = comment["jobs"]["comment"]["steps"]
+    settings = {re.split("[/@]", step["uses"])[1]: step["with"] for step in actions}
+    assert not {"ref", "repository"} & settings.get("checkout", {}).keys()
+    assert settings["setup-uv"]["enable-cache"] is False
+    download, upload = settings["download-artifact"], gate["jobs"]["bench"]["steps"][-1]["with"]
+    assert download["name"].replace("event.workflow_run.", "") == upload["name"]
+    folder = download["path"].replace("${{ runner.temp }}", "$RUNNER_TEMP")
+    assert command["run"] == f'uvx --from "$BENCHENV_SOURCE" benchenv comment "{folder}"'
+
+
+def test_gitlabs_jobs_go_into_a_file_of_their_own_beside_an_existing_pipeline(folder):
+    assert "wrote .gitlab-ci.yml" in folder.benchenv("init", "--gitlab").stdout
+    assert "kept .gitlab-ci.yml" in folder.benchenv("init", "--gitlab").stdout
+    theirs = folder.write(".gitlab-ci.yml", "test: {script: pytest}")
+    assert "add `- local: .gitlab/benchenv.yml`" in folder.benchenv("init", "--gitlab").stdout
+    assert theirs.read_text() == "test: {script: pytest}"
+    assert "benchenv" in YAML(typ="safe").load(folder.root / ".gitlab/benchenv.yml")
+
+
+def test_gitlabs_script_ends_as_the_run_did_and_leaves_a_junit_report(folder):
+    folder.write("python lib/benchenv.toml", "toolchains.t = {}")
+    folder.write("python lib/scenarios/s/scenario.toml", claiming(1))
+    folder.commit()
+    folder.benchenv("init", "--gitlab", cwd="python lib")
+    folder.benchenv("lock", cwd="python lib")
+    base = folder.commit()
+    folder.write("python lib/scenarios/s/scenario.toml", claiming(3))
+    slow = folder.commit()
+    jobs = YAML(typ="safe").load(folder.root / ".gitlab-ci.yml")
+    uvx = f'uvx() {{ shift 2; {shlex.quote(sys.executable)} -m "$@"; }}'
+    for target, expected in (("", (3, 1)), (slow, (0, 0))):
+        shutil.rmtree(folder.root / "benchenv-run", ignore_errors=True)
+        variables = {
+            "CI_PROJECT_DIR": str(folder.root),
+            "CI_MERGE_REQUEST_DIFF_BASE_SHA": base,
+            "CI_MERGE_REQUEST_TARGET_BRANCH_SHA": target,
+        }
+        script = ["bash", "-ec", "\n".join([uvx, *jobs["benchenv"]["script"]])]
+        done = subprocess.run(script, cwd=folder.root, env=folder.variables | variables)
+        report = folder.root / jobs[".benchenv"]["artifacts"]["reports"]["junit"]
+        assert (done.returncode, JUnitXml.fromfile(str(report)).failures) == expected
 
 
 def steps_of(file):
@@ -166,7 +242,7 @@ def test_the_workflows_commands_gate_a_merge_and_a_nightly(folder, index):
     """)
     folder.scenario("s", None, claiming('int(os.environ.get("COST", 1))'))
     folder.benchenv("init", "--github")
-    cache, nightly, pull_request = map(steps_of, sorted(folder.root.glob(".github/workflows/*")))
+    cache, nightly, pull_request = map(steps_of, measuring_workflows(folder))
     assert cache == [nightly[0]]
     assert "--locked" in folder.benchenv(*nightly[0], expect=4).output
     folder.benchenv("lock", "stable")

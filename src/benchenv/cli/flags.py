@@ -125,6 +125,14 @@ OUTPUT = [
     ),
     flag("--output FILE", "default: standard output", Path),
 ]
+COMMENT = [
+    flag("run RUN", "the folder of the downloaded run; it may be missing"),
+    flag(
+        "--author LOGIN",
+        "the account that GITHUB_TOKEN writes as (default: %(default)s)",
+        default="github-actions[bot]",
+    ),
+]
 INIT = [
     flag(
         "--torch VERSION",
@@ -134,5 +142,6 @@ INIT = [
     ),
     flag("--torch-index URL", "a URL, or pypi (default: PyTorch's index)", toolchains.index_url),
     flag("--github", "write workflows for pull requests and nightlies"),
+    flag("--gitlab", "write the same jobs for GitLab CI"),
     flag("--source URL", "where Nox and CI get benchenv (default: where this one came from)"),
 ]

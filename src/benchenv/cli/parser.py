@@ -73,6 +73,11 @@ COMMANDS: dict[str, tuple[str, str, list[Flag]]] = {
     ),
     "doctor": ("doctor:examine", "say what can run here, what is missing and what adds noise", []),
     "report": ("report:report", "show a stored run", [flags.STORED_RUN, *flags.OUTPUT]),
+    "comment": (
+        "comment.command:comment",
+        "keep a pull request's comment up to date, from a workflow",
+        flags.COMMENT,
+    ),
     "compare": (
         "report:compare",
         "compare two stored runs",

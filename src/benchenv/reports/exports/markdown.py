@@ -1,7 +1,11 @@
-"""A run in GitHub's Markdown, for a step summary or a comment."""
+"""A run in GitHub's Markdown, for a step summary, and the parts of it that a comment shares."""
 
+import dataclasses
+import itertools
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 from benchenv.model.summary import Summary
 from benchenv.reports import findings, next_steps, rows, verdict
@@ -10,13 +14,15 @@ from benchenv.reports.rows import Row
 from benchenv.wording import plural, printable
 
 # GitHub drops a step summary of over 1 MiB, and a step may hold several runs.
-_MOST_BYTES = 300_000
+_TABLE_BYTES = 150_000
+_SECTION_BYTES = 100_000
+_LAST_LINE = 60  # the bytes of the line that says what is left out
 _MOST_OPEN_ROWS = 40
 _MOST_FAILURES = 20
 _LONGEST_TEXT = 1000
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#!]")
 # GitHub makes links, mentions and emoji of these even when they are escaped.
-_LINKED = re.compile(r"(?<!\S)\S*(?:@|#\d|://|www\.|:[\w+-]+(?=:(?!:)))(?:\S*[^\s:])?")
+_LINKED = re.compile(r"(?<!\S)\S*(?:@|#\d|(?i:gh-\d|www\.)|://|:[\w+-]+(?=:(?!:)))(?:\S*[^\s:])?")
 
 
 def text(words: str, in_table: bool = False) -> str:
@@ -41,20 +47,24 @@ def _block(code: str) -> str:
     return f"{_fence(code, 3)}text\n{code}\n{_fence(code, 3)}"
 
 
-def _folded(title: str, body: str) -> str:
+def folded(title: str, body: str) -> str:
     return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
-def _within(lines: Iterable[str], budget: int) -> list[str]:
+def within(parts: Iterable[str], room: int, noun: str, total: int, gap: str = "\n") -> str:
+    """Joins the first of `total` parts that fit in `room` bytes, and says how many are left out."""
     kept = []
-    for line in lines:
-        if (budget := budget - len(line.encode())) < 0:
+    room -= _LAST_LINE
+    for part in parts:
+        if (room := room - len(part.encode()) - len(gap)) < 0:
             break
-        kept.append(line)
-    return kept
+        kept.append(part)
+    left = total - len(kept)
+    more = f"\n\nAnd {plural(left, f'more {noun}')}, in report.html." if left else ""
+    return (gap.join(kept) + more).strip()
 
 
-def _table(chosen: list[Row]) -> str:
+def table(chosen: list[Row], room: int) -> str:
     columns = rows.columns_of(chosen)
 
     def line(place: int, row: Row) -> str:
@@ -63,12 +73,11 @@ def _table(chosen: list[Row]) -> str:
             cells["status"] = f"**{cells['status']}**"
         return f"| {' | '.join(cells.values())} |"
 
-    head = f"| {' | '.join(column.title for column in columns)} |"
+    head = f"| {' | '.join(text(column.title, in_table=True) for column in columns)} |"
     rule = f"|{'|'.join('--:' if column.is_figure else '---' for column in columns)}|"
-    body = _within((line(*pair) for pair in enumerate(chosen)), _MOST_BYTES // 2)
-    left = len(chosen) - len(body)
-    more = [f"\nAnd {plural(left, 'more row')}, in report.html."] if left else []
-    return "\n".join([head, rule, *body, *more])
+    lines = (line(*pair) for pair in enumerate(chosen))
+    first = f"{head}\n{rule}\n{next(lines)}"
+    return within(itertools.chain([first], lines), room, "row", len(chosen))
 
 
 def _tables(report: Report) -> Iterator[str]:
@@ -76,37 +85,55 @@ def _tables(report: Report) -> Iterator[str]:
     if not ranked:
         return
     first = {row.case for row in ranked[:_MOST_OPEN_ROWS]}
-    yield _table([row for row in ranked if row.case in first])
+    yield table([row for row in ranked if row.case in first], _TABLE_BYTES)
     yield text(rows.legend(report.summary))
     if rest := [row for row in ranked if row.case not in first]:
-        yield _folded(plural(len(rest), "more row"), _table(rest))
+        yield folded(plural(len(rest), "more row"), table(rest, _TABLE_BYTES))
 
 
-def _failures(report: Report) -> Iterator[str]:
-    failures = findings.failures(report.summary)
-    if failures:
-        yield "### Failures"
-    for problem, log, *_ in failures[:_MOST_FAILURES]:
-        yield text(problem)
-        if tail := report.tail(log):
-            yield _folded("The end of its log", _block(tail))
-    if left := len(failures[_MOST_FAILURES:]):
-        yield f"And {left} more, in report.html."
+def _failure(report: Report, failure: findings.Failure) -> str:
+    tail = report.tail(failure.log)
+    log = f"\n\n{folded('The end of its log', _block(tail))}" if tail else ""
+    return text(failure.words) + log
+
+
+def _commands(commands: list[str], room: int) -> str:
+    blocks = (_block(printable(command)) for command in commands)
+    return within(blocks, room, "command", len(commands), gap="\n\n")
+
+
+class Section(NamedTuple):
+    title: str
+    body: str
+    is_open: bool = False  # whether a comment shows it without a click
+
+
+def sections(report: Report, room: int, run: Path) -> Iterator[Section]:
+    """What follows the table, here and in a comment. Each body fits in `room` bytes.
+
+    `run` is the folder that the commands name.
+    """
+    if failures := findings.failures(report.summary):
+        first = (_failure(report, failure) for failure in failures[:_MOST_FAILURES])
+        yield Section("Failures", within(first, room, "failure", len(failures), gap="\n\n"))
+    if remarks := list(findings.remarks(report.summary)):
+        lines = (f"- {text(remark)}" for remark in remarks)
+        yield Section("Notes", within(lines, room, "note", len(remarks)))
+    if commands := next_steps.commands(dataclasses.replace(report, folder=run)):
+        yield Section("To run next", _commands(commands, room))
+
+
+def heading(title: str, headline: str) -> str:
+    return f"## {text(title)}: {text(headline)}"
 
 
 def opening(summary: Summary) -> str:
-    heading = f"## {text(verdict.title(summary))}: {verdict.headline(summary)}"
-    return f"{heading}\n\n{text(summary.outcome)}"
+    words = heading(verdict.title(summary), verdict.headline(summary))
+    return f"{words}\n\n{text(summary.outcome)}"
 
 
 def render(report: Report) -> str:
-    summary = report.summary
-    remarks = _within((f"- {text(line)}" for line in findings.remarks(summary)), _MOST_BYTES // 10)
-    commands = "\n".join(map(printable, next_steps.commands(report)))
-    parts = [opening(summary), *_tables(report), *_failures(report)]
-    if remarks:
-        parts += ["### Notes", "\n".join(remarks)]
-    if commands:
-        parts += ["To run next:", _block(commands)]
-    parts += ["To run it again:", _block(printable(report.reproduction or report.command))]
-    return "\n\n".join(parts) + "\n"
+    again = _commands([report.reproduction or report.command], _SECTION_BYTES)
+    found = [*sections(report, _SECTION_BYTES, report.folder), Section("To run it again", again)]
+    parts = [f"### {section.title}\n\n{section.body}" for section in found]
+    return "\n\n".join([opening(report.summary), *_tables(report), *parts]) + "\n"

@@ -24,7 +24,8 @@ from benchenv.workflows.init.needs import Needs
 from benchenv.workflows.init.reading import text_of
 from benchenv.workflows.init.survey import Survey
 
-_GITHUB_PLATFORM = "linux-x86_64"
+_RUNNERS_PLATFORM = "linux-x86_64"
+_GITLAB_JOBS = ".gitlab/benchenv.yml"
 _SUBFOLDER = "benchmarks/"  # setuptools never takes this folder for a package
 
 
@@ -70,7 +71,7 @@ def _say_what_was_found(survey: Survey, suites: Existing, needed: Needs) -> None
 
 
 def _configuration(
-    blank: Project, torch: Version | None, torch_index: str | None, github: bool
+    blank: Project, torch: Version | None, torch_index: str | None, has_ci: bool
 ) -> str:
     survey = Survey(blank.root)
     suites = existing.find(survey)
@@ -91,7 +92,7 @@ def _configuration(
     else:
         _say(f"pinned Python {survey.python} and no torch, as no use of torch was found")
     _say_what_was_found(survey, suites, needed)
-    platforms = [this_platform(), _GITHUB_PLATFORM] if github else [this_platform()]
+    platforms = [this_platform(), _RUNNERS_PLATFORM] if has_ci else [this_platform()]
     return drafts.render(
         "benchenv.toml",
         platforms=list(dict.fromkeys(platforms)),
@@ -125,14 +126,31 @@ def _noxfile(path: Path, source: str | None) -> None:
         _say("note: the noxfile takes benchenv from this machine; others need a URL in its header")
 
 
-def _workflows(project: Project, source: str | None) -> None:
+def _gitlab_jobs(workflows: drafts.Workflows) -> None:
+    main, jobs = workflows.top / ".gitlab-ci.yml", workflows.top / _GITLAB_JOBS
+    if not os.path.lexists(main) or "\n.benchenv:" in text_of(main):
+        return _create(main, workflows.for_gitlab())
+    _create(jobs, workflows.for_gitlab())
+    if _GITLAB_JOBS not in text_of(main):
+        _say(f"note: add `- local: {_GITLAB_JOBS}` under `include:` in {shown(main)}")
+        _say(
+            "note: your other jobs must run in merge request pipelines too, or GitLab will judge "
+            "a merge by benchenv alone; set that with `workflow: rules`"
+        )
+    return None
+
+
+def _workflows(project: Project, source: str | None, github: bool, gitlab: bool) -> None:
     workflows = drafts.Workflows(project, source)
-    for path, text in workflows.texts().items():
-        _create(path, text)
+    if github:
+        for path, text in workflows.for_github().items():
+            _create(path, text)
+    if gitlab:
+        _gitlab_jobs(workflows)
     if not workflows.reachable_source:
-        _say("note: set BENCHENV_SOURCE in the workflows to a URL that GitHub can reach")
-    if _GITHUB_PLATFORM not in (project.platforms or [this_platform()]):
-        _say(f'note: add "{_GITHUB_PLATFORM}" to platforms, for GitHub\'s runners')
+        _say("note: set BENCHENV_SOURCE in the workflows to a URL that the runners can reach")
+    if _RUNNERS_PLATFORM not in (project.platforms or [this_platform()]):
+        _say(f'note: add "{_RUNNERS_PLATFORM}" to platforms, for the hosted runners')
     if project.suites and not project.sole_suite:
         _say("note: the workflows use no suite; to have one, name it after `benchenv run`")
     lock = f"benchenv lock {next(iter(project.toolchains))}"
@@ -144,6 +162,7 @@ def init(
     torch: Version | None,
     torch_index: str | None,
     github: bool,
+    gitlab: bool,
     source: str | None,
 ) -> Outcome:
     root = Path.cwd()
@@ -152,7 +171,7 @@ def init(
     place, table = found or (Place(root / "benchenv.toml", []), {})
     text = ""
     if not found:
-        text = _configuration(read_settings(place, {}, root), torch, torch_index, github)
+        text = _configuration(read_settings(place, {}, root), torch, torch_index, github or gitlab)
     project = read_settings(place, table or tomli.loads(text), root)
     raise_mistakes(place.mistakes)
     if found:
@@ -164,7 +183,7 @@ def init(
         has_torch = next(iter(project.toolchains.values())).torch is not None
         _create(folder / "example/scenario.py", drafts.render("scenario.py", has_torch=has_torch))
     _noxfile(root / "noxfile.py", source)
-    if github:
-        _workflows(project, source)
+    if github or gitlab:
+        _workflows(project, source, github, gitlab)
     _say("next: benchenv run")
     return Outcome(Exit.OK)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import shlex
 from pathlib import Path
 
 import jinja2
@@ -19,6 +20,7 @@ _TEMPLATES = jinja2.Environment(
 )
 # TOML and YAML both read JSON's strings and lists.
 _TEMPLATES.filters["quoted"] = lambda value: json.dumps(value, ensure_ascii=False)
+_TEMPLATES.filters["for_shell"] = shlex.quote
 
 
 def render(name: str, **facts: object) -> str:
@@ -38,18 +40,19 @@ class Workflows:
 
     @property
     def reachable_source(self) -> str | None:
-        """The source as GitHub's runners can reach it. None if only this machine has it."""
+        """The source as the runners can reach it. None if only this machine has it."""
         if not (self.source and (path := origin.local_path(self.source))):
             return self.source
         is_inside = self.source.startswith("file:") and path.is_relative_to(self.top)
         return f"./{os.path.relpath(path, self.project.root)}" if is_inside else None
 
-    def texts(self) -> dict[Path, str]:
+    @property
+    def _facts(self) -> dict[str, object]:
         project, folder = self.project, self.project.root.relative_to(self.top)
         toolchains = {**project.toolchains, **project.implied, **project.toolchains}
         nightly = next((name for name, t in toolchains.items() if t.torch == "nightly"), None)
         suite = project.sole_suite
-        facts = {
+        return {
             # A URL that cannot be fetched, so that nothing of that name is installed from PyPI.
             "source": self.reachable_source or "git+https://example.invalid/benchenv@COMMIT",
             "folder": str(folder),
@@ -60,13 +63,21 @@ class Workflows:
             "pinned": next(iter(toolchains)),
             "gated": next(iter(suite.toolchains if suite and suite.toolchains else toolchains)),
             "nightly": nightly,
+            "python": next(iter(toolchains.values())).python or "3",
             "has_submodules": (self.top / ".gitmodules").is_file(),
             "has_lfs": bool(git.ask(self.top, "ls-files", ":(attr:filter=lfs)")),
         }
-        kinds = {"benchenv.yml": "gate", "benchenv-cache.yml": "cache"}
-        if nightly:
-            kinds["benchenv-nightly.yml"] = "nightly"
-        return {
-            self.top / ".github/workflows" / name: render("workflow.yml", kind=kind, **facts)
-            for name, kind in kinds.items()
+
+    def for_github(self) -> dict[Path, str]:
+        facts = self._facts
+        texts = {
+            "benchenv.yml": render("workflow.yml", kind="gate", **facts),
+            "benchenv-comment.yml": render("comment.yml", **facts),
+            "benchenv-cache.yml": render("workflow.yml", kind="cache", **facts),
         }
+        if facts["nightly"]:
+            texts["benchenv-nightly.yml"] = render("workflow.yml", kind="nightly", **facts)
+        return {self.top / ".github/workflows" / name: text for name, text in texts.items()}
+
+    def for_gitlab(self) -> str:
+        return render("gitlab.yml", **self._facts)

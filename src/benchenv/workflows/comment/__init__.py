@@ -1,0 +1,1 @@
+"""`benchenv comment`: the one comment on a pull request."""
