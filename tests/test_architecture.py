@@ -206,7 +206,7 @@ def test_a_metric_and_a_device_need_only_the_files_of_their_recipes(project, tmp
     ran = project.run("-t", "a", "-t", "b", flags=flags, env=env, expect=None)
     assert ran.result("s", toolchain="b")["device"] == "meta"
     assert ran.json["comparisons"][0]["metrics"]["python_blocks"]["verdict"] == "worse"
-    assert "Python blocks is worse, which does not gate: s eager on b 2.5× more" in ran.stdout
+    assert re.search(r"s eager on b +python_blocks .* 2.5× more.* worse, not gated", ran.stdout)
 
 
 def test_the_recipes_work_with_real_torch(bare_torch_project, tmp_path):

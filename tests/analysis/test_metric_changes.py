@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from benchenv.reports import findings
+from benchenv.reports import metric_changes
 from benchenv.reports.formats import RENDERERS
 from benchenv.reports.report import Report
 from benchenv.reports.terminal import Terminal, tables
@@ -36,8 +36,8 @@ def test_memory_gets_a_verdict_that_does_not_gate(tmp_path, old, new, verdict):
     assert found.metrics["peak_memory"].verdict == verdict
     assert (found.peak_memory.reference, found.peak_memory.candidate) == (old[0], new[0])
     assert summary.exit == 0
-    lines = [line for line in findings.remarks(summary) if line.startswith("memory is")]
-    assert len(lines) == (verdict in ("worse", "better"))
+    shown = [change.status for change in metric_changes.worst_first(summary)]
+    assert shown == {"worse": ["worse, not gated"], "better": ["better"]}.get(verdict, [])
 
 
 def test_a_varying_count_that_drops_to_zero_is_judged(tmp_path):

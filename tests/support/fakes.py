@@ -38,6 +38,11 @@ class FakeWorker:
         return self.launcher.behaviour(self.job, step)
 
     def start(self):
+        if self.job.inspection:
+            self._answer("inspect")
+            self.launcher.now += 1
+            found = self.launcher.inspect(self.job)
+            return found if isinstance(found, protocol.Inspected) else protocol.Inspected(found)
         seconds = self._answer("start")
         return protocol.Built() if self.job.is_staged else protocol.Ready(seconds, seconds)
 
@@ -45,7 +50,7 @@ class FakeWorker:
         launcher, self.is_paused = self.launcher, False
         if isinstance(message, protocol.Finish):
             self._answer("finish")
-            return protocol.Finished(launcher.metrics(self.job))
+            return protocol.Finished(launcher.metrics(self.job), sites=launcher.sites(self.job))
         if isinstance(message, protocol.WarmUp):
             return protocol.Ready(*[self._answer("warm up")] * 2)
         others = [worker for worker in launcher.alive if worker is not self]
@@ -79,6 +84,8 @@ class FakeLauncher:
 
     behaviour: object
     metrics: object = lambda _job: {}
+    inspect: object = lambda _job: {}
+    sites: object = lambda _job: {}
     folder: Path | None = None
     now: float = 0.0
     most_alive: int = 0
@@ -111,6 +118,11 @@ class FakeLauncher:
         self.most_compiling = max(self.most_compiling, len(compiling))
         while not done():
             self.now += 1
+
+    def inspections(self):
+        """How many samples of each inspection the toolchain `new` has had."""
+        jobs = (job for step, job in self.events if step == "inspect")
+        return Counter(job.inspection for job in jobs if job.arm.side.toolchain == "new")
 
     def rounds(self):
         """How many rounds each case has finished on the toolchain `new`."""

@@ -84,10 +84,10 @@ def test_a_suite_runs_unchanged(suite):
     ran = suite.run("--rounds", "2")
     skipped = {case for case, status in ran.statuses().items() if status != "ok"}
     long_tuple = "bench.Sorting.time_sort[kind=tuple,n=20]"
-    assert skipped == {"bench.mem_list", "bench.timeraw_import", long_tuple}
+    assert skipped == {"bench.timeraw_import", long_tuple}
     assert len(ran.statuses()) == 12
     assert "no long tuples" in ran.result(long_tuple)["reason"]
-    assert "mem_ benchmarks are not supported" in ran.stdout
+    assert "timeraw_ benchmarks are not supported" in ran.stdout
     assert ran.result("bench.time_function")["seconds"] >= 0.002
     assert ran.result("bench.Consuming.time_pop")["seconds"] < 0.1
     total = ran.result("bench.Cached.track_total[param1=2]")["metrics"]["value"]

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections import Counter
 from collections.abc import Iterator
-from statistics import median
+from statistics import fmean, median
 
 from msgspec.structs import replace
 
@@ -114,8 +114,10 @@ class Sides:
         level = self._level(metric, time.confidence) if rule else time.confidence
         estimate, reason = _estimate(metric, old, new, level), None
         before, after = median(old), median(new)
-        direction = statistics.judge(estimate, threshold)
-        if metric.noise and abs(after - before) <= metric.noise:
+        # A fall by 10% is a rise by 11% the other way round.
+        limit = threshold / (1 - threshold) if better == "higher" and threshold < 1 else threshold
+        direction = statistics.judge(estimate, limit)
+        if metric.noise and abs(fmean(new) - fmean(old)) <= metric.noise:
             direction = "same"
         elif metric.depends_on_cache and self._compiled_the_same(estimate, threshold):
             direction, reason = "same", _SAME_GRAPHS

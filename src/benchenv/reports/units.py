@@ -65,6 +65,8 @@ def change(
     is_more = ratio >= 1
     values = [value if is_more else 1 / value for value in (ratio, low, high) if value]
     is_factor = values[0] >= 1.9995
+    if not (is_more or is_factor or words == TIME.words):
+        values = [2 - 1 / value for value in values]  # 25% faster, but 20% less
     middle, *ends = (value if is_factor else (value - 1) * 100 for value in values)
     text = f"{_rounded(middle)}{'×' if is_factor else '%'} {words[0] if is_more else words[1]}"
     return f"{text} [{', '.join(map(_rounded, sorted(ends)))}]" if ends else text

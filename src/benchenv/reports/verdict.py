@@ -54,7 +54,7 @@ def _fault(summary: Summary) -> str:
     if outcome.changed(summary):
         return "outputs changed"
     if worse := dict.fromkeys(key for found in summary.comparisons for key in found.worse):
-        # A headline is not escaped, so it must not hold a name that a user chose.
+        # Workflows get the headline as an output, so it must not hold a name that a user chose.
         return f"worse in {brief(list(worse), 3)}" if worse.keys() <= by_key().keys() else "worse"
     if any(outcome.doubts(summary)) and not any(each.fails for each in summary.gone_cases):
         return "not every case has a verdict"

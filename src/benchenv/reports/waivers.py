@@ -11,7 +11,6 @@ from benchenv.wording import plural, printable
 from benchenv.worker.metrics import by_key
 from benchenv.worker.metrics.builtin import OUTPUTS, TIME
 
-INTRODUCTION = "If this is intended, add to the configuration:"
 _MOST = 10
 _ROOM = 1.1  # for the noise of the next run
 _WIDEST = 1.25  # the part of a wide interval that is accepted, beyond its middle

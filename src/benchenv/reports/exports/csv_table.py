@@ -56,7 +56,8 @@ def _speed_ups(summary: Summary) -> Iterator[list[object]]:
     for result in summary.results:
         rows[result.case, result.arm_id.side][result.backend] = result
     # Only the comparison of two stored runs has these ratios in its table.
-    across = {(c.case, c.candidate): c.ratio for c in summary.comparisons if c.axis == "run"}
+    timed = (found for found in summary.comparisons if not found.figure)
+    across = {(c.case, c.candidate): c.ratio for c in timed if c.axis == "run"}
     compared = summary.backends if across else []
     titles = ["ratio" if backend == "eager" else f"{backend} ratio" for backend in compared]
     names = ["dev", "name", "toolchain"] if several else ["dev", "name"]

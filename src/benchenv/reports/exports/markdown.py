@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchenv.model.summary import Summary
-from benchenv.reports import findings, next_steps, rows, verdict
+from benchenv.reports import findings, metric_changes, next_steps, rows, verdict, waivers
 from benchenv.reports.report import Report
 from benchenv.reports.rows import Row
 from benchenv.wording import plural, printable
@@ -43,8 +43,8 @@ def _code(code: str) -> str:
     return f"{fence}{space}{code}{space}{fence}"
 
 
-def _block(code: str) -> str:
-    return f"{_fence(code, 3)}text\n{code}\n{_fence(code, 3)}"
+def _block(code: str, language: str = "text") -> str:
+    return f"{_fence(code, 3)}{language}\n{code}\n{_fence(code, 3)}"
 
 
 def folded(title: str, body: str) -> str:
@@ -80,6 +80,16 @@ def table(chosen: list[Row], room: int) -> str:
     return within(itertools.chain([first], lines), room, "row", len(chosen))
 
 
+def _changes(summary: Summary, changes: list[metric_changes.Change], room: int) -> str:
+    def line(change: metric_changes.Change) -> str:
+        *cells, status = (text(c, in_table=True) for c in findings.change_cells(summary, change))
+        return f"| {' | '.join(cells)} | {f'**{status}**' if change.metric.fails else status} |"
+
+    lines = map(line, changes[:_MOST_OPEN_ROWS])
+    first = f"| {' | '.join(metric_changes.HEADINGS)} |\n|---|---|--:|--:|--:|---|\n{next(lines)}"
+    return within(itertools.chain([first], lines), room, "row", len(changes))
+
+
 def _tables(report: Report) -> Iterator[str]:
     ranked = rows.worst_first(rows.rows_of(report.summary))
     if not ranked:
@@ -113,12 +123,21 @@ def sections(report: Report, room: int, run: Path) -> Iterator[Section]:
 
     `run` is the folder that the commands name.
     """
+    if changes := metric_changes.worst_first(report.summary):
+        fails = changes[0].metric.fails or changes[0].metric.undecided
+        yield Section("Other metrics", _changes(report.summary, changes, room), fails)
     if failures := findings.failures(report.summary):
         first = (_failure(report, failure) for failure in failures[:_MOST_FAILURES])
         yield Section("Failures", within(first, room, "failure", len(failures), gap="\n\n"))
     if remarks := list(findings.remarks(report.summary)):
         lines = (f"- {text(remark)}" for remark in remarks)
         yield Section("Notes", within(lines, room, "note", len(remarks)))
+    if toml := waivers.to_pass(report.summary):
+        tables = toml.split("\n\n")
+        body = within(
+            (_block(each, "toml") for each in tables), room, "waiver", len(tables), "\n\n"
+        )
+        yield Section("To accept these changes, add this to the configuration", body)
     if commands := next_steps.commands(dataclasses.replace(report, folder=run)):
         yield Section("To run next", _commands(commands, room))
 

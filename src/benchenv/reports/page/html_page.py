@@ -9,7 +9,16 @@ from pathlib import Path
 
 from benchenv.files import write_atomically
 from benchenv.model.summary import Summary
-from benchenv.reports import explanations, findings, next_steps, rows, units, verdict
+from benchenv.reports import (
+    explanations,
+    findings,
+    metric_changes,
+    next_steps,
+    rows,
+    units,
+    verdict,
+    waivers,
+)
 from benchenv.reports.page import plots
 from benchenv.reports.report import Report
 from benchenv.store.explanations import stored_in
@@ -62,13 +71,19 @@ def render(report: Report) -> str:
         title=verdict.title(summary),
         headline=verdict.headline(summary),
         passed=verdict.PASSED,
-        complaints=[each.words for each in verdict.complaints(summary) if each.fails],
+        complaints=[(each.kind, each.words) for each in verdict.complaints(summary) if each.fails],
         failures=[
             (problem, log, report.tail(log) if place < _MOST_LOGS else "")
             for place, (problem, log, *_) in enumerate(failures)
         ],
         remarks=list(findings.remarks(summary, packages=False)),
         commands=list(next_steps.commands(report)),
+        changes=[
+            (change.tone, findings.change_cells(summary, change))
+            for change in metric_changes.worst_first(summary)
+        ],
+        change_headings=metric_changes.HEADINGS,
+        waivers=waivers.to_pass(summary),
         explained=[
             (found, folder.relative_to(report.folder))
             for found, folder in ([] if report.reference else stored_in(report.folder))

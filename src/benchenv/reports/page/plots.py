@@ -46,7 +46,7 @@ def _arm(row: Row, among: set[tuple[str, str]]) -> str:
 
 def forest(rows: list[Row]) -> list[Line]:
     """The comparisons with the reference side, with the slowest first."""
-    judged = [(row, row.gate) for row in rows if row.gate]
+    judged = [(row, row.gate) for row in rows if row.gate and not row.gate.figure]
     arms = {(row.result.backend, row.side) for row, _ in judged}
     judged.sort(key=lambda pair: (TONES.index(pair[0].tone), -pair[1].ratio))
     return [

@@ -48,6 +48,14 @@ def show_results(summary: Summary, terminal: Terminal) -> None:
 def show_conclusion(report: Report, terminal: Terminal) -> None:
     """What failed, what to run next, and the outcome."""
     summary = report.summary
+    if toml := waivers.to_pass(summary):
+        for line in (
+            "",
+            "to accept these changes, add this to the configuration:",
+            *toml.split("\n"),
+            "",
+        ):
+            terminal.show(line)
     for failure in findings.failures(summary):
         terminal.show(failure.words, "red")
         if failure.log:
@@ -57,9 +65,6 @@ def show_conclusion(report: Report, terminal: Terminal) -> None:
         terminal.show(words, "red")
     if complaints[_MOST_COMPLAINTS:]:
         terminal.show(f"and {len(complaints) - _MOST_COMPLAINTS} more, in the table above", "red")
-    if toml := waivers.to_pass(summary):
-        for line in (waivers.INTRODUCTION, "", *toml.splitlines(), ""):
-            terminal.show(line)
     for command in next_steps.commands(report):
         terminal.show(f"next: {command}")
     terminal.show(summary.outcome, "bold red" if summary.exit else "bold green")
