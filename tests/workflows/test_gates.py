@@ -19,9 +19,9 @@ def fill(megabytes=8 + 2 * B):
     return b"1" * (megabytes * 10**6)
 def hold():
     kept = fill()
-    time.sleep(0.2)
+    time.sleep(0.1)
 """
-CHILD = "import time; kept = b'1' * int({}e6); time.sleep(0.2)"
+CHILD = "import time; kept = b'1' * int({}e6); time.sleep(0.1)"
 TWO_MORE = {
     "weights": "kept = fill()\n    return lambda: len(kept) and None",
     "temporary": "return lambda: len(fill()) and None",
@@ -36,7 +36,7 @@ TWO_MORE = {
     file = ctx.workdir / "weights"
     with file.open("wb") as written:
         written.writelines([b"1" * 10**4] * (800 + 200 * B))
-    kept = mmap.mmap(file.open().fileno(), 0, prot=mmap.PROT_READ)
+    kept = mmap.mmap(os.open(file, os.O_RDONLY), 0, prot=mmap.PROT_READ)
     return lambda: kept.find(b"2")""",
 }
 
@@ -198,8 +198,8 @@ def test_with_torch_counts_memory_and_compile_time_gate(bare_torch_project):
     gates = 'graph-breaks = true, recompiles = true, memory = "5%", compile-time = "300%"'
     python = project.root / ".benchenv/envs/pinned-cpu/bin/python"
     sides = re.sub(r"(?m)^env", f"interpreter = {json.dumps(str(python))}\nenv", SIDES)
-    project.configure(f"gate = {{ {gates}, metrics.operators = true }}\n{sides}")
-    project.scenario("backend", MODEL, "params.own = [0]")
+    project.configure(f"gate = {{ {gates} }}\n{sides}")
+    project.scenario("backend", MODEL, "params.own = [0]\ngate.metrics.operators = true")
     project.scenario(
         "own", MODEL, 'params.own = [1]\nbackends = ["eager"]\ngate.compile-time = false'
     )
@@ -211,10 +211,10 @@ def test_with_torch_counts_memory_and_compile_time_gate(bare_torch_project):
         (site,) = each["graph-breaks"]["sites"]
         assert (site["file"].rpartition("/")[2], site["line"]) == ("scenario.py", 13)
         assert "branch" in site["reason"]
-        assert each["operators"]["candidate"] - each["operators"]["reference"] >= 3
         assert each["memory"]["reference"] == pytest.approx(8e6, abs=1e6)
         assert each["memory"]["verdict"] == "worse"
     assert (backend["recompiles"]["verdict"], own["recompiles"]["verdict"]) == ("same", "worse")
     assert "size mismatch" in own["recompiles"]["sites"][0]["reason"]
+    assert backend["operators"]["candidate"] - backend["operators"]["reference"] >= 3
     assert backend["compile-time"]["gates"]
     assert backend["compile-time"]["samples"] >= 2

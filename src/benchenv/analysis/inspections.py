@@ -68,4 +68,5 @@ def _is_open(metric: Metric, found: Comparison, taken: int, is_quick: bool) -> b
         return False
     if change.verdict == "inconclusive":
         return taken < (MOST_INSPECTIONS if change.gates else FEWEST_INSPECTIONS)
-    return change.has_moved and taken < FEWEST_INSPECTIONS
+    # A second count shows whether the workload does other work in each process.
+    return change.has_moved and taken < (2 if metric.judged_by == "count" else FEWEST_INSPECTIONS)
