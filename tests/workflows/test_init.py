@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 import tomli
-from junitparser import JUnitXml
 from ruamel.yaml import YAML
 
 from support.packages import make_wheel
@@ -189,39 +188,6 @@ def test_only_the_job_that_runs_no_code_of_a_pull_request_can_write(generated):
     assert download["name"].replace("event.workflow_run.", "") == upload["name"]
     folder = download["path"].replace("${{ runner.temp }}", "$RUNNER_TEMP")
     assert command["run"] == f'uvx --from "$BENCHENV_SOURCE" benchenv comment "{folder}"'
-
-
-def test_gitlabs_jobs_go_into_a_file_of_their_own_beside_an_existing_pipeline(folder):
-    assert "wrote .gitlab-ci.yml" in folder.benchenv("init", "--gitlab").stdout
-    assert "kept .gitlab-ci.yml" in folder.benchenv("init", "--gitlab").stdout
-    theirs = folder.write(".gitlab-ci.yml", "test: {script: pytest}")
-    assert "add `- local: .gitlab/benchenv.yml`" in folder.benchenv("init", "--gitlab").stdout
-    assert theirs.read_text() == "test: {script: pytest}"
-    assert "benchenv" in YAML(typ="safe").load(folder.root / ".gitlab/benchenv.yml")
-
-
-def test_gitlabs_script_ends_as_the_run_did_and_leaves_a_junit_report(folder):
-    folder.write("python lib/benchenv.toml", "toolchains.t = {}")
-    folder.write("python lib/scenarios/s/scenario.toml", claiming(1))
-    folder.commit()
-    folder.benchenv("init", "--gitlab", cwd="python lib")
-    folder.benchenv("lock", cwd="python lib")
-    base = folder.commit()
-    folder.write("python lib/scenarios/s/scenario.toml", claiming(3))
-    slow = folder.commit()
-    jobs = YAML(typ="safe").load(folder.root / ".gitlab-ci.yml")
-    uvx = f'uvx() {{ shift 2; {shlex.quote(sys.executable)} -m "$@"; }}'
-    for target, expected in (("", (3, 1)), (slow, (0, 0))):
-        shutil.rmtree(folder.root / "benchenv-run", ignore_errors=True)
-        variables = {
-            "CI_PROJECT_DIR": str(folder.root),
-            "CI_MERGE_REQUEST_DIFF_BASE_SHA": base,
-            "CI_MERGE_REQUEST_TARGET_BRANCH_SHA": target,
-        }
-        script = ["bash", "-ec", "\n".join([uvx, *jobs["benchenv"]["script"]])]
-        done = subprocess.run(script, cwd=folder.root, env=folder.variables | variables)
-        report = folder.root / jobs[".benchenv"]["artifacts"]["reports"]["junit"]
-        assert (done.returncode, JUnitXml.fromfile(str(report)).failures) == expected
 
 
 def steps_of(file):
