@@ -13,6 +13,7 @@ from benchenv.reports.exports import github
 from benchenv.reports.formats import RENDERERS
 from benchenv.reports.report import Report
 from benchenv.reports.terminal import Terminal, tables
+from benchenv.worker.metrics import known
 from benchenv.worker.outcomes import Stop
 from benchenv.worker.protocol import Inspected
 from support.fakes import FakeLauncher, plan_for, run_with
@@ -44,10 +45,14 @@ def launcher(seconds=(1e-3, 1e-3), inspected=None, sites=((), ()), graphs=(None,
         found = {name: (value(job), unit) for name, (value, unit) in sampled.items()}
         return {name: each for name, each in found.items() if each[0] is not None}
 
+    def inspect(job):
+        own = (name for name in apart if known()[name].inspection == job.inspection)
+        return Inspected({name: apart[name](job) for name in own}, graphs[is_new(job)])
+
     return FakeLauncher(
         lambda job, _: seconds[is_new(job)],
         metrics,
-        lambda job: Inspected({n: value(job) for n, value in apart.items()}, graphs[is_new(job)]),
+        inspect,
         lambda job: {"graph_breaks": list(sites[is_new(job)])},
     )
 
@@ -300,7 +305,7 @@ def test_every_report_shows_the_changes_worst_first_and_is_quiet_about_the_rest(
     assert order == ["leak", "graph-breaks", "errors", "operators", "memory", "accuracy", "loss"]
     for kind in ("markdown", "html", "junit"):
         rendered = RENDERERS[kind](Report(summary, tmp_path))
-        assert all(words in rendered for words in ("5.6% less", "25.6% more", "steady")), kind
+        assert all(words in rendered for words in ("5.6% less", "25.4% more", "steady")), kind
         assert ("up-to" in rendered) == (kind != "junit")
 
 

@@ -185,6 +185,6 @@ def legend(summary: Summary) -> str:
         (False, "Eager is on the same side"),
     ):
         if gates in found:
-            interval = f" ({found[gates].confidence * 100:.4g}% interval in brackets)"
+            interval = f" ({units.confidence(found[gates].confidence)} interval in brackets)"
             sentences.append(text + interval if found[gates].low else text)
     return ". ".join([*sentences, f"{findings.effort(summary).capitalize()}."])

@@ -1,5 +1,7 @@
 """Numbers as people read them. Every report takes its figures from here."""
 
+import math
+
 from benchenv.model.records import MetricValue
 from benchenv.model.summary import Comparison, Result
 from benchenv.worker.metrics.builtin import TIME
@@ -76,6 +78,11 @@ def _rounded(value: float) -> str:
     if value >= 1e4:
         return ">9999"
     return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:.1f}".replace("-0.0", "0.0")
+
+
+def confidence(level: float) -> str:
+    """It has enough digits never to read 100%."""
+    return f"{level * 100:.{max(4, 2 - math.floor(math.log10(100 - level * 100)))}g}%"
 
 
 def time_change(found: Comparison) -> str:

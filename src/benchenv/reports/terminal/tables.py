@@ -157,7 +157,7 @@ def _legend(summary: Summary) -> str:
     reference = findings.side_name(summary, summary.sides[0])
     for gates, against in ((False, "eager"), (True, reference)):
         if found := next((c for c in summary.comparisons if c.gates == gates), None):
-            interval = f" [{found.confidence * 100:.4g}% interval]" if found.low else ""
+            interval = f" [{units.confidence(found.confidence)} interval]" if found.low else ""
             parts.append(f"against {against}{interval}")
     facts = findings.effort(summary)
     return f"the change is {', and on other sides '.join(parts)}; {facts}" if parts else facts
