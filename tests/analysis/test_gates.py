@@ -180,6 +180,15 @@ def test_compile_times_with_noise_are_judged_rightly(run, factor, fewest, most):
     assert fewest <= worse <= most
 
 
+def test_a_machine_that_slows_down_does_not_hide_a_longer_compilation(run):
+    speeds = [1, 2, 1.2, 3, 1.5]
+    fake = launcher(inspected={"compile_time": (speeds, [1.3 * each for each in speeds])})
+    assert (run(COMPILING, fake, backends=["ts"]).exit, fake.inspections()["cold_compile"]) == (
+        3,
+        3,
+    )
+
+
 def site(line, key):
     return {"file": "model.py", "line": line, "reason": f"reason {key}", "key": key}
 

@@ -112,7 +112,8 @@ class Sides:
             threshold = max(threshold, time.threshold)  # the machine may have had another speed
         better = (rule and rule.better) or metric.better
         level = self._level(metric, time.confidence) if rule else time.confidence
-        estimate, reason = _estimate(metric, old, new, level), None
+        are_paired = metric.depends_on_cache and bool(rule) and time.axis != "run"
+        estimate, reason = _estimate(metric, old, new, level, are_paired), None
         before, after = median(old), median(new)
         # A fall by 10% is a rise by 11% the other way round.
         limit = threshold / (1 - threshold) if better == "higher" and threshold < 1 else threshold
@@ -176,7 +177,9 @@ def _is_void(time: Comparison) -> bool:
     return time.verdict == "incomparable" and time.undecided
 
 
-def _estimate(metric: Metric, old: list[float], new: list[float], level: float) -> Estimate:
+def _estimate(
+    metric: Metric, old: list[float], new: list[float], level: float, are_paired: bool
+) -> Estimate:
     if min(*old, *new) <= 0:
         # There is no ratio, so the difference is judged, relative to the largest value.
         scale = max(map(abs, [*old, *new])) or 1
@@ -188,6 +191,10 @@ def _estimate(metric: Metric, old: list[float], new: list[float], level: float) 
         ratio = second[0] / first[0]
         if metric.judged_by == "count" or ratio == 1 or not is_single:
             return Estimate(ratio, ratio, ratio)
+    if are_paired:  # taken one after the other, they met the machine in the same state
+        return statistics.estimate(
+            [math.log(b / a) for a, b in zip(first, second, strict=False)], level
+        )
     found = statistics.estimate_apart(first, second, level)
     if is_single and metric.noise:
         margin = 1 + _LEAST_ERROR + metric.noise / max(*old, *new, metric.noise)

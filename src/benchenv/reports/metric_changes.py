@@ -71,11 +71,13 @@ def changes_of(found: Comparison) -> list[Change]:
     own = found.metrics.get(OWN_MEMORY.key)
 
     def is_shown(key: str, change: MetricChange) -> bool:
+        # If the sides are incomparable, that is said once, for the time.
+        is_open = change.verdict == "inconclusive" or (change.verdict != "same" and change.reason)
         if key == OUTPUTS.key or (
             key == PEAK_MEMORY.key and own and own.has_moved and not change.gates
         ):
             return False
-        return change.has_moved or change.undecided or (change.gates and change.reference is None)
+        return change.has_moved or (change.gates and bool(is_open))
 
     return [Change(found, *pair) for pair in found.metrics.items() if is_shown(*pair)]
 
