@@ -26,13 +26,30 @@ def build(ctx):
 MODEL = """
 import torch
 
+KEPT = []
+
 def build(ctx):
     torch.set_num_threads(1)  # on a busy machine, two threads can make any operator the slowest
+    layers = torch.nn.Sequential(torch.nn.ReLU())
+    table = torch.zeros({rows}, 1000)
     def model(x):
-        y = x[0].relu()
+        y = layers(x[:{rows}])[0] + table[0, 0]
         {extra}
         return y + 1
     return model, (torch.randn(512, 512),)
+"""
+
+
+MEMORY = """
+KEPT = []
+
+def build(ctx):
+    table = bytes({size})
+    same = bytes(2_000_000)
+    def step():
+        KEPT.append(bytes({leak}))
+        return len(bytes({size} // 2)) + len(table) + len(same)
+    return step
 """
 
 
@@ -57,20 +74,69 @@ def test_without_torch_it_lists_functions_from_the_sources_that_the_run_kept(pro
     assert (calls["scenario:pad"], calls["scenario:steady"]) == ([0, 5], [1, 1])
     assert "scenario:reset" not in calls
     assert "0 -> 5" in said
+    assert (found["memory"], found["callers"], found["graphs"]) == ([], [], None)
     assert ["scenario:pad" in names for names in traces] == [False, True]
     assert "&lt;built-in method time.sleep&gt;" in (ran.folder / "report.html").read_text()
     assert ((ran.folder / "journal.jsonl").read_bytes(), ran.json) == stored
 
 
-def test_with_torch_it_lists_operators_and_graph_breaks(bare_torch_project, tmp_path):
+def test_it_names_the_lines_behind_more_memory_and_a_leak(project):
+    project.scenario("s", MEMORY.format(size=1_000_000, leak=0))
+    project.commit()
+    project.scenario("s", "\n" + MEMORY.format(size=5_000_000, leak=30_000))
+    ran = project.run("--against", "git:HEAD", expect=None)
+    found, said, _ = explained(project, ran.folder, "s")
+    peak, leak = (
+        {
+            each["line"]: change
+            for each in memory["allocations"]
+            if (change := round(each["bytes"][1] - each["bytes"][0], -4))
+        }
+        for memory in found["memory"]
+    )
+    assert peak.pop("scenario.py:6") == 4_000_000
+    assert peak.pop("scenario.py:10") == pytest.approx(2_000_000, abs=40_000)
+    assert list(peak) == ["scenario.py:9"]
+    assert leak == {"scenario.py:9": 30_000}
+    assert "left by each call (a leak)" in said
+    assert "at scenario.py:6" in (ran.folder / "report.html").read_text()
+
+
+def test_the_times_are_still_listed_if_a_workload_fails_when_it_is_inspected(project):
+    project.configure("toolchains = {a = {}, b = {}}")
+    picky = "import sys\ndef reset(ctx): assert not sys.gettrace(), 'traced'"
+    project.scenario("s", PYTHON.format(pads=1) + picky)
+    found, said, _ = explained(project, project.run("-t", "a", "-t", "b").folder, "s")
+    assert "scenario:pad" in [change["name"] for change in found["functions"]]
+    assert "memory and graphs are missing" in said
+    logs = project.root / found["notes"][0].split()[-1].removesuffix(")")
+    assert "AssertionError: traced" in (logs / "s/a.eager.log").read_text()
+
+
+def test_with_torch_it_lists_operators_callers_memory_and_graphs(bare_torch_project):
     project = bare_torch_project
-    project.scenario("s", MODEL.format(extra=""))
+    project.scenario("s", MODEL.format(rows=100, extra=""))
     project.run("--quick", command="baseline", flags=("--name", "explained"))
-    project.scenario("s", MODEL.format(extra="print(end=''); y = x.sort().values[0]"))
+    extra = "print(end=''); y = x.sort().values[0]; keep(y)"
+    keep = "@torch.compiler.disable\ndef keep(y): KEPT.append(y.repeat(8))\n"
+    project.scenario("s", MODEL.format(rows=400, extra=extra) + keep)
     ran = project.run("--against", "baseline:explained", "-b", "dynamo", expect=None)
     found, said, traces = explained(project, ran.folder, "s", "-b", "dynamo")
     assert (found["operators"][0]["name"], found["operators"][0]["calls"]) == ("aten::sort", [0, 1])
-    assert "graph breaks: 0 -> 1" in said
+    assert "graph breaks: 0 -> 2" in said
+    (relu,) = [caller for caller in found["callers"] if caller["operator"] == "aten::relu"]
+    assert relu["line"].startswith("scenario.py:")
+    assert {each["shapes"]: each["calls"] for each in relu["inputs"]} == {
+        "[100, 512]": [1, 0],
+        "[400, 512]": [0, 1],
+    }
+    peak, leak = (each["allocations"] for each in found["memory"] if each["kind"] == "tensors")
+    table = {"operator": "aten::zeros", "module": "", "line": "scenario.py:9"}
+    assert table | {"bytes": [400_000, 1_600_000]} in peak
+    assert [(each["operator"], each["bytes"]) for each in leak] == [("aten::repeat", [0, 16384])]
+    assert "+ Tensor.sort(float32[512, 512])" in said
+    assert "captured graphs: 1 -> 3" in said
+    assert "+Tensor.sort(" in next(ran.folder.glob("explain/*/graphs.diff")).read_text()
     assert ["aten::sort" in names for names in traces] == [False, True]
 
 

@@ -98,7 +98,7 @@ COMMANDS: dict[str, tuple[str, str, list[Flag]]] = {
         [flag("runs RUN", "each shard's folder, or its name", nargs="+"), flags.OUT],
     ),
     "bisect": ("bisect.command:bisect", "find the first bad version or commit", flags.BISECT),
-    "explain": ("explain:explain", "list the operators that changed", flags.EXPLAIN),
+    "explain": ("explain:explain", "list the operators and memory that changed", flags.EXPLAIN),
     "list": ("listing:show", "list toolchains, suites, backends and cases", flags.LIST),
     "clean": ("environments:clean", "remove environments and caches; keep runs and baselines", []),
 }

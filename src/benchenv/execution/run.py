@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import os
 import time
+from collections.abc import Callable
 
 from benchenv import __version__
 from benchenv.analysis.results import RunResults
@@ -43,6 +44,7 @@ class Execution:
     progress: Progress
     scratch: Scratch
     profile: Turns | None = None  # takes the place of the timed turns
+    after_rounds: Callable[[RunContext], None] = lambda _run: None
     # These two are filled in as it runs, for saving a baseline.
     environments: dict[records.Side, Environment] = dataclasses.field(default_factory=dict)
     sources: Copy | None = None
@@ -93,6 +95,7 @@ class Execution:
         if plan.settings.skip_unchanged and len(setups) > 1:
             run.screen = Screener(plan, setups, tracer.probes).screen
         run_rounds(run)
+        self.after_rounds(run)
         # 5. Check that each side measured its own code, and that the code stayed the same.
         tracer.conclude()
         self._check_for_edits(recorder)

@@ -1,21 +1,16 @@
 """What `explain` found, as the terminal and the page both show it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from benchenv.model.summary import Summary
-from benchenv.reports import findings, units
+from benchenv.reports import causes, findings, units
+from benchenv.reports.causes import Listing
 from benchenv.store.explanations import Change, Explanation
 from benchenv.worker.measure.profiling import OUTSIDE
 
 _MOST_ROWS = 10
 _MOST_RECOUNTED = 5
 _LEAST_SHARE = 0.005
-
-
-class Listing(NamedTuple):
-    headings: list[str]
-    rows: list[list[str]]
 
 
 def arm_names(summary: Summary, found: Explanation) -> tuple[str, str]:
@@ -62,12 +57,15 @@ def listings(found: Explanation) -> Iterator[Listing]:
     """Lists the operators, and the functions too if the operators do not explain the change."""
     if found.operators:
         yield _listing("operator", found.operators)
-    if not found.operators or found.operators[0].name == OUTSIDE:
+    if found.functions and (not found.operators or found.operators[0].name == OUTSIDE):
         yield _listing("function", found.functions)
+    yield from causes.listings(found)
 
 
 def remarks(found: Explanation) -> Iterator[str]:
-    yield "time of its own in one call of the workload, under a profiler, which slows short calls"
+    if found.functions:
+        yield "each time is a self time in one call, under a profiler, which slows short calls"
+    yield from causes.remarks(found)
     old, new = (sum(counts[n] for counts in found.graph_breaks.values()) for n in (0, 1))
     changed = {why: pair for why, pair in found.graph_breaks.items() if pair[0] != pair[1]}
     if found.graph_breaks or found.candidate.backend != "eager":

@@ -4,6 +4,8 @@ import dataclasses
 import sys
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from benchenv.analysis.results import RunResults
 from benchenv.config.loading import load_project
 from benchenv.config.project import Project
@@ -11,6 +13,7 @@ from benchenv.config.scenarios import matches
 from benchenv.devices import machine
 from benchenv.environments.context import learn_secrets
 from benchenv.errors import Exit, NoVerdict, Outcome, ProvisionError, UsageError
+from benchenv.execution.explaining import allocations, callers, graphs
 from benchenv.execution.rounds import profiles
 from benchenv.execution.run import Execution
 from benchenv.execution.scratch import Scratch, scratch_for
@@ -65,6 +68,8 @@ def explain(
     for name in stored_explanations.TRACES:
         if (folder / name).exists():  # a benchmark that makes only one call has none
             terminal.show(f"trace, for Perfetto: {shown(folder / name)}")
+    if (diff := folder / stored_explanations.GRAPH_DIFF).exists():
+        terminal.show(f"the whole diff of the graphs: {shown(diff)}")
     terminal.show(f"report: {shown(html_page.path_in(run))}")
     return Outcome(Exit.OK)
 
@@ -145,9 +150,11 @@ def _profile(
         progress_on(terminal, quiet=True) as progress,
         store.creating(plan.project, plan.request, plan.settings.table_file),
     ):
-        results = Execution(plan, store, progress, scratch, profiler.take_turns).run()
+        hooks = profiler.take_turns, profiler.inspect
+        results = Execution(plan, store, progress, scratch, *hooks).run()
     _require_profiles(results, out, profiler)
-    remove(out)  # its times were taken beside a profiler
+    if not profiler.failures:
+        remove(out)  # its times were taken beside a profiler
     for name in stored_explanations.TRACES:
         if (trace := scratch.folder / name).exists():
             write_atomically(folder / name, scrub(trace.read_bytes(), False))
@@ -155,8 +162,29 @@ def _profile(
     if differences := machine.differences(stored.started.machine, results.started.machine):
         notes.append(f"the run was on another kind of machine: {'; '.join(differences)}")
     operators, functions = map(profiler.changes, ("operators", "functions"))
-    return Explanation(
+    notes += [
+        f"shapes, callers, memory and graphs are missing, because their profilers stopped {failure}"
+        + see_log(out, "logs")
+        for failure in profiler.failures
+    ]
+    found = Explanation(
         FORMAT, chosen.case, *pair, operators, functions, profiler.graph_breaks(), notes
+    )
+    remove(folder / stored_explanations.GRAPH_DIFF)
+    return found if profiler.failures else _with_inspections(found, profiler, folder)
+
+
+def _with_inspections(found: Explanation, profiler: profiles.Profiler, folder: Path) -> Explanation:
+    old, new = (profiler.inspected[arm_id] for arm_id in profiler.pair)
+    if old.graphs and new.graphs and old.graphs != new.graphs:
+        diff = graphs.unified_diff(old.graphs, new.graphs)
+        write_atomically(folder / stored_explanations.GRAPH_DIFF, diff)
+    return replace(
+        found,
+        callers=callers.compare(old.operators, new.operators, found.operators),
+        memory=allocations.compare(old, new),
+        graphs=graphs.compare(old.graphs, new.graphs),
+        notes=[*found.notes, *dict.fromkeys(old.notes + new.notes)],
     )
 
 
@@ -167,7 +195,9 @@ def _require_profiles(results: RunResults, out: Path, profiler: profiles.Profile
     for side, failure in results.unprovisioned.items():
         log = out / failure.log if failure.log else None
         raise ProvisionError(f"{side.label} cannot be rebuilt: {failure.reason}", log)
-    is_lacking = not all(profiler.seen[arm_id] for arm_id in profiler.pair)
+    is_lacking = not all(
+        profiler.seen[each] or each in profiler.inspected for each in profiler.pair
+    )
     for (case, arm), stop in results.stopped.items():
         if is_lacking or ArmId.of(arm) in profiler.pair:
             raise NoVerdict(

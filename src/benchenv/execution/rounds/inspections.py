@@ -47,14 +47,14 @@ def _inspect(run: RunContext, planned: PlannedCase, arm: Arm, name: str) -> reco
     facts = recorder.results.samples[case, arm].first.facts
     job = Job(planned, arm, recorder.results.done.rounds[case], inspection=name, facts=facts)
     try:
-        answer = _ask(run, job)
+        answer = ask(run, job)
     except Stop as stop:
         failure = storable(f"{stop.status} on {arm.side.label}: {stop.reason}")[:_LONGEST_REASON]
         return records.Inspected(case, arm, name, round(run.elapsed(), 3), failure=failure)
     return records.Inspected(case, arm, name, round(run.elapsed(), 3), answer.values, answer.graphs)
 
 
-def _ask(run: RunContext, job: Job, is_again: bool = False) -> protocol.Inspected:
+def ask(run: RunContext, job: Job, is_again: bool = False) -> protocol.Inspected:
     try:
         worker = run.launcher.launch(job)
     except NotLaunched as error:
@@ -70,6 +70,6 @@ def _ask(run: RunContext, job: Job, is_again: bool = False) -> protocol.Inspecte
         run.launcher.clean_up_after(job.arm, stop)
         if is_again or not (isinstance(stop, ParentDied) or START_AGAIN in stop.codes):
             raise
-        return _ask(run, job, is_again=True)
+        return ask(run, job, is_again=True)
     assert isinstance(answer, protocol.Inspected)
     return answer

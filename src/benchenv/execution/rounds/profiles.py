@@ -1,14 +1,19 @@
 """Profiles two arms in turns, in place of timing them, and lists what differs."""
 
 import dataclasses
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 
+from benchenv.execution.explaining import inspections
+from benchenv.execution.rounds.context import RunContext
+from benchenv.execution.rounds.inspections import ask
 from benchenv.execution.rounds.turns import TimedArm
+from benchenv.execution.workers import Job
 from benchenv.model.summary import ArmId
-from benchenv.processes.secrets import cleansed
+from benchenv.processes.secrets import cleansed, storable
 from benchenv.store.explanations import TRACES, Change
 from benchenv.worker.outcomes import Stop
 from benchenv.worker.protocol import Profile, Profiled
@@ -25,6 +30,8 @@ class Profiler:
     pair: tuple[ArmId, ArmId]
     traces: Path
     seen: dict[ArmId, list[Profiled]] = dataclasses.field(default_factory=lambda: defaultdict(list))
+    inspected: dict[ArmId, inspections.Inspection] = dataclasses.field(default_factory=dict)
+    failures: list[str] = dataclasses.field(default_factory=list)  # of the inspections
 
     def take_turns(
         self, arms: list[TimedArm], drop: Callable[[TimedArm, Stop], None]
@@ -46,6 +53,22 @@ class Profiler:
                 self.seen[arm_id].append(Profiled(**cleansed(vars(answer))))
         return [dataclasses.replace(p, blocks=[max(p.ready.estimate, 1e-12)]) for p in arms]
 
+    def inspect(self, run: RunContext) -> None:
+        """Runs each of the two arms once more, to find its shapes, callers, memory and graphs."""
+        results = run.recorder.results
+        arms = [arm for arm in results.arms if ArmId.of(arm) in self.pair]
+        for planned, arm in itertools.product(run.plan.cases, arms):
+            key, name = (planned.case.name, arm), f"{arm.backend} on {arm.side.label}"
+            if key in results.stopped or key not in results.samples:
+                continue
+            run.recorder.progress.doing(f"following the operators and memory of {name}")
+            number, facts = results.done.rounds[key[0]], results.samples[key].first.facts
+            job = Job(planned, arm, number, is_profiled=True, inspection="causes", facts=facts)
+            try:
+                self.inspected[ArmId.of(arm)] = inspections.read(ask(run, job))
+            except Stop as stop:
+                self.failures.append(storable(f"{name}: {stop.status}: {stop.reason}"))
+
     def changes(self, kind: str) -> list[Change]:
         def typical(turns: Sequence[Profiled], name: str, figure: int) -> float:
             return float(median(turn.costs[kind].get(name, (0, 0))[figure] for turn in turns))
@@ -63,5 +86,7 @@ class Profiler:
         return [change for change in found if any(change.calls)][:_MOST_KEPT]
 
     def graph_breaks(self) -> dict[str, tuple[int, int]]:
+        if not all(self.seen[arm_id] for arm_id in self.pair):
+            return {}  # a case that reports a figure, and not a time, has no turns
         old, new = (self.seen[arm_id][-1].graph_breaks for arm_id in self.pair)
         return {reason: (old.get(reason, 0), new.get(reason, 0)) for reason in old | new}

@@ -25,6 +25,10 @@ _SERIAL = re.compile(r" [0-9a-z]{40,}|(?<=Region): [\d/_]+|^graph_\d+_| at 0x[0-
 Costs = dict[str, list[float]]  # by name: self time and calls, for one call of the workload
 
 
+def without_serials(name: str) -> str:
+    return _SERIAL.sub("", name)
+
+
 def name_kernels() -> None:
     """Makes inductor compile its C++ kernels so that they show in a profile."""
     os.environ["TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE"] = "1"
@@ -75,7 +79,7 @@ def _operators(
         place = bisect.bisect_right(spans, (event.time_range.start, float("inf")))
         is_in_a_call = place and event.time_range.start <= spans[place - 1][1]
         if is_in_a_call and (on_cpu or event.name != _MARK):
-            name = OUTSIDE if event.name == _MARK else _SERIAL.sub("", event.name)
+            name = OUTSIDE if event.name == _MARK else without_serials(event.name)
             cost = costs[name if on_cpu else f"GPU: {name}"]
             own = event.self_cpu_time_total if on_cpu else event.time_range.elapsed_us()
             cost[0] += own * 1e-6 / calls
@@ -98,7 +102,7 @@ class _Names:
     def of(self, code: CodeType | str) -> str | None:
         """Returns a function's name, or None if it is one of benchenv's."""
         if isinstance(code, str):
-            return None if "_lsprof" in code else _SERIAL.sub("", code)
+            return None if "_lsprof" in code else without_serials(code)
         if code.co_filename.startswith(boot.FOLDER + os.sep):
             return None
         module = self._modules.get(code.co_filename) or os.path.basename(code.co_filename)

@@ -1,0 +1,1 @@
+"""Compares what two arms were seen to do when they were inspected, for `benchenv explain`."""
