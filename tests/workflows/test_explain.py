@@ -90,7 +90,7 @@ def test_it_names_the_lines_behind_more_memory_and_a_leak(project):
         {
             each["line"]: change
             for each in memory["allocations"]
-            if (change := round(each["bytes"][1] - each["bytes"][0], -4))
+            if each["line"] and (change := round(each["bytes"][1] - each["bytes"][0], -4))
         }
         for memory in found["memory"]
     )
