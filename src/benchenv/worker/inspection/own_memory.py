@@ -50,29 +50,31 @@ class OwnMemory(Inspection):
     def of_calls(self, calls: Calls) -> Inspected:
         if compilations.count() > self._before_build.compilations:
             self._keep_only_tensors(self._before_build, [])
+        of_last_call = None
         if calls.runs_once:
             calls.compile()
             calls.repeat()
         else:
-            self._settle(calls)
+            of_last_call = self._settle(calls)
         self._mark()
         files = resident.data_files().items()
         mapped = sum(max(0, size - self._files.get(path, 0)) for path, size in files)
         device = devices.in_use(self._torch)
         total = self._peak + mapped + self._children.stop() + device.most_allocated()
         found: dict[str, float] = {OWN_MEMORY.name: total}
-        if not calls.runs_once:
-            found[LEAK.name] = leaks.per_call(calls, device)
+        if of_last_call:
+            found[LEAK.name] = leaks.per_call(calls, device, of_last_call)
         return Inspected(found)
 
-    def _settle(self, calls: Calls) -> None:
-        """Makes the first calls, and then one that compiles nothing."""
+    def _settle(self, calls: Calls) -> tuple[leaks.Held, leaks.Held]:
+        """Makes the first calls, and then one that compiles nothing. Tells what that one kept."""
         workload = calls.workload
         held = workload.tensors if self._torch else []
         for number in range(_MOST_COMPILING_CALLS):
             gc.collect()
             gc.freeze()
             mark = self._mark()
+            before = leaks.held(devices.in_use(self._torch))
             if number == 0:
                 calls.compile()
             calls.repeat(calls.to_settle if number == 0 else 1)
@@ -81,7 +83,9 @@ class OwnMemory(Inspection):
             if compilations.count() > mark.compilations or (number == 0 and starts_up):
                 self._keep_only_tensors(mark, held, is_on_device_too=self.spec.backend != "eager")
             elif number:
-                return
+                break
+        self._mark()
+        return before, leaks.held(devices.in_use(self._torch))
 
     def _mark(self) -> _Mark:
         """Takes the peak so far. Pages of code that are read later would hide a part of it."""

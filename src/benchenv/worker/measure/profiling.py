@@ -6,14 +6,16 @@ import json
 import os
 import re
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
 from .. import boot
+from ..metrics.builtin import GRAPH_BREAKS
 from ..protocol import Profiled
 from ..spec import Spec
+from . import compilations
 from .timing import Clock, Timer
 
 OUTSIDE = "(outside operators)"
@@ -49,13 +51,13 @@ def profile(spec: Spec, torch: Any, timer: Timer, calls: int, trace: str | None)
         timer.prepare()
         _trace_python(call, trace, _Names(spec))
     functions = _functions(timer, call, calls, _Names(spec))
-    return Profiled({"operators": operators, "functions": functions}, _graph_breaks())
+    return Profiled({"operators": operators, "functions": functions}, _graph_breaks(spec))
 
 
 def profile_once(spec: Spec, timer: Timer, call: Callable[[], None]) -> Profiled:
     """Profiles a call that must not be repeated. One call can feed only one profiler."""
     functions = _functions(timer, call, 1, _Names(spec))
-    return Profiled({"operators": {}, "functions": functions}, _graph_breaks())
+    return Profiled({"operators": {}, "functions": functions}, _graph_breaks(spec))
 
 
 def _operators(
@@ -156,10 +158,7 @@ def _trace_python(call: Callable[[], None], file: str, names: _Names) -> None:
         json.dump({"traceEvents": events}, stream)
 
 
-def _graph_breaks() -> dict[str, int]:
-    """Counts the graph breaks by the first line of their reasons."""
-    found: dict[str, int] = defaultdict(int)
-    if dynamo := sys.modules.get("torch._dynamo.utils"):
-        for reason, count in dynamo.counters["graph_break"].items():
-            found[str(reason).strip().partition("\n")[0][:200]] += count
-    return found
+def _graph_breaks(spec: Spec) -> dict[str, int]:
+    """By reason."""
+    sites = compilations.sites(spec).get(GRAPH_BREAKS.name, [])
+    return Counter(site["reason"] for site in sites)
