@@ -106,12 +106,26 @@ def test_without_a_gate_memory_is_measured_if_the_peak_differs(run, peak, sample
         )
 
 
+def test_a_workload_that_varies_needs_three_samples_that_agree(run):
+    for new, expected in (([8 * MB], "same"), ([8 * MB, 11 * MB, 5 * MB], "inconclusive")):
+        value = by_side(8 * MB, new)
+        fake = launcher()
+        fake.inspect = lambda job, value=value: Inspected({"own_memory": value(job)}, varies=True)
+        assert change(run(MEMORY, fake), "memory").verdict == expected
+        assert fake.inspections()["own_memory"] >= 3
+    alone = launcher()
+    alone.inspect = fake.inspect
+    run(MEMORY, alone, toolchains=["new"])
+    assert alone.inspections()["own_memory"] == 3
+
+
 def test_a_new_leak_fails_the_memory_gate_and_an_old_one_is_only_named(run):
     memory = {"own_memory": (8 * MB, 8 * MB)}
     assert run(MEMORY, launcher(inspected=memory | {"leak": (0, 4000)})).exit == 3
     old = run(MEMORY, launcher(inspected=memory | {"leak": (4000, 4100)}))
     assert old.exit == 0
     assert "leak: s eager on new holds 4.10 kB more with each call" in findings.remarks(old)
+    assert run(MEMORY, launcher(inspected=memory | {"leak": (0, 4000)}, leak=(1, 1))).exit == 3
     settings = f"{MEMORY}\ngate.metrics.leak = false"
     assert run(settings, launcher(inspected=memory | {"leak": (0, 4000)})).exit == 0
 
@@ -204,6 +218,11 @@ def test_one_more_graph_break_fails_in_one_round_and_only_the_new_one_is_named(r
     assert lines[1].startswith("::error file=model.py,line=7::s eager on new is worse")
 
 
+@pytest.mark.parametrize(("old", "new", "code"), [(None, 2, 3), (None, 0, 0), (2, None, 0)])
+def test_a_side_that_compiles_nothing_has_no_graph_breaks(run, old, new, code):
+    assert run("gate.graph-breaks = true", launcher(graph_breaks=(old, new))).exit == code
+
+
 @pytest.mark.parametrize(
     ("old", "new", "expected", "code"),
     [
@@ -231,9 +250,17 @@ def test_a_metric_that_no_case_reports_is_an_error(run):
     assert summary.exit == 2
     assert "names accuracy, which no case reports" in summary.outcome
     assert "did you mean 'acuracy'?" in summary.outcome
+    derived = run('gate.metrics.gflops.better = "higher"', launcher(flops=(1, 1, "flop")))
+    assert derived.outcome.startswith("gflops follows from the time")
     part = run(ACCURACY, launcher(), only=["s"])
     assert part.exit == 0
     assert part.outcome.endswith("none of these cases reports accuracy, so it does not gate here")
+
+
+def test_a_skipped_case_need_not_report_its_metric(tmp_path):
+    plan_for(tmp_path, ["s", "gpu"])
+    (tmp_path / "scenarios/gpu/scenario.toml").write_text(f'devices = ["cuda"]\n{ACCURACY}')
+    assert run_with(launcher(), plan_for(tmp_path, ["s", "gpu"])).exit == 0
 
 
 def test_the_nearest_gate_wins(tmp_path):
@@ -296,6 +323,17 @@ def test_a_waiver_holds_up_to_its_size_and_its_date(run, fields, code):
     waiver = f'waivers = [{{ case = "s*", metric = "memory", reason = "r", {fields} }}]'
     summary = run(f"{MEMORY}\n{waiver}", launcher(inspected={"own_memory": (8 * MB, 10 * MB)}))
     assert (summary.exit, summary.notes) == (code, [])
+
+
+def test_a_waiver_takes_whole_names_and_shares_of_negative_values(run, tmp_path):
+    waiver = 'waivers = [{ case = "s", metric = "accuracy", up-to = "20%", reason = "r" }]'
+    assert run(f"{ACCURACY}\n{waiver}", launcher(accuracy=(-1, -1.1))).exit == 0
+    beyond = run(f"{ACCURACY}\n{waiver}", launcher(accuracy=(-1, -1.3)))
+    assert change(beyond, "accuracy").reason == "it is worse than its waiver allows"
+    plan_for(tmp_path, ["s", "other"])
+    (tmp_path / "scenarios/other/scenario.toml").write_text('cases = [{ name = "s" }]')
+    cases = {p.case.name: p.case.waivers for p in plan_for(tmp_path, settings=waiver).cases}
+    assert {name: len(found) for name, found in cases.items()} == {"other[s]": 0, "s": 1}
 
 
 def test_an_unused_waiver_is_pointed_out(run, tmp_path):

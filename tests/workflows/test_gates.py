@@ -55,6 +55,8 @@ def test_two_megabytes_on_eight_are_caught_wherever_they_are_held(project):
         project.scenario(name, f"{PREAMBLE}\ndef build(ctx):\n    {body}\n")
     code = f"[sys.executable, '-S', '-c', {CHILD!r}.format(8 + 2 * B)]"
     project.scenario("child", f"{PREAMBLE}\ndef build(ctx):\n    return subprocess.call, ({code},)")
+    words = ["{python}", "-S", "-c", "import os; b'1' * int(8e6 + 2e6 * int(os.environ['B']))"]
+    project.scenario("command", None, f"command = {json.dumps(words)}")
     project.scenario("equal", f"{PREAMBLE}\ndef build(ctx):\n    return lambda: len(fill(8))")
     found = {
         case: each["memory"] for (case, _), each in metrics_of(project.run(*BOTH, expect=3)).items()
@@ -63,7 +65,8 @@ def test_two_megabytes_on_eight_are_caught_wherever_they_are_held(project):
     for case, memory in found.items():
         assert memory["verdict"] == "worse", case
         assert memory["candidate"] - memory["reference"] == pytest.approx(2e6, abs=4e5), case
-        assert 7.5e6 < memory["reference"] < (14e6 if case in ("child", "fork") else 9e6), case
+        most = {"child": 14e6, "fork": 14e6, "command": 20e6}.get(case, 9e6)
+        assert 7.5e6 < memory["reference"] < most, case
 
 
 def test_a_leak_is_told_from_a_cache_that_fills_up(project):
@@ -179,7 +182,7 @@ def helper(x):
     return x + 1
 
 def build(ctx):
-    weights = torch.ones(2_000_000 + 500_000 * B)
+    weights, ctx.table = torch.ones(1_000_000), b"1" * (4_000_000 + 2_000_000 * B)
     def model(x):
         x = helper(x * weights[0])
         if B and x.sum() > 0:

@@ -36,6 +36,7 @@ class ArmSamples:
     inspections: Counter[str] = dataclasses.field(default_factory=Counter)  # how many of each
     inspected: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # by metric
     failures: dict[str, str] = dataclasses.field(default_factory=dict)  # by inspection
+    varying: set[str] = dataclasses.field(default_factory=set)  # the inspections that said so
     graphs: set[str | None] = dataclasses.field(default_factory=set)  # of each cold compilation
 
     def add(self, timing: records.Timing, parent: int | None = None) -> None:
@@ -56,6 +57,8 @@ class ArmSamples:
 
     def add_inspection(self, found: records.Inspected) -> None:
         self.inspections[found.inspection] += 1
+        if found.varies:
+            self.varying.add(found.inspection)
         if found.failure:
             self.failures[found.inspection] = found.failure
         for name, value in found.values.items():

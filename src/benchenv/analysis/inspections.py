@@ -38,7 +38,7 @@ def due(results: RunResults, case: Case, follows_hints: bool) -> dict[str, list[
                 wanted[str(metric.inspection)] |= set(pair)
     for arm in alone:  # these samples are for the report, and for `compare`
         for metric in (m for m in _inspected([working[arm]]) if m.key in case.gates):
-            is_noisy = metric.judged_by == "rounds" and not metric.noise
+            is_noisy = metric.depends_on_cache or metric.inspection in working[arm].varying
             enough = FEWEST_INSPECTIONS if is_noisy and not results.started.settings.quick else 1
             if working[arm].inspections[str(metric.inspection)] < enough:
                 wanted[str(metric.inspection)].add(arm)

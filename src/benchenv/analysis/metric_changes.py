@@ -23,6 +23,7 @@ _OF_OUTPUTS: dict[str, MetricVerdict] = {"changed": "worse", "identical": "same"
 _NOT_RESULTS = ("flops", "bytes", "graphs")  # these describe the work
 _SHOWN_CHANGE = 0.01  # of a scenario's own metric that does not gate
 _LEAST_ERROR = 0.01  # of a single sample, beside its metric's noise
+_SLIGHT = 4  # samples within so many times a metric's noise cannot hide a large change
 _MOST_SITES = 20
 _SAME_GRAPHS = "the graphs and the toolchain are identical"
 _VARIES = "seed it, keep clocks and addresses out of it, or set outputs = false for this scenario"
@@ -47,6 +48,13 @@ class Sides:
             rule = self.case.gates.get(metric.key)
             if rule or not only_gates:
                 old, new, cache = self._values(metric, must_be_cold=bool(rule))
+                if (
+                    metric.judged_by == "count"
+                    and metric.sample
+                    and found.axis != "run"
+                    and (old or new)
+                ):
+                    old, new = old or [0], new or [0]  # that side compiles nothing
                 if old and new:
                     changes[metric.key] = change = self._change(metric, old, new, rule, found)
                     pairs[metric.name] = Pair(change.reference or 0, change.candidate or 0, cache)
@@ -59,7 +67,8 @@ class Sides:
         """The built-in ones, and then the scenario's own."""
         own = self.candidate.own_units() | self.reference.own_units()
         for metric in metrics.known().values():
-            is_hidden = metric.key in own and metric.key in self.case.gates and not metric.gate_name
+            rule = self.case.gates.get(metric.key)
+            is_hidden = metric.key in own and rule and rule.named
             if metric.judged_by in ("rounds", "count") and not is_hidden:
                 yield metric
         taken = {*metrics.known(), *metrics.by_key(), *_NOT_RESULTS}
@@ -87,7 +96,7 @@ class Sides:
             return None
         if any(failures):
             reason = f"it could not be measured ({failures[1] or failures[0]})"
-        elif metric.gate_name and metric.inspection and all(s.can_have(metric) for s in both):
+        elif self._was_left_out(metric, has_one_side=bool(old or new)):
             reason = "it was not measured on both sides; turn its gate on for both runs"
         elif old and not metric.gate_name:
             reason = "only the reference side reports it so; report it again, with the same unit"
@@ -98,6 +107,14 @@ class Sides:
         before, after = (median(values) if values else None for values in (old, new))
         found = MetricChange(before, after, metric.unit, None, None, None, "incomparable", True)
         return replace(found, reason=reason, undecided=is_undecided and not _is_void(time))
+
+    def _was_left_out(self, metric: Metric, has_one_side: bool) -> bool:
+        """Whether a side lacks it because its run did not measure it, as an older one may not."""
+        both = self.reference, self.candidate
+        if not metric.inspection:
+            return has_one_side and bool(metric.gate_name)
+        is_missing = not all(each.inspections[metric.inspection] for each in both)
+        return is_missing and all(each.can_have(metric) for each in both)
 
     def _change(
         self,
@@ -118,7 +135,10 @@ class Sides:
         # A fall by 10% is a rise by 11% the other way round.
         limit = threshold / (1 - threshold) if better == "higher" and threshold < 1 else threshold
         direction = statistics.judge(estimate, limit)
-        if metric.noise and abs(fmean(new) - fmean(old)) <= metric.noise:
+        is_slight = max(*old, *new) - min(*old, *new) <= _SLIGHT * metric.noise
+        if self._needs_more(metric, old, new):
+            estimate, direction = Estimate(estimate.ratio, None, None), "inconclusive"
+        elif metric.noise and is_slight and abs(fmean(new) - fmean(old)) <= metric.noise:
             direction = "same"
         elif metric.depends_on_cache and self._compiled_the_same(estimate, threshold):
             direction, reason = "same", _SAME_GRAPHS
@@ -140,7 +160,7 @@ class Sides:
             worst = estimate.high if better == "lower" else estimate.low and 1 / estimate.low
             is_wide = statistics.allows_a_large_slowdown(worst, threshold)
             has_to_decide = bool(rule) and not self.settings.fixed_rounds
-            undecided = is_wide and has_to_decide and time.verdict != "unchanged"
+            undecided = is_wide and not is_slight and has_to_decide and time.verdict != "unchanged"
             return replace(found, verdict="inconclusive", undecided=undecided)
         if not better:
             reason = "say under [gate.metrics] which direction is better"
@@ -148,6 +168,11 @@ class Sides:
         if (direction == "slower") != (better == "lower"):
             return replace(found, verdict="better", has_moved=True)
         return replace(found, verdict="worse", has_moved=True, sites=self._new_sites(metric))
+
+    def _needs_more(self, metric: Metric, old: list[float], new: list[float]) -> bool:
+        """A few samples of a workload that varies can agree by chance."""
+        varies = metric.inspection in self.reference.varying | self.candidate.varying
+        return varies and min(len(old), len(new)) < FEWEST_INSPECTIONS and any([*old, *new])
 
     def _level(self, metric: Metric, confidence: float) -> float:
         """A gate is looked at after each sample, so each look must be stricter."""

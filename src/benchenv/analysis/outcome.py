@@ -116,9 +116,11 @@ def _misnamed(summary: Summary) -> tuple[Exit, str] | None:
         return None
     name, reported = summary.unreported[0], {n for r in summary.results for n in r.metrics}
     facts = _counts(summary) if len(summary.sides) > 1 else _statuses(summary)
+    if name in reported:
+        return Exit.USAGE, f"{name} follows from the time; remove it from [gate.metrics]; {facts}"
     return Exit.USAGE, (
         f"[gate.metrics] names {brief(summary.unreported, 3)}, which no case reports; correct the "
-        f"name ({suggest(name, reported - {name})}), or move it to the scenario or the suite that "
+        f"name ({suggest(name, reported)}), or move it to the scenario or the suite that "
         f"has it; {facts}"
     )
 

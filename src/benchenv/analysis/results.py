@@ -212,7 +212,7 @@ class RunResults:
         for case in self.started.cases:
             screened = self.screened.get(case.name)
             arms = [found for arm in self.arms if (found := self.samples.get((case.name, arm)))]
-            for key, rule in case.gates.items():
+            for key, rule in case.gates.items() if arms else ():  # a skipped case cannot tell
                 if rule.named and not is_reported.get(rule.named):
                     # An unchanged case is not inspected.
                     is_spared = key in by_key() and bool(screened and screened.is_unchanged)

@@ -10,7 +10,6 @@ from benchenv.analysis import differences, gone, outcome, statistics, verdicts, 
 from benchenv.analysis.metric_changes import Sides
 from benchenv.analysis.outputs import sampled
 from benchenv.analysis.results import RunResults
-from benchenv.config.scenarios import matches
 from benchenv.devices import machine
 from benchenv.errors import UsageError
 from benchenv.model.gates import GONE, Rule
@@ -76,8 +75,7 @@ class _Judge:
 
 def _as_gone(case: Case, new: Started) -> Case:
     """Gives a case of the first run the gate and the waivers of the second."""
-    names = (case.name, case.scenario)
-    own = [each for each in new.waivers if any(matches(each.case, name) for name in names)]
+    own = waivers.matching(new.waivers, case)
     return replace(case, gates={GONE: Rule()} if new.gates_gone else {}, waivers=own)
 
 

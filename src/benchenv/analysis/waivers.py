@@ -4,12 +4,20 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from benchenv.config.scenarios import matches
 from benchenv.model.gates import GONE, Waiver
 from benchenv.model.records import Case
 from benchenv.model.summary import Comparison, Gone, MetricChange
+from benchenv.wording import printable
 from benchenv.worker.metrics.builtin import OUTPUTS, TIME
 
 _ROUNDING = 1 + 1e-9
+
+
+def matching(waivers: Iterable[Waiver], case: Case) -> list[Waiver]:
+    """Only by whole names. Unlike `--only`, a waiver must not reach further than it seems to."""
+    names = (case.name, printable(case.name), case.scenario)
+    return [waiver for waiver in waivers if any(matches(waiver.case, name) for name in names)]
 
 
 def reason_for(case: Case, metric: str, share: float | None = 0, amount: float = 0) -> str | None:
@@ -41,8 +49,12 @@ def _to_metric(key: str, change: MetricChange, case: Case) -> MetricChange:
         return replace(change, waived=reason, undecided=False) if reason else change
     if not change.fails:
         return change
-    share = None if change.ratio is None else abs(change.ratio - 1)
-    return replace(change, waived=reason_for(case, key, share, change.difference))
+    share = change.difference / abs(change.reference) if change.reference else None
+    share = abs(change.ratio - 1) if change.ratio else share
+    if reason := reason_for(case, key, share, change.difference):
+        return replace(change, waived=reason)
+    has_waiver = any(waiver.metric == key for waiver in case.waivers)
+    return replace(change, reason="it is worse than its waiver allows") if has_waiver else change
 
 
 def unused(

@@ -353,6 +353,7 @@ class Inspected(Record, frozen=True, tag="inspected"):
     elapsed: float  # as in Timed
     values: dict[str, int | float] = {}  # by the name of a built-in metric
     graphs: str | None = None  # a digest of those that torch.compile captured
+    varies: bool = False  # whether one sample of it is not enough
     failure: str | None = None
 
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from benchenv import devices
+from benchenv.analysis import waivers
 from benchenv.config import values
 from benchenv.config.imports import Origin
 from benchenv.config.project import Project
@@ -109,7 +110,7 @@ def all_cases(project: Project, suite: Suite, request: Request) -> Iterator[Plan
 
 
 def with_waivers(planned: PlannedCase, project: Project, request: Request) -> PlannedCase:
-    own = [w for w in gates.waivers_in_force(project, request) if planned.matches(w.case)]
+    own = waivers.matching(gates.waivers_in_force(project, request), planned.case)
     return dataclasses.replace(planned, case=replace(planned.case, waivers=own))
 
 

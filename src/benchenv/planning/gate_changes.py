@@ -15,7 +15,8 @@ from benchenv.wording import brief
 def _waiver(given: DatedWaiver) -> str:
     waiver = given.waiver
     size = f"{waiver.share * 100:g}%" if waiver.share else waiver.amount and f"{waiver.amount:g}"
-    return f"{waiver.case} ({', '.join(filter(None, [waiver.metric, str(size or '')]))})"
+    parts = (waiver.metric, size, given.until and f"until {given.until}")
+    return f"{waiver.case} ({', '.join(str(part) for part in parts if part)})"
 
 
 def _settings(project: Project, suite: Suite, request: Request, p: PlannedCase) -> dict[str, str]:

@@ -152,6 +152,7 @@ class Answer(Message):
 class Inspected(Answer):
     values: dict[str, float]  # by the name of a built-in metric
     graphs: str | None = None  # a digest of the graphs that torch.compile captured
+    varies: bool = False  # whether threads or processes can make another sample differ
     causes: dict[str, Any] | None = None  # as `Inspection` in execution/explaining
 
 

@@ -51,7 +51,8 @@ def _inspect(run: RunContext, planned: PlannedCase, arm: Arm, name: str) -> reco
     except Stop as stop:
         failure = storable(f"{stop.status} on {arm.side.label}: {stop.reason}")[:_LONGEST_REASON]
         return records.Inspected(case, arm, name, round(run.elapsed(), 3), failure=failure)
-    return records.Inspected(case, arm, name, round(run.elapsed(), 3), answer.values, answer.graphs)
+    found = answer.values, answer.graphs, answer.varies
+    return records.Inspected(case, arm, name, round(run.elapsed(), 3), *found)
 
 
 def ask(run: RunContext, job: Job, is_again: bool = False) -> protocol.Inspected:

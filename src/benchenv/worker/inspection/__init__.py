@@ -58,8 +58,7 @@ class Inspection:
     def of_calls(self, calls: Calls) -> Inspected:
         raise NotImplementedError
 
-    def of_command(self, run: Callable[[], int]) -> Inspected:
-        """`run` runs the command once, and returns the peak memory of its largest process."""
+    def of_command(self, argv: list[str]) -> Inspected:
         return Inspected({})
 
 

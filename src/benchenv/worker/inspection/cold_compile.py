@@ -6,6 +6,7 @@ import hashlib
 import importlib
 import os
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from ..backends import captured_graphs
@@ -26,7 +27,14 @@ class ColdCompile(Inspection):
             self._probe_the_processor()
         for name in _CACHES:
             os.environ[name] = os.path.join(self.spec.empty_cache, name.lower())
-        self._compilations, self._started = compilations.count(), time.perf_counter()
+        self._in_dynamo = 0.0
+        compilations.around_each(self._timing)
+
+    @contextlib.contextmanager
+    def _timing(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._in_dynamo += time.perf_counter() - started
 
     def _probe_the_processor(self) -> None:
         """Inductor builds test programs once for each cache. That says nothing about a model."""
@@ -35,8 +43,7 @@ class ColdCompile(Inspection):
                 importlib.import_module("torch._inductor.cpu_vec_isa").pick_vec_isa()
 
     def of_calls(self, calls: Calls) -> Inspected:
-        has_compiled = compilations.count() > self._compilations
-        building = time.perf_counter() - self._started if has_compiled else 0
+        building = self._in_dynamo
         # These hold what other backends have compiled in the rounds.
         folder = self.spec.empty_cache
         calls.workload.spec = dataclasses.replace(self.spec, cache=folder, workdir=folder)
@@ -52,6 +59,8 @@ class ColdCompile(Inspection):
                 break
         usual = 0 if calls.runs_once else durations[-1]
         seconds = building + compiling + sum(max(0, each - usual) for each in durations)
+        if self.spec.backend == "eager":  # its first call may do much else for the first time
+            seconds = self._in_dynamo or seconds
         graphs = hashlib.sha256(repr(self._graphs).encode()).hexdigest()[:16]
         return Inspected({COMPILE_TIME.name: seconds}, graphs if self._graphs else None)
 

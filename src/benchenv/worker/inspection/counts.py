@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from ..measure import operators
+from ..measure import compilations, operators
 from ..metrics.builtin import KERNELS, OPERATORS
 from ..protocol import Inspected
 from . import Calls, Inspection
@@ -20,7 +20,8 @@ class Counts(Inspection):
             calls.call()
         events = profile.events()
         found: dict[str, float] = {OPERATORS.name: len(operators.outermost(events))}
-        if kernels := _launched(torch, events) or _generated():
+        kernels = _launched(torch, events) or _generated()
+        if kernels or compilations.count():  # inductor generates none for a plain matmul
             found[KERNELS.name] = kernels
         return Inspected(found)
 

@@ -12,6 +12,7 @@ _SPANS = 7  # each has twice the calls of the last, so that a small cache fills 
 _FEWEST_SPANS = 3
 _FIRST_CALLS = 2
 _MOST_SECONDS = 2.0
+_MOST_GROWTH = 2**30
 _SMALLEST_OBJECT = 16
 Held = tuple[int, int]
 
@@ -43,6 +44,7 @@ def per_call(calls: Calls, device: Device, of_last_call: tuple[Held, Held]) -> i
         if rates[-1] < LEAK.noise:
             return 0
         before, growth = after, max(after) - max(first)
+        is_costly = time.monotonic() - started > _MOST_SECONDS or growth > _MOST_GROWTH
         if is_costly and len(rates) >= _FEWEST_SPANS:
             break
     return min(rates)

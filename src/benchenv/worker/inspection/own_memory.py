@@ -1,157 +1,95 @@
-"""The workload's own peak memory, from before `build` through its first calls.
+"""The workload's own peak memory, from before `build` through its first calls."""
 
-It is what the process gains, without the libraries that it imports and without what a compiler
-keeps. The peaks of its children and of its device are added.
-"""
-
-import contextlib
 import gc
-import importlib.util
+import os
+import socket
+import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import time
+from typing import Any
 
 from .. import devices
-from ..measure import compilations, memory
+from ..measure import command, memory
 from ..metrics.builtin import LEAK, OWN_MEMORY
+from ..outcomes import judge_exit
 from ..protocol import Inspected
-from ..verify import provenance
 from . import Calls, Inspection, leaks, resident
+from .peaks import Peaks
 
-_MOST_COMPILING_CALLS = 10
-
-
-class _Mark(NamedTuple):
-    in_use: int
-    base: int
-    peak: int
-    children: int
-    compilations: int
+# Where threads or processes work at once, the peak of one call depends on how they overlap.
+_CALLS_IF_VARYING, _SECONDS_IF_VARYING = 20, 1.0
+_STARTS_A_PROCESS = ("os.fork", "os.posix_spawn", "os.system", "subprocess.Popen")
+# It prints the id of a child, which runs the command once the shell has ended.
+_HAND_OVER = 'exec 3<&0; (read -r _ <&3; exec "$@" 3<&-) & echo $! >&3'
 
 
 class OwnMemory(Inspection):
     def before_build(self, torch: Any) -> None:
-        self._torch = torch
-        resident.follow_use()
-        self._children = resident.Children()
-        self._files = resident.data_files()
-        self._leave_out_imports()
-        gc.freeze()
-        self._peak, self._base = 0, resident.in_use()
-        memory.forget_peak()
-        self._before_build = self._mark()
+        self._torch, self._varies = torch, False
+        self._peaks = Peaks(self.spec, torch)
+        start = threading.Thread.start
 
-    def of_command(self, run: Callable[[], int]) -> Inspected:
-        children = resident.Children()
-        largest = run()
-        return Inspected({OWN_MEMORY.name: max(largest, children.stop())})
+        def noting_start(thread: threading.Thread) -> None:
+            self._varies = True
+            start(thread)
+
+        def on_event(event: str, _arguments: object) -> None:
+            self._varies |= event in _STARTS_A_PROCESS
+
+        threading.Thread.start = noting_start  # type: ignore[method-assign, assignment]
+        sys.addaudithook(on_event)
 
     def of_calls(self, calls: Calls) -> Inspected:
-        if compilations.count() > self._before_build.compilations:
-            self._keep_only_tensors(self._before_build, [])
-        of_last_call = None
+        peaks = self._peaks
+        self._first_calls(calls)
         if calls.runs_once:
+            return Inspected({OWN_MEMORY.name: peaks.total()}, varies=self._varies)
+        device = devices.in_use(self._torch)
+        peaks.mark()
+        before = leaks.held(device)
+        calls.repeat()
+        peaks.mark()
+        of_last_call = before, leaks.held(device)
+        deadline = time.monotonic() + _SECONDS_IF_VARYING
+        for _ in range(_CALLS_IF_VARYING if self._varies or peaks.children.peak else 0):
+            if time.monotonic() < deadline:
+                calls.repeat()
+        found: dict[str, float] = {OWN_MEMORY.name: peaks.total()}
+        found[LEAK.name] = leaks.per_call(calls, device, of_last_call)
+        return Inspected(found, varies=self._varies or peaks.children.peak > 0)
+
+    def _first_calls(self, calls: Calls) -> None:
+        compiles, varied = self.spec.backend != "eager", self._varies
+        # A device's libraries load in the first call, and take hundreds of megabytes.
+        if (compiles or devices.in_use(self._torch).is_accelerator) and not calls.runs_once:
+            with self._peaks.counting_only_tensors(calls.workload.tensors, compiles):
+                calls.compile()
+                calls.repeat(calls.to_settle)
+            self._varies = varied if compiles else self._varies
+        else:
+            gc.collect()
+            self._peaks.mark()
             calls.compile()
             calls.repeat()
-        else:
-            of_last_call = self._settle(calls)
-        self._mark()
-        files = resident.data_files().items()
-        mapped = sum(max(0, size - self._files.get(path, 0)) for path, size in files)
-        device = devices.in_use(self._torch)
-        total = self._peak + mapped + self._children.stop() + device.most_allocated()
-        found: dict[str, float] = {OWN_MEMORY.name: total}
-        if of_last_call:
-            found[LEAK.name] = leaks.per_call(calls, device, of_last_call)
-        return Inspected(found)
 
-    def _settle(self, calls: Calls) -> tuple[leaks.Held, leaks.Held]:
-        """Makes the first calls, and then one that compiles nothing. Tells what that one kept."""
-        workload = calls.workload
-        held = workload.tensors if self._torch else []
-        for number in range(_MOST_COMPILING_CALLS):
-            gc.collect()
-            gc.freeze()
-            mark = self._mark()
-            before = leaks.held(devices.in_use(self._torch))
-            if number == 0:
-                calls.compile()
-            calls.repeat(calls.to_settle if number == 0 else 1)
-            # A device's libraries load in the first call, and take hundreds of megabytes.
-            starts_up = self.spec.backend != "eager" or devices.in_use(self._torch).is_accelerator
-            if compilations.count() > mark.compilations or (number == 0 and starts_up):
-                self._keep_only_tensors(mark, held, is_on_device_too=self.spec.backend != "eager")
-            elif number:
-                break
-        self._mark()
-        return before, leaks.held(devices.in_use(self._torch))
-
-    def _mark(self) -> _Mark:
-        """Takes the peak so far. Pages of code that are read later would hide a part of it."""
-        self._peak = max(self._peak, resident.peak() - self._base)
-        in_use = resident.in_use()
-        memory.forget_peak()
-        return _Mark(in_use, self._base, self._peak, self._children.peak, compilations.count())
-
-    def _leave_out_since(self, mark: _Mark) -> None:
-        self._base, self._peak = mark.base + resident.in_use() - mark.in_use, mark.peak
-        memory.forget_peak()
-
-    def _keep_only_tensors(
-        self, mark: _Mark, held: list[Any], is_on_device_too: bool = True
-    ) -> None:
-        """Of all that was allocated since the mark, counts only the tensors that live on."""
-        gc.collect()
-        before = _storages(self._torch, held)
-        now = _storages(self._torch, gc.get_objects())
-        self._leave_out_since(mark)
-        self._base -= sum(size for address, size in now.items() if address not in before)
-        if is_on_device_too:
-            self._children.forget_since(mark.children)
-            devices.in_use(self._torch).forget_most_allocated()
-
-    def _leave_out_imports(self) -> None:
-        """A library that is imported late, as torch.optim does, would hide a small change."""
-        machinery: Any = sys.modules["importlib._bootstrap"]
-        load, thread, is_inside = machinery._find_and_load, threading.get_ident(), False
-
-        def find_and_load(name: str, *others: Any) -> Any:
-            nonlocal is_inside
-            if is_inside or name in sys.modules or threading.get_ident() != thread:
-                return load(name, *others)
-            is_inside = True  # looking for a module can import others
-            with self._unless_own(name) as is_left_out:
-                is_inside = is_left_out
-                try:
-                    return load(name, *others)
-                finally:
-                    is_inside = False
-
-        machinery._find_and_load = find_and_load
-
-    @contextlib.contextmanager
-    def _unless_own(self, module: str) -> Iterator[bool]:
-        file = None
-        with contextlib.suppress(Exception):  # a finder of the user's may raise anything
-            file = getattr(importlib.util.find_spec(module.partition(".")[0]), "origin", None)
-        mark = self._mark() if file and not provenance.is_users(self.spec, file) else None
-        try:
-            yield mark is not None
-        finally:
-            if mark:
-                self._leave_out_since(mark)
+    def of_command(self, argv: list[str]) -> Inspected:
+        children = resident.Children()
+        largest = _peak_of(argv)
+        together = children.stop()
+        return Inspected({OWN_MEMORY.name: max(largest, together)}, varies=children.most > 1)
 
 
-def _storages(torch: Any, objects: list[Any]) -> dict[int, int]:
-    """The size of each storage in main memory, by its address."""
-    kinds = (torch.Tensor, torch.nn.Parameter) if torch else ()
-    found = {}
-    for tensor in (each for each in objects if type(each) in kinds and each.is_cpu):
-        with contextlib.suppress(RuntimeError):  # a sparse or a traced tensor has no storage
-            storage = tensor.untyped_storage()
-            found[storage.data_ptr()] = storage.nbytes()
-    return found
+def _peak_of(argv: list[str]) -> int:
+    """A process inherits its parent's peak. So a small shell starts it, and this one adopts it."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        subprocess.run(["/bin/sh", "-c", _HAND_OVER, "sh", *argv], stdin=theirs, check=True)
+        pid = int(ours.recv(32))
+    _, status, usage = os.wait4(pid, 0)
+    if code := os.waitstatus_to_exitcode(status):
+        raise judge_exit(code, "the command")
+    return usage.ru_maxrss * memory.RUSAGE_UNIT
 
 
 class _WithoutLinux(Inspection):
@@ -160,8 +98,8 @@ class _WithoutLinux(Inspection):
     def before_build(self, torch: Any) -> None:
         self._base = memory.peak()
 
-    def of_command(self, run: Callable[[], int]) -> Inspected:
-        return Inspected({OWN_MEMORY.name: run()})
+    def of_command(self, argv: list[str]) -> Inspected:
+        return Inspected({OWN_MEMORY.name: command.execute(argv, "the command")[1]})
 
     def of_calls(self, calls: Calls) -> Inspected:
         calls.compile()

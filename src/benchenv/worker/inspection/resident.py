@@ -16,6 +16,7 @@ _PR_SET_THP_DISABLE = 41
 _SMALLEST_MAPPED = 32 * 1024
 _MOST_MAPPINGS = 30_000  # the kernel allows 65,530
 _PERIOD = 0.002
+_TINY = 2**20  # a shell takes less
 _FIGURE = re.compile(rb"^(\w+):\s+(\d+) kB", re.MULTILINE)
 _MAPPING = re.compile(
     rb"^\w+-\w+ (\S+) \S+ \S+ (\d+) *([^\n]*)\n.*?^Rss: +(\d+).*?^Anonymous: +(\d+)",
@@ -112,6 +113,7 @@ class Children:
 
     def __init__(self) -> None:
         self.peak = 0  # of all that were alive together
+        self.most = 0  # how many were alive together
         self._ignored: set[int] = set()
         self._lock, self._has_ended = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
@@ -125,11 +127,12 @@ class Children:
 
     def look(self) -> None:
         with self._lock:
-            total = 0
+            sizes = []
             for pid, is_fork in _descendants() if tree.has_children() else ():
                 with contextlib.suppress(OSError):  # it has ended
-                    total += 0 if pid in self._ignored else _own_peak(pid, is_fork)
-            self.peak = max(self.peak, total)
+                    sizes += [] if pid in self._ignored else [_own_peak(pid, is_fork)]
+            self.peak = max(self.peak, sum(sizes))
+            self.most = max(self.most, sum(size > _TINY for size in sizes))
 
     def forget_since(self, peak: int) -> None:
         """Goes back to an earlier peak, and leaves out the processes that are alive now."""

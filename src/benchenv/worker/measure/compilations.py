@@ -3,12 +3,14 @@
 Dynamo's own count of graph breaks misses a branch on a tensor, and any break inside a loop.
 """
 
+import contextlib
 import linecache
 import os
 import re
 import sys
 import zlib
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..metrics.builtin import GRAPH_BREAKS, RECOMPILES
@@ -33,23 +35,37 @@ _breaks: Counter[tuple[_Stack, str]] = Counter()
 class _Watcher:
     """An import hook that finds nothing. Importing dynamo for every workload would take seconds."""
 
-    is_done = False
+    def __init__(self, module: str, name: str, action: Callable[[Any], None]) -> None:
+        """Gives `action` that object of the module, now or as soon as it exists."""
+        self._module, self._name, self._action, self._is_done = module, name, action, False
+        self.find_spec()
+        if not self._is_done:
+            sys.meta_path.insert(0, self)
 
     def find_spec(self, *_: object) -> None:
-        kind = getattr(sys.modules.get("torch._dynamo.exc"), "Unsupported", None)
-        if kind and not self.is_done:
-            self.is_done = True
-            _follow(kind)
-
-
-_watcher = _Watcher()
+        if not self._is_done and (
+            found := getattr(sys.modules.get(self._module), self._name, None)
+        ):
+            self._is_done = True
+            self._action(found)
 
 
 def watch() -> None:
-    """Notes each graph break from now on, whenever dynamo is imported."""
-    _watcher.find_spec()
-    if not _watcher.is_done and _watcher not in sys.meta_path:
-        sys.meta_path.insert(0, _watcher)
+    """Notes each graph break from now on."""
+    _Watcher("torch._dynamo.exc", "Unsupported", _follow)
+
+
+def around_each(enclose: Callable[[], contextlib.AbstractContextManager[object]]) -> None:
+    """Runs each compilation inside a context, wherever the workload starts it."""
+    stack = contextlib.ExitStack()
+
+    def attach(handler: Any) -> None:
+        # Not as callbacks, which `torch.compiler.reset` would remove.
+        start, end = handler.run_start_callbacks, handler.run_end_callbacks
+        handler.run_start_callbacks = lambda *args: (start(*args), stack.enter_context(enclose()))
+        handler.run_end_callbacks = lambda *args: (stack.close(), end(*args))
+
+    _Watcher("torch._dynamo.callback", "callback_handler", attach)
 
 
 def _follow(kind: Any) -> None:
@@ -91,15 +107,16 @@ def sites(spec: Spec) -> dict[str, list[dict[str, Any]]]:
 
 def _graph_breaks(spec: Spec) -> list[dict[str, Any]]:
     """One `Site` for each chain of calls that leads to a break."""
-    reasons = {stack: message for (stack, message), times in _breaks.items() if times > 0}
+    seen = (key for key, times in _breaks.items() if times > 0)
+    messages = {(stack, message.partition("\n")[0]): message for stack, message in seen}
     # Dynamo meets a break again in each function of the chain, when it compiles that by itself.
-    inner = {stack[start:] for stack in reasons for start in range(1, len(stack))}
+    inner = {(stack[n:], title) for stack, title in messages for n in range(1, len(stack))}
     found = []
-    for stack in (stack for stack in reasons if stack not in inner):
+    for stack, title in (key for key in messages if key not in inner):
         own = [frame for frame in stack if provenance.is_users(spec, frame.file)]
         frame = (own or stack or [_Frame("", 0, "")])[-1]
         code = linecache.getline(frame.file, frame.line).strip()
-        found.append(_site(spec, frame, _reason_in(reasons[stack]), code))
+        found.append(_site(spec, frame, _reason_in(messages[stack, title]), f"{title} {code}"))
     return found
 
 

@@ -96,7 +96,7 @@ class Arm:
         if isinstance(job, CallJob):
             self._inspected = by.of_calls(inspection.Calls(job.workload, job.runs_once))
         else:
-            self._inspected = by.of_command(lambda: job.block(1).peak)
+            self._inspected = by.of_command(job.argv)
         raise Skip("it was inspected")  # so that an imported benchmark runs only its teardown
 
     def serve(self, job: CallJob | command.CommandJob) -> None:
