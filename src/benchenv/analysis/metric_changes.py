@@ -13,7 +13,7 @@ from benchenv.analysis.arm_samples import ArmSamples
 from benchenv.analysis.statistics import Estimate
 from benchenv.model.gates import Rule, Site
 from benchenv.model.records import Case, Outputs, Settings
-from benchenv.model.summary import Comparison, MetricChange, MetricVerdict, Pair
+from benchenv.model.summary import Comparison, MetricChange, MetricVerdict, Pair, TimeVerdict
 from benchenv.worker import metrics
 from benchenv.worker.metrics import Metric
 from benchenv.worker.metrics.builtin import COMPILE_TIME, OUTPUTS, PEAK_MEMORY
@@ -154,18 +154,21 @@ class Sides:
         )
         if _is_void(time):
             return found
+        if direction != "inconclusive":
+            return self._decided(found, metric, direction)
+        worst = estimate.high if better == "lower" else estimate.low and 1 / estimate.low
+        is_wide = statistics.allows_a_large_slowdown(worst, threshold) and not is_slight
+        has_to_decide = rule and not self.settings.fixed_rounds and time.verdict != "unchanged"
+        return replace(found, verdict="inconclusive", undecided=bool(is_wide and has_to_decide))
+
+    def _decided(self, found: MetricChange, metric: Metric, direction: TimeVerdict) -> MetricChange:
+        """`direction` is `slower` for a rise, and `faster` for a fall."""
         if direction == "same":
             return replace(found, verdict="same")
-        if direction == "inconclusive":
-            worst = estimate.high if better == "lower" else estimate.low and 1 / estimate.low
-            is_wide = statistics.allows_a_large_slowdown(worst, threshold)
-            has_to_decide = bool(rule) and not self.settings.fixed_rounds
-            undecided = is_wide and not is_slight and has_to_decide and time.verdict != "unchanged"
-            return replace(found, verdict="inconclusive", undecided=undecided)
-        if not better:
+        if not found.better:
             reason = "say under [gate.metrics] which direction is better"
-            return replace(found, reason=reason, has_moved=True, undecided=bool(rule))
-        if (direction == "slower") != (better == "lower"):
+            return replace(found, reason=reason, has_moved=True, undecided=found.gates)
+        if (direction == "slower") != (found.better == "lower"):
             return replace(found, verdict="better", has_moved=True)
         return replace(found, verdict="worse", has_moved=True, sites=self._new_sites(metric))
 

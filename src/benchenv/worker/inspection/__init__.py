@@ -4,7 +4,6 @@ Each module that a `Metric` names as its `inspection` sets `INSPECTION` to a sub
 """
 
 import importlib
-from collections.abc import Callable
 from typing import Any
 
 from .. import backends, devices, runtime

@@ -77,14 +77,18 @@ class OwnMemory(Inspection):
         children = resident.Children()
         largest = _peak_of(argv)
         together = children.stop()
-        return Inspected({OWN_MEMORY.name: max(largest, together)}, varies=children.most > 1)
+        return Inspected(
+            {OWN_MEMORY.name: max(largest, together)}, varies=children.most_threads > 1
+        )
 
 
 def _peak_of(argv: list[str]) -> int:
     """A process inherits its parent's peak. So a small shell starts it, and this one adopts it."""
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        subprocess.run(["/bin/sh", "-c", _HAND_OVER, "sh", *argv], stdin=theirs, check=True)
+        subprocess.run(
+            ["/bin/sh", "-c", _HAND_OVER, "sh", *argv], stdin=theirs.fileno(), check=True
+        )
         pid = int(ours.recv(32))
     _, status, usage = os.wait4(pid, 0)
     if code := os.waitstatus_to_exitcode(status):

@@ -7,6 +7,7 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ..process import tree
 
@@ -83,19 +84,25 @@ def data_files() -> dict[bytes, int]:
     return {path: size for path, size in sizes.items() if path not in code}
 
 
-def _descendants() -> Iterator[tuple[int, bool]]:
-    """Each one's id, and whether it still has its parent's very memory, as just before an exec."""
+class _Process(NamedTuple):
+    pid: int
+    is_fork: bool  # whether it has not started another program
+    threads: int
+
+
+def _descendants() -> Iterator[_Process]:
     children: dict[int, list[int]] = defaultdict(list)
-    sizes = {}
+    stacks, threads = {}, {}
     for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
         with contextlib.suppress(OSError, IndexError):
             fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-            sizes[pid] = fields[20:22], fields[25]  # all its memory, the resident part, its stack
+            stacks[pid], threads[pid] = fields[25], int(fields[17])
             children[int(fields[1])].append(pid)
     parents = [os.getpid()]
     for parent in parents:
         parents += children[parent]
-        yield from ((pid, sizes[pid][1] == sizes[parent][1]) for pid in children[parent])
+        for pid in children[parent]:
+            yield _Process(pid, stacks[pid] == stacks[parent], threads[pid])
 
 
 def _own_peak(pid: int, is_fork: bool) -> int:
@@ -113,7 +120,7 @@ class Children:
 
     def __init__(self) -> None:
         self.peak = 0  # of all that were alive together
-        self.most = 0  # how many were alive together
+        self.most_threads = 0
         self._ignored: set[int] = set()
         self._lock, self._has_ended = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
@@ -127,18 +134,18 @@ class Children:
 
     def look(self) -> None:
         with self._lock:
-            sizes = []
-            for pid, is_fork in _descendants() if tree.has_children() else ():
+            total = busy = 0
+            for pid, is_fork, threads in _descendants() if tree.has_children() else ():
                 with contextlib.suppress(OSError):  # it has ended
-                    sizes += [] if pid in self._ignored else [_own_peak(pid, is_fork)]
-            self.peak = max(self.peak, sum(sizes))
-            self.most = max(self.most, sum(size > _TINY for size in sizes))
+                    size = 0 if pid in self._ignored else _own_peak(pid, is_fork)
+                    total, busy = total + size, busy + (threads if size > _TINY else 0)
+            self.peak, self.most_threads = max(self.peak, total), max(self.most_threads, busy)
 
     def forget_since(self, peak: int) -> None:
         """Goes back to an earlier peak, and leaves out the processes that are alive now."""
         with self._lock:
             self.peak = peak
-            self._ignored = {pid for pid, _ in _descendants()} if tree.has_children() else set()
+            self._ignored = {each.pid for each in _descendants()} if tree.has_children() else set()
 
     def stop(self) -> int:
         self._has_ended.set()

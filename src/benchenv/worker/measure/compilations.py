@@ -62,8 +62,16 @@ def around_each(enclose: Callable[[], contextlib.AbstractContextManager[object]]
     def attach(handler: Any) -> None:
         # Not as callbacks, which `torch.compiler.reset` would remove.
         start, end = handler.run_start_callbacks, handler.run_end_callbacks
-        handler.run_start_callbacks = lambda *args: (start(*args), stack.enter_context(enclose()))
-        handler.run_end_callbacks = lambda *args: (stack.close(), end(*args))
+
+        def on_start(*args: object) -> None:
+            start(*args)
+            stack.enter_context(enclose())
+
+        def on_end(*args: object) -> None:
+            stack.close()
+            end(*args)
+
+        handler.run_start_callbacks, handler.run_end_callbacks = on_start, on_end
 
     _Watcher("torch._dynamo.callback", "callback_handler", attach)
 
