@@ -17,9 +17,6 @@ import collections, multiprocessing, os, subprocess, sys, time
 B = int(os.environ["B"])
 def fill(megabytes=8 + 2 * B):
     return b"1" * (megabytes * 10**6)
-def hold():
-    kept = fill()
-    time.sleep(0.1)
 """
 CHILD = "import time; kept = b'1' * int({}e6); time.sleep(0.1)"
 TWO_MORE = {
@@ -28,7 +25,7 @@ TWO_MORE = {
     "while-built": "fill()\n    return lambda: None",
     "beside-imports": "import decimal, asyncio, pydoc\n    return lambda: len(fill()) and None",
     "fork": """def call():
-        child = multiprocessing.get_context("fork").Process(target=hold)
+        child = multiprocessing.get_context("fork").Process(target=fill)
         child.start()
         child.join()
     return call""",

@@ -5,9 +5,10 @@ import ctypes
 import os
 import re
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from ..process import tree
 
@@ -16,7 +17,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _PR_SET_THP_DISABLE = 41
 _SMALLEST_MAPPED = 32 * 1024
 _MOST_MAPPINGS = 30_000  # the kernel allows 65,530
-_PERIOD = 0.002
+_PERIOD, _LINGER = 0.002, 0.05
 _TINY = 2**20  # a shell takes less
 _FIGURE = re.compile(rb"^(\w+):\s+(\d+) kB", re.MULTILINE)
 _MAPPING = re.compile(
@@ -115,6 +116,17 @@ def _own_peak(pid: int, is_fork: bool) -> int:
     return figures("smaps_rollup", pid)["Private_Dirty"] + status["VmHWM"] - status["VmRSS"]
 
 
+def _linger_at_exit() -> None:
+    """A fork can do all its work between two looks. Its peak can be read only while it lives."""
+    leave = os._exit
+
+    def linger(status: int) -> NoReturn:
+        time.sleep(_LINGER)
+        leave(status)
+
+    os._exit = linger
+
+
 class Children:
     """Follows the memory of this process's descendants, from a thread."""
 
@@ -125,6 +137,7 @@ class Children:
         self._lock, self._has_ended = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
         tree.adopt_orphans()
+        os.register_at_fork(after_in_child=_linger_at_exit)
         self.forget_since(0)
         self._thread.start()
 
