@@ -117,13 +117,14 @@ def test_with_torch_it_lists_operators_callers_memory_and_graphs(bare_torch_proj
     project = bare_torch_project
     project.scenario("s", MODEL.format(rows=100, extra=""))
     project.run("--quick", command="baseline", flags=("--name", "explained"))
-    extra = "print(end=''); y = x.sort().values[0]; keep(y)"
+    extra = "y = x.sort().values[0] if y.isfinite().all() else y\n        keep(y)"
     keep = "@torch.compiler.disable\ndef keep(y): KEPT.append(y.repeat(8))\n"
     project.scenario("s", MODEL.format(rows=400, extra=extra) + keep)
     ran = project.run("--against", "baseline:explained", "-b", "dynamo", expect=None)
     found, said, traces = explained(project, ran.folder, "s", "-b", "dynamo")
     assert (found["operators"][0]["name"], found["operators"][0]["calls"]) == ("aten::sort", [0, 1])
     assert "graph breaks: 0 -> 2" in said
+    assert " at 0x" not in said
     (relu,) = [caller for caller in found["callers"] if caller["operator"] == "aten::relu"]
     assert relu["line"].startswith("scenario.py:")
     assert {each["shapes"]: each["calls"] for each in relu["inputs"]} == {
