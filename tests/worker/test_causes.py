@@ -147,6 +147,7 @@ def main(Module):
     except ValueError:
         for _ in range(50):
             pass
+    return
 """
 
 
@@ -171,11 +172,11 @@ def test_the_position_returns_to_the_caller_after_an_exception(files, tmp_path):
     assert ([name for _, name in follower.modules], follower.was_cut_short) == (["Module"], False)
 
 
-def test_a_long_loop_is_not_followed_to_its_end(files, tmp_path, monkeypatch):
+def test_a_long_loop_is_skipped_and_the_line_after_it_is_not(files, tmp_path, monkeypatch):
     monkeypatch.setattr(following, "MOST_STEPS", 20)
     follower, seen = follow(files, tmp_path)
-    assert (follower.was_cut_short, seen[-1]) == (True, (0, 0))
-    assert len(seen) < 25
+    assert (follower.was_cut_short, seen[-3:]) == (True, [(9, 0), (0, 0), (0, 0)])
+    assert len(seen) < 40
 
 
 def test_the_layers_of_a_stack_share_a_name():

@@ -3,6 +3,7 @@
 import os
 import sys
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 from .places import Files
 
 MOST_STEPS = 100_000  # in `build`, and in each call
+_MOST_LATE_VISITS = 5
 _MODULE_CALL = {"_call_impl": os.path.join("torch", "nn", "modules", "module.py")}
 _GRAPH = "a captured graph"
 _COMPILERS = {
@@ -26,6 +28,7 @@ class Position(NamedTuple):
 
 
 COMPILING = Position(is_compiling=True)
+_NOWHERE = Position()
 
 
 class Follower:
@@ -37,16 +40,18 @@ class Follower:
         self._files, self._moved = files, moved
         self._indexes: dict[int, int] = {}  # by a module's id
         self._stack: list[tuple[FrameType | None, Position]] = []
-        self._steps = 0
+        self._steps, self._reported = 0, _NOWHERE
+        self._late_visits: Counter[Position] = Counter()
 
     def start(self) -> None:
-        self._stack, self._steps = [(None, Position())], 0
+        self._stack, self._steps = [(None, _NOWHERE)], 0
+        self._late_visits.clear()
         sys.settrace(self._trace)
 
     def stop(self) -> None:
         sys.settrace(None)
-        self._stack = [(None, Position())]
-        self._moved(Position())
+        self._stack, self._reported = [(None, _NOWHERE)], _NOWHERE
+        self._moved(_NOWHERE)
 
     def _trace(self, frame: FrameType, event: str, _value: object) -> Any:
         # Dynamo compiles a function that is given a tensor or a module, so helpers get neither.
@@ -61,13 +66,16 @@ class Follower:
             self._stack[-1] = (frame, Position(here.path, frame.f_lineno or 0, here.modules))
         else:
             self._stack.pop()
+        position = self._stack[-1][1]
         self._steps += 1
-        if self._steps > MOST_STEPS:
-            self.was_cut_short = True
-            self.stop()
-            return None
-        if self._stack[-1][1] != here:
-            self._moved(self._stack[-1][1])
+        if self._steps > MOST_STEPS and not position.is_compiling:
+            # Each move costs time and memory. The lines after a long loop still matter.
+            self._late_visits[position] += 1
+            if self._late_visits[position] > _MOST_LATE_VISITS:
+                self.was_cut_short, position = True, _NOWHERE
+        if position != self._reported:
+            self._reported = position
+            self._moved(position)
         return self._trace
 
     def _enter(self, frame: FrameType, here: Position) -> Position | None:

@@ -19,7 +19,7 @@ from .python_memory import PythonMemory
 from .torch_events import CALL, COMPILER, END, MARK, Held, Reading
 
 _CALLS = 4  # two that may fill caches, and two that show whether memory still grows
-_CUT_SHORT = f"it runs more than {MOST_STEPS:,} lines at a time, so later operators have no line"
+_CUT_SHORT = f"in a loop of more than {MOST_STEPS:,} steps, the later operators have no line"
 
 
 class Watch(Inspection):
