@@ -61,7 +61,7 @@ def _to_find_the_cause(summary: Summary, folder: Path) -> Iterator[str]:
         yield from _bisect(summary, changed[0].case, changed[0].candidate)
     for change in [each for each in metric_changes.worst_first(summary) if each.metric.fails][:1]:
         found = change.comparison
-        if change.key in by_key() and not (worst or found.figure):
+        if change.key in by_key() and not worst:
             yield shlex.join(
                 ["benchenv", "explain", shown(folder), found.case, *_backend(found.candidate)]
             )

@@ -19,6 +19,7 @@ from ..verify import provenance
 
 _LONGEST_REASON = 200
 _MOST_RECORDS = 100_000
+_ADDRESS = re.compile(r"(?: at)? 0x[0-9a-f]{6,}|(?<= )\d{12,}")  # it differs in each process
 _RESUMED = re.compile(r"torch_dynamo_resume_in_|_at_\d+$")
 
 
@@ -151,6 +152,7 @@ def _recompiles(spec: Spec) -> list[dict[str, Any]]:
 
 def _site(spec: Spec, frame: _Frame, reason: str, cause: str) -> dict[str, Any]:
     """Its key has no line number, so it stays the same when the lines above it change."""
+    reason, cause = (_ADDRESS.sub("", text) for text in (reason, cause))
     file = os.path.realpath(frame.file) if os.path.isabs(frame.file) else frame.file
     homes = (*spec.dep_modules.values(), *spec.own_folders, spec.root)
     for home in (os.path.realpath(home) + os.sep for home in homes):

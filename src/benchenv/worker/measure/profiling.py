@@ -161,4 +161,4 @@ def _trace_python(call: Callable[[], None], file: str, names: _Names) -> None:
 def _graph_breaks(spec: Spec) -> dict[str, int]:
     """Counts the graph breaks by their reasons, as their gate finds them."""
     sites = compilations.sites(spec).get(GRAPH_BREAKS.name, [])
-    return Counter(without_serials(site["reason"]) for site in sites)
+    return Counter(site["reason"] for site in sites)
