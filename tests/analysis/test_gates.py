@@ -79,7 +79,7 @@ def change(summary, key, backend="eager"):
         (8 * MB, 10 * MB, "worse", 3, 3),
         (80 * MB, 81 * MB, "same", 1, 0),
         (10 * MB, 8 * MB, "better", 3, 0),
-        (100_000, 300_000, "same", 1, 0),  # less than resident memory can tell
+        (100_000, 300_000, "same", 3, 0),  # less than resident memory can tell
         (0, 5 * MB, "worse", 3, 3),
         (10 * MB, [10.8 * MB, 10.1 * MB], "inconclusive", 10, 0),
         (10 * MB, [40 * MB, 3 * MB], "inconclusive", 10, 5),

@@ -138,7 +138,7 @@ class Sides:
         is_slight = max(*old, *new) - min(*old, *new) <= _SLIGHT * metric.noise
         if self._needs_more(metric, old, new):
             estimate, direction = Estimate(estimate.ratio, None, None), "inconclusive"
-        elif metric.noise and is_slight and abs(fmean(new) - fmean(old)) <= metric.noise:
+        elif metric.noise and is_slight and _is_noise(metric, old, new, time):
             direction = "same"
         elif metric.depends_on_cache and self._compiled_the_same(estimate, threshold):
             direction, reason = "same", _SAME_GRAPHS
@@ -203,6 +203,12 @@ class Sides:
 def _is_void(time: Comparison) -> bool:
     """Whether the sides did other work, which is said once, for the time."""
     return time.verdict == "incomparable" and time.undecided
+
+
+def _is_noise(metric: Metric, old: list[float], new: list[float], time: Comparison) -> bool:
+    """Noise can also make a real change look small, so a doubtful one gets more samples first."""
+    can_get_more = time.axis != "run" and min(len(old), len(new)) < FEWEST_INSPECTIONS
+    return abs(fmean(new) - fmean(old)) <= metric.noise / (2 if can_get_more else 1)
 
 
 def _estimate(

@@ -145,6 +145,8 @@ def _limit(name: str, given: Any) -> tuple[float | None, float | None]:
         return values.percentage(given), None
     if unit == "byte" or (isinstance(given, str) and given.strip()[-1:].isalpha()):
         return None, values.size(given)
+    if isinstance(given, str) and re.fullmatch(r"\d{1,20}(\.\d{1,20})?", given.strip()):
+        given = float(given)
     if not (values.is_number(given) and 0 < given < math.inf):
         raise ValueError(
             f'expected a number above zero or a percentage, as in "12%", not {given!r}'
