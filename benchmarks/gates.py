@@ -1,6 +1,6 @@
 """Calibrates the gates on real torch: false alarms, what they catch, and what they cost.
 
-Give the parts to run, as in `-- identical caught cost`. The default is all of them.
+Give the parts to run, as in `-- identical memory cost`. The default is all of them.
 """
 
 import statistics
@@ -111,17 +111,24 @@ def _catch(project: Scratch, what: str, key: str, times: int, *flags: str) -> No
     report(what, f"{caught} of {len(found)}{size}", "19 of 20", caught >= 0.95 * len(found))
 
 
-def caught(project: Scratch) -> None:
+def memory(project: Scratch) -> None:
     configure(project, 'memory = "5%"\n')
     own = {c["case"]: c["metrics"]["memory"]["reference"] for c in gating(project, *only(*KINDS))}
     report("own memory", ", ".join(f"{size / 1e6:.1f} MB" for size in own.values()))
     configure(project, 'memory = "5%"\n', **{f"BYTES_{k}": size // 10 for k, size in own.items()})
     _catch(project, "10% more memory is caught", "memory", 7, *only(*KINDS))
+
+
+def graph_breaks(project: Scratch) -> None:
     configure(project, "graph-breaks = true\n", CHANGE="break")
     _catch(
         project, "one more graph break is caught", "graph-breaks", 7, "-b", "dynamo", *only(*KINDS)
     )
-    configure(project, 'compile-time = "15%"\n', DEPTH=round(DEPTH * 1.34))
+
+
+def compile_time(project: Scratch) -> None:
+    # A part of the time does not grow with the depth. The report gives the ratio that this makes.
+    configure(project, 'compile-time = "15%"\n', DEPTH=round(DEPTH * 1.44))
     _catch(
         project,
         "30% more compile time is caught",
@@ -148,7 +155,7 @@ def cost(project: Scratch) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (identical, caught, cost)}
+    parts = {part.__name__: part for part in (identical, memory, graph_breaks, compile_time, cost)}
     with scratch() as project:
         project.write("scenarios/models.py", MODELS)
         for kind in (*KINDS, "deep"):

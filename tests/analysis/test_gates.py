@@ -188,7 +188,7 @@ def test_identical_graphs_spare_the_repeats(run, graphs, new, expected, samples)
 def test_compile_times_with_noise_are_judged_rightly(run, factor, fewest, most):
     rng, worse = random.Random(17), 0
     for _ in range(30):
-        old, new = ([mean * rng.lognormvariate(0, 0.05) for _ in range(10)] for mean in (1, factor))
+        old, new = ([mean * rng.lognormvariate(0, 0.12) for _ in range(30)] for mean in (1, factor))
         fake = launcher(inspected={"compile_time": (old, new)})
         worse += run(COMPILING, fake, backends=["ts"], rounds=2).exit == 3
     assert fewest <= worse <= most

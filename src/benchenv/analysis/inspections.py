@@ -1,10 +1,11 @@
 """Which arms of a case need an inspection: a measurement in an arm of its own, after the rounds."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
 from benchenv.analysis.arm_samples import ArmSamples
-from benchenv.analysis.metric_changes import FEWEST_INSPECTIONS, MOST_INSPECTIONS
+from benchenv.analysis.metric_changes import FEWEST_INSPECTIONS, MOST_COMPILATIONS, MOST_INSPECTIONS
 from benchenv.analysis.results import RunResults
 from benchenv.model.records import Arm, Case
 from benchenv.model.summary import Comparison, MetricChange
@@ -60,6 +61,14 @@ def _memory_differs(found: Comparison) -> bool:
     return peak.difference > _HINT and not peak.low <= 1 <= peak.high
 
 
+def _may_prove_worse(change: MetricChange) -> bool:
+    """Not if its interval is narrow: only a ratio near the threshold then keeps it open."""
+    if not (change.ratio and change.high and change.threshold):
+        return False
+    limit = 1 + change.threshold
+    return change.high > limit and change.high / change.ratio > math.sqrt(limit)
+
+
 def _is_open(metric: Metric, found: Comparison, taken: int, is_quick: bool) -> bool:
     change: MetricChange | None = found.metrics.get(metric.key)
     if not taken:
@@ -67,6 +76,8 @@ def _is_open(metric: Metric, found: Comparison, taken: int, is_quick: bool) -> b
     if not change or (is_quick and metric.depends_on_cache):
         return False
     if change.verdict == "inconclusive":
+        if metric.depends_on_cache and _may_prove_worse(change):
+            return taken < MOST_COMPILATIONS
         return taken < (MOST_INSPECTIONS if change.gates else FEWEST_INSPECTIONS)
     # A second count shows whether the workload does other work in each process.
     return change.has_moved and taken < (2 if metric.judged_by == "count" else FEWEST_INSPECTIONS)

@@ -19,6 +19,7 @@ from benchenv.worker.metrics import Metric
 from benchenv.worker.metrics.builtin import COMPILE_TIME, OUTPUTS, PEAK_MEMORY
 
 FEWEST_INSPECTIONS, MOST_INSPECTIONS = 3, 10  # for a verdict that one sample does not give
+MOST_COMPILATIONS = 30  # a shared machine can change its speed by half between two of them
 _OF_OUTPUTS: dict[str, MetricVerdict] = {"changed": "worse", "identical": "same", "drifted": "same"}
 _NOT_RESULTS = ("flops", "bytes", "graphs")  # these describe the work
 _SHOWN_CHANGE = 0.01  # of a scenario's own metric that does not gate
@@ -181,7 +182,8 @@ class Sides:
         """A gate is looked at after each sample, so each look must be stricter."""
         looks = (self.settings.min_rounds, self.settings.max_rounds)
         if metric.inspection:
-            looks = (FEWEST_INSPECTIONS, MOST_INSPECTIONS)
+            most = MOST_COMPILATIONS if metric.depends_on_cache else MOST_INSPECTIONS
+            looks = (FEWEST_INSPECTIONS, most)
         return statistics.confidence_each_look(confidence, *looks)
 
     def _compiled_the_same(self, estimate: Estimate, threshold: float) -> bool:
