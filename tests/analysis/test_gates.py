@@ -169,8 +169,8 @@ def test_the_budget_leaves_each_gate_one_sample(run):
     ("graphs", "new", "expected", "samples"),
     [
         (("a", "a"), [10.5], "same", 1),
-        (("a", "b"), [10.5, 10.4], "same", 2),
-        ((None, None), [10.5, 10.4], "same", 2),
+        (("a", "b"), [10.5, 10.51], "same", 2),
+        ((None, None), [10.5, 10.51], "same", 2),
         (("a", "a"), [13, 13.1], "worse", 3),  # the same graphs can take longer to trace
     ],
 )
