@@ -128,7 +128,7 @@ def graph_breaks(project: Scratch) -> None:
 
 def compile_time(project: Scratch) -> None:
     # A part of the time does not grow with the depth. The report gives the ratio that this makes.
-    configure(project, 'compile-time = "15%"\n', DEPTH=round(DEPTH * 1.44))
+    configure(project, 'compile-time = "15%"\n', DEPTH=round(DEPTH * 1.40))
     _catch(
         project,
         "30% more compile time is caught",

@@ -151,7 +151,7 @@ def test_toolchains_are_compared_by_time_and_figures_are_only_shown(suite):
     assert [(c["case"], c["verdict"]) for c in ran.json["comparisons"]] == [
         ("bench.time_work", "slower")
     ]
-    assert "gets no verdict (bench.track_cost)" in ran.stdout
+    assert "gets no verdict until [gate.metrics] names it (bench.track_cost)" in ran.stdout
 
 
 def test_selection_and_other_backends(suite):
