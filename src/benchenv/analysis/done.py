@@ -29,11 +29,9 @@ class Done:
                 self.rounds[entry.case] = entry.round
                 self.spent[entry.case] = self.spent.get(entry.case, 0) + entry.seconds
                 self.cost[entry.case] = entry.seconds
-                self.seconds += entry.elapsed - self.elapsed
-                self.elapsed = entry.elapsed
+                self._advance(entry.elapsed)
             case records.Inspected():
-                self.seconds += entry.elapsed - self.elapsed
-                self.elapsed = entry.elapsed
+                self._advance(entry.elapsed)
             case records.Finished():
                 self.seconds = entry.seconds
             case records.Prepared():
@@ -46,6 +44,10 @@ class Done:
                 self.shares_files = True
             case records.Used():
                 self.used.update(entry.files)
+
+    def _advance(self, elapsed: float) -> None:
+        self.seconds += elapsed - self.elapsed
+        self.elapsed = elapsed
 
     def modules(self) -> dict[str, str]:
         return {name: state for files in self.imported.values() for name, state in files.items()}

@@ -72,7 +72,7 @@ def _may_prove_worse(change: MetricChange) -> bool:
 def _is_open(metric: Metric, found: Comparison, taken: int, is_quick: bool) -> bool:
     change: MetricChange | None = found.metrics.get(metric.key)
     if not taken:
-        return not (found.verdict == "incomparable" and found.undecided)
+        return not found.cannot_compare
     if not change or (is_quick and metric.depends_on_cache):
         return False
     if change.verdict == "inconclusive":

@@ -16,12 +16,11 @@ from benchenv.model.records import Case, Outputs, Settings
 from benchenv.model.summary import Comparison, MetricChange, MetricVerdict, Pair, TimeVerdict
 from benchenv.worker import metrics
 from benchenv.worker.metrics import Metric
-from benchenv.worker.metrics.builtin import COMPILE_TIME, OUTPUTS, PEAK_MEMORY
+from benchenv.worker.metrics.builtin import COMPILE_TIME, OF_THE_WORK, OUTPUTS, PEAK_MEMORY
 
 FEWEST_INSPECTIONS, MOST_INSPECTIONS = 3, 10  # for a verdict that one sample does not give
 MOST_COMPILATIONS = 30  # a shared machine can change its speed by half between two of them
 _OF_OUTPUTS: dict[str, MetricVerdict] = {"changed": "worse", "identical": "same", "drifted": "same"}
-_NOT_RESULTS = ("flops", "bytes", "graphs")  # these describe the work
 _SHOWN_CHANGE = 0.01  # of a scenario's own metric that does not gate
 _LEAST_ERROR = 0.01  # of a single sample, beside its metric's noise
 _SLIGHT = 4  # samples within so many times a metric's noise cannot hide a large change
@@ -72,7 +71,7 @@ class Sides:
             is_hidden = metric.key in own and rule and rule.named
             if metric.judged_by in ("rounds", "count") and not is_hidden:
                 yield metric
-        taken = {*metrics.known(), *metrics.by_key(), *_NOT_RESULTS}
+        taken = {*metrics.known(), *metrics.by_key(), *OF_THE_WORK}
         for name, unit in own.items():
             rule = self.case.gates.get(name)
             if name not in taken or (rule and rule.named):
@@ -107,7 +106,7 @@ class Sides:
             return None
         before, after = (median(values) if values else None for values in (old, new))
         found = MetricChange(before, after, metric.unit, None, None, None, "incomparable", True)
-        return replace(found, reason=reason, undecided=is_undecided and not _is_void(time))
+        return replace(found, reason=reason, undecided=is_undecided and not time.cannot_compare)
 
     def _was_left_out(self, metric: Metric, has_one_side: bool) -> bool:
         """Whether a side lacks it because its run did not measure it, as an older one may not."""
@@ -153,7 +152,7 @@ class Sides:
             samples=min(len(old), len(new)),
             reason=reason,
         )
-        if _is_void(time):
+        if time.cannot_compare:
             return found
         if direction != "inconclusive":
             return self._decided(found, metric, direction)
@@ -200,11 +199,6 @@ class Sides:
             if known[site.key] < 0:
                 new.append(site)
         return list(dict.fromkeys(new))[:_MOST_SITES]
-
-
-def _is_void(time: Comparison) -> bool:
-    """Whether the sides did other work, which is said once, for the time."""
-    return time.verdict == "incomparable" and time.undecided
 
 
 def _is_noise(metric: Metric, old: list[float], new: list[float], time: Comparison) -> bool:

@@ -161,6 +161,11 @@ class Comparison(Struct, frozen=True):
     figure: str | None = None  # the metric that its case is about. Its time then has no verdict
 
     @property
+    def cannot_compare(self) -> bool:
+        """Whether the sides did other work, so that no metric of theirs has a verdict."""
+        return self.verdict == "incomparable" and self.undecided
+
+    @property
     def is_too_slow(self) -> bool:
         return self.gates and self.verdict == "slower" and not self.waived
 

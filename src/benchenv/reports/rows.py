@@ -8,12 +8,11 @@ from benchenv.model.records import FAILURES, MetricValue
 from benchenv.model.summary import Comparison, Pair, Result, Summary
 from benchenv.reports import findings, units
 from benchenv.worker.metrics import known
-from benchenv.worker.metrics.builtin import COMPILE_TIME, TIME
+from benchenv.worker.metrics.builtin import COMPILE_TIME, OF_THE_WORK, TIME
 
 TONES = ("bad", "doubtful", "good", "plain")
 _DOUBTS = ("inconclusive", "incomparable", "pending", "waived")
 _MOST_OWN_METRICS = 20
-_OF_THE_WORK = ("flops", "bytes", "graphs")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,8 +118,8 @@ def own_metrics(rows: list[Row], first: Sequence[str] = ()) -> dict[str, str]:
         if name != row.result.figure
         and not (name in known() and known()[name].is_stored_with(each.unit))
     }
-    asked = [name for name in first if name in found and name not in _OF_THE_WORK[:2]]
-    names = dict.fromkeys([*asked, *(name for name in found if name not in _OF_THE_WORK)])
+    asked = [name for name in first if name in found and name not in OF_THE_WORK[:2]]
+    names = dict.fromkeys([*asked, *(name for name in found if name not in OF_THE_WORK)])
     return {name: f"{name} {found[name]}".strip() for name in list(names)[:_MOST_OWN_METRICS]}
 
 

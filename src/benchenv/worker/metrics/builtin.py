@@ -4,6 +4,9 @@ from typing import Any
 
 from . import Metric
 
+# These describe the work, and are no results. A suite's table may still ask for `graphs`.
+OF_THE_WORK = ("flops", "bytes", "graphs")
+
 TIME = Metric(
     "time", "time/call", "second", judged_by="blocks", words=("slower", "faster"), column=1
 )

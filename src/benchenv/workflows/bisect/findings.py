@@ -23,9 +23,13 @@ class ResultPair(NamedTuple):
     metric: str | None = None  # the only one that is looked at
 
     @property
+    def has_other_metric(self) -> bool:
+        return self.metric not in (None, TIME.key, OUTPUTS.key)
+
+    @property
     def change(self) -> Change | None:
         """Of that metric, unless it is time or outputs."""
-        if not self.comparison or self.metric in (None, TIME.key, OUTPUTS.key):
+        if not (self.comparison and self.has_other_metric):
             return None
         key = self.comparison.figure if self.metric not in self.comparison.metrics else self.metric
         found = self.comparison.metrics.get(key or "")
@@ -33,7 +37,7 @@ class ResultPair(NamedTuple):
 
     @property
     def ratio(self) -> float | None:
-        if self.metric not in (None, TIME.key, OUTPUTS.key):
+        if self.has_other_metric:
             return self.change.metric.ratio if self.change else None
         return self.comparison.ratio if self.comparison else None
 
@@ -88,7 +92,7 @@ class ResultPair(NamedTuple):
             why = None if change.metric.has_moved else change.metric.reason or found.reason
             parts = [f"{change.status}: {change.words}", why, *change.sites]
             return "; ".join(filter(None, parts[:5]))
-        if self.metric not in (None, TIME.key, OUTPUTS.key):
+        if self.has_other_metric:
             return f"it has no {self.metric}"
         if OUTPUTS.key in (symptom, self.metric) and (outputs := found.outputs):
             how = f" by {outputs.drift:.1e}" if outputs.drift else ""
@@ -137,7 +141,7 @@ def judge(pair: ResultPair, state: Bisection) -> Finding:
         if pair.candidate.status == "skipped" and ends.result != "skipped":
             return "untestable"
         return "good" if pair.candidate.status == "ok" else "bad"
-    if not found or (found.verdict == "incomparable" and found.undecided):
+    if not found or found.cannot_compare:
         return "untestable"
     if state.symptom == "worse":
         return _judge_metric(pair, state)
