@@ -107,9 +107,9 @@ def test_comparing_names_another_machine_a_break_and_a_missing_case(project):
     assert "gone, so not measured: gone" in output
 
 
-def test_a_coroutine_that_never_ran_is_not_the_same_in_two_stored_runs(project):
+def test_an_iterator_that_was_used_up_is_not_the_same_in_two_stored_runs(project):
     project.configure('import.asv = "bench"')
-    project.write("bench/b.py", "async def time_s():\n    pass")
+    project.write("bench/b.py", "ITEMS = iter([1])\ndef time_s():\n    return ITEMS")
     first, second = (project.run(flags=ROUNDS).folder for _ in range(2))
     ran = project.benchenv("compare", first, second, "--threshold", "100%", expect=5)
-    assert "does not run it" in ran.stdout.splitlines()[-1]
+    assert "is empty in later calls" in ran.stdout.splitlines()[-1]

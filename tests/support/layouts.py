@@ -253,12 +253,11 @@ def pytest_benchmark_with_an_ignored_module_and_relative_data(project, ms):
     project.write("bench/test_s.py", f"import local, time\n{test}")
 
 
-@layout("does not run it")
+@layout()
 def imported_coroutine(project, ms):
     importing(project, "asv")
     project.write("lib.py", library(ms))
     project.write("bench/b.py", "import lib\nasync def time_s():\n    lib.work()")
-    return ["--allow-undecided"] * (ms == 2)
 
 
 @layout()

@@ -101,8 +101,17 @@ def test_sort(benchmark): benchmark(list.sort, [3, 1, 2])
 def test_sorted(benchmark): benchmark(sorted, [3, 1, 2])
 
 def test_async_generator(benchmark):
-    async def stream(): yield
-    benchmark(stream)
+    async def stream(): yield time.sleep(0.002)
+    assert hasattr(benchmark(stream), "__anext__")
+
+def test_generator_once(benchmark):
+    def stream(): yield time.sleep(0.002)
+    assert list(benchmark.pedantic(stream)) == [None]
+
+def test_in_a_loop(benchmark):
+    import asyncio
+    async def test(): assert await benchmark(asyncio.sleep, 0.002, "done") == "done"
+    asyncio.run(test())
 """
 
 
@@ -123,13 +132,13 @@ def test_every_kind_of_benchmark_is_measured_under_settings_for_other_plugins(pr
     assert "changes its arguments (argument 0)" in notes["test_sort"]
     assert "setup" in notes["test_sort"]
     assert "changes its arguments" not in notes["test_sorted"]
-    assert "does not run it" in notes["test_async_generator"]
+    assert found["test_async_generator"]["metrics"]["first_item"]["value"] >= 0.002
     assert "its own timer is not used" in notes["test_stats"]
     assert "one call" in notes["test_once"]
     sleeping = "whole unit marked_and_asking codspeed by_helper by_fixture stats frozen once"
-    for name in sleeping.split():
+    for name in [*sleeping.split(), "async_generator", "generator_once", "in_a_loop"]:
         assert 0.002 <= found.pop(f"test_{name}")["seconds"] < 0.1, name
-    assert set(found) == {"test_sort", "test_sorted", "test_async_generator"}
+    assert set(found) == {"test_sort", "test_sorted"}
     assert "addopts: -p pytest_cov -p xdist -p absent_plugin --cov -n --timeout=5" in ran.stdout
 
 

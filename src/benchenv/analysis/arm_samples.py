@@ -11,7 +11,7 @@ from benchenv.model import records
 from benchenv.model.records import MetricValue
 from benchenv.worker import metrics
 from benchenv.worker.metrics import Metric
-from benchenv.worker.metrics.builtin import GRAPH_BREAKS
+from benchenv.worker.metrics.builtin import GRAPH_BREAKS, THROUGHPUT, WORK_ITEMS
 
 
 def evidence_of(reference: records.Timing, candidate: records.Timing, in_turns: bool) -> Evidence:
@@ -85,6 +85,16 @@ class ArmSamples:
         """One time for each parent. In a comparison with another run, its bias does not cancel."""
         return means_by(self.medians, self.parents)
 
+    def items(self) -> MetricValue | None:
+        """The items of one call, as `ctx.work` states them."""
+        if not (seen := self.metrics.get(WORK_ITEMS)):
+            return None
+        return MetricValue(median(each.value for each in seen), seen[0].unit)
+
+    def reports(self, name: str) -> bool:
+        is_derived = name == THROUGHPUT.name and WORK_ITEMS in self.metrics
+        return is_derived or name in self.metrics or name in self.inspected
+
     def values_of(self, metric: Metric) -> dict[str | None, list[float]]:
         """Its samples, by the state of the compile cache if the metric depends on it."""
         found, name = defaultdict(list), metric.name
@@ -117,5 +127,6 @@ class ArmSamples:
         for name, metric in known.items():
             if metric.derive and name not in found:
                 with contextlib.suppress(KeyError, ZeroDivisionError):
-                    found[name] = MetricValue(metric.derive(given), metric.unit)
+                    of = found[WORK_ITEMS].unit if metric is THROUGHPUT else ""
+                    found[name] = MetricValue(metric.derive(given), of + metric.unit)
         return found

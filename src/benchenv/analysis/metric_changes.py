@@ -16,7 +16,13 @@ from benchenv.model.records import Case, Outputs, Settings
 from benchenv.model.summary import Comparison, MetricChange, MetricVerdict, Pair, TimeVerdict
 from benchenv.worker import metrics
 from benchenv.worker.metrics import Metric
-from benchenv.worker.metrics.builtin import COMPILE_TIME, OF_THE_WORK, OUTPUTS, PEAK_MEMORY
+from benchenv.worker.metrics.builtin import (
+    COMPILE_TIME,
+    OF_THE_WORK,
+    OUTPUTS,
+    PEAK_MEMORY,
+    THROUGHPUT,
+)
 
 FEWEST_INSPECTIONS, MOST_INSPECTIONS = 3, 10  # for a verdict that one sample does not give
 MOST_COMPILATIONS = 30  # a shared machine can change its speed by half between two of them
@@ -46,7 +52,12 @@ class Sides:
             changes[OUTPUTS.key] = _of_outputs(found.outputs, self.case)
         for metric in self._metrics():
             rule = self.case.gates.get(metric.key)
-            if rule or not only_gates:
+            if not rule and only_gates:
+                continue
+            if metric.judged_by == "rate":
+                if rate := self._rate(metric, rule, found):
+                    changes[metric.key] = rate
+            else:
                 old, new, cache = self._values(metric, must_be_cold=bool(rule))
                 if (
                     metric.judged_by == "count"
@@ -68,10 +79,10 @@ class Sides:
         own = self.candidate.own_units() | self.reference.own_units()
         for metric in metrics.known().values():
             rule = self.case.gates.get(metric.key)
-            is_hidden = metric.key in own and rule and rule.named
-            if metric.judged_by in ("rounds", "count") and not is_hidden:
+            is_hidden = metric.key in own and (metric.derive or (rule and rule.named))
+            if metric.judged_by in ("rate", "rounds", "count") and not is_hidden:
                 yield metric
-        taken = {*metrics.known(), *metrics.by_key(), *OF_THE_WORK}
+        taken = {*metrics.known(), *metrics.by_key(), *OF_THE_WORK} - {THROUGHPUT.name}
         for name, unit in own.items():
             rule = self.case.gates.get(name)
             if name not in taken or (rule and rule.named):
@@ -86,16 +97,47 @@ class Sides:
         cache = next((each for each in states if each in old and each in new), states[-1])
         return old.get(cache, []), new.get(cache, []), cache
 
+    def _rate(self, metric: Metric, rule: Rule | None, time: Comparison) -> MetricChange | None:
+        """The throughput has the interval of the time, so that their verdicts cannot disagree."""
+        both = self.reference, self.candidate
+        was, now = (each.items() for each in both)
+        old, new = (
+            [items.value / median(each.medians)] if items else []
+            for each, items in zip(both, (was, now), strict=True)
+        )
+        if not (was and now and was.unit == now.unit):
+            metric = (
+                dataclasses.replace(metric, unit=f"{items.unit}/s")
+                if (items := was or now)
+                else metric
+            )
+            return self._lacking(metric, old, [] if was else new, time) if rule else None
+        ends = (now.value / was.value / end if end else None for end in (time.high, time.low))
+        estimate = Estimate(now.value / was.value / time.ratio, *ends)
+        # As large a fall as the rise in time that the case allows.
+        threshold = time.threshold / (1 + time.threshold)
+        metric = dataclasses.replace(metric, unit=f"{now.unit}/s", threshold=threshold)
+        return replace(self._change(metric, old, new, rule, time, estimate), samples=time.rounds)
+
     def _lacking(
         self, metric: Metric, old: list[float], new: list[float], time: Comparison
     ) -> MetricChange | None:
         """For a gate that lacks the samples of a side. None if it does not apply to this case."""
         both, is_undecided = (self.reference, self.candidate), True
         failures = [each.failures.get(str(metric.inspection)) for each in both]
-        if time.verdict == "unchanged" or metric.gated_with:
+        if (
+            time.verdict == "unchanged"
+            or metric.gated_with
+            or (metric.in_turns and self.case.figure)
+        ):
             return None
         if any(failures):
             reason = f"it could not be measured ({failures[1] or failures[0]})"
+        elif metric.fewest_calls:
+            reason = (
+                f"it needs {metric.fewest_calls} calls in a round on both sides; raise --time, or "
+                "turn this gate off for the scenario"
+            )
         elif self._was_left_out(metric, has_one_side=bool(old or new)):
             reason = "it was not measured on both sides; turn its gate on for both runs"
         elif old and not metric.gate_name:
@@ -123,14 +165,20 @@ class Sides:
         new: list[float],
         rule: Rule | None,
         time: Comparison,
+        estimate: Estimate | None = None,
     ) -> MetricChange:
         threshold = metric.threshold if not rule or rule.threshold is None else rule.threshold
         if time.axis == "run" and metric.unit == "second":
             threshold = max(threshold, time.threshold)  # the machine may have had another speed
         better = (rule and rule.better) or metric.better
         level = self._level(metric, time.confidence) if rule else time.confidence
-        are_paired = metric.depends_on_cache and bool(rule) and time.axis != "run"
-        estimate, reason = _estimate(metric, old, new, level, are_paired), None
+        are_paired = (metric.depends_on_cache and rule) or (
+            metric.in_turns and len(old) == len(new)
+        )
+        estimate = estimate or _estimate(
+            metric, old, new, level, bool(are_paired) and time.axis != "run"
+        )
+        reason = None
         before, after = median(old), median(new)
         # A fall by 10% is a rise by 11% the other way round.
         limit = threshold / (1 - threshold) if better == "higher" and threshold < 1 else threshold

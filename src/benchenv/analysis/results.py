@@ -216,7 +216,7 @@ class RunResults:
                 if rule.named and not is_reported.get(rule.named):
                     # An unchanged case is not inspected.
                     is_spared = key in by_key() and bool(screened and screened.is_unchanged)
-                    has_it = any(key in arm.metrics or key in arm.inspected for arm in arms)
+                    has_it = any(arm.reports(key) for arm in arms)
                     is_reported[rule.named] = has_it or is_spared
         return [name for name, has_it in is_reported.items() if not has_it]
 

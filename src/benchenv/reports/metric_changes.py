@@ -1,12 +1,13 @@
 """The metrics other than time that differ between two sides, in words."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from benchenv.model.records import MetricValue
 from benchenv.model.summary import Comparison, MetricChange, Summary
 from benchenv.reports import units
-from benchenv.worker.metrics import by_key
+from benchenv.worker.metrics import Metric, by_key
 from benchenv.worker.metrics.builtin import OUTPUTS, OWN_MEMORY, PEAK_MEMORY
 
 HEADINGS = ("case", "metric", "reference", "today", "change", "status")
@@ -77,9 +78,19 @@ def changes_of(found: Comparison) -> list[Change]:
             key == PEAK_MEMORY.key and own and own.has_moved and not change.gates
         ):
             return False
+        known = by_key().get(key)
+        if known and not change.gates and _repeats_time(known, change, found):
+            return False
         return change.has_moved or (change.gates and bool(is_open))
 
     return [Change(found, *pair) for pair in found.metrics.items() if is_shown(*pair)]
+
+
+def _repeats_time(metric: Metric, change: MetricChange, time: Comparison) -> bool:
+    """Whether it says nothing beyond the time. A percentile without a gate is mostly noise."""
+    if metric.judged_by == "rate":
+        return math.isclose((change.ratio or 0) * time.ratio, 1)
+    return bool(metric.fewest_calls)
 
 
 def worst_first(summary: Summary) -> list[Change]:

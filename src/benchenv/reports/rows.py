@@ -8,7 +8,8 @@ from benchenv.model.records import FAILURES, MetricValue
 from benchenv.model.summary import Comparison, Pair, Result, Summary
 from benchenv.reports import findings, units
 from benchenv.worker.metrics import known
-from benchenv.worker.metrics.builtin import COMPILE_TIME, OF_THE_WORK, TIME
+from benchenv.worker.metrics.builtin import COMPILE_TIME, OF_THE_WORK, THROUGHPUT, TIME
+from benchenv.worker.metrics.latency import FIRST_ITEM
 
 TONES = ("bad", "doubtful", "good", "plain")
 _DOUBTS = ("inconclusive", "incomparable", "pending", "waived")
@@ -74,7 +75,7 @@ def _figures(
     return cells
 
 
-def rows_of(summary: Summary) -> list[Row]:
+def rows_of(summary: Summary, in_full: bool = False) -> list[Row]:
     comparisons = {(c.case, c.candidate, c.gates): c for c in summary.comparisons}
     order = {case: n for n, case in enumerate(dict.fromkeys(r.case for r in summary.results))}
     broken = {(r.case, r.arm_id) for r in outcome.broken(summary)}
@@ -90,6 +91,11 @@ def rows_of(summary: Summary) -> list[Row]:
     quiet = {name for name, each in known().items() if each.judged_by == "count" or each.gated_with}
     above_zero = {n for r in summary.results for n, each in r.metrics.items() if each.value}
     shown = known().keys() - (quiet - above_zero)
+    # Single calls would fill the tables of a run that is about neither throughput nor latency.
+    gating = {key for c in summary.comparisons for key, each in c.metrics.items() if each.gates}
+    percentiles = {name for name, each in known().items() if each.fewest_calls}
+    if not (above_zero & {THROUGHPUT.name, FIRST_ITEM.name} or gating & percentiles or in_full):
+        shown -= percentiles
 
     def row(result: Result) -> Row:
         key, change = (result.case, result.arm_id), summary.scenario_changes.get(result.case)
@@ -118,7 +124,7 @@ def own_metrics(rows: list[Row], first: Sequence[str] = ()) -> dict[str, str]:
         if name != row.result.figure
         and not (name in known() and known()[name].is_stored_with(each.unit))
     }
-    asked = [name for name in first if name in found and name not in OF_THE_WORK[:2]]
+    asked = [name for name in first if name in found and name not in OF_THE_WORK[:-1]]
     names = dict.fromkeys([*asked, *(name for name in found if name not in OF_THE_WORK)])
     return {name: f"{name} {found[name]}".strip() for name in list(names)[:_MOST_OWN_METRICS]}
 

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .metrics.builtin import WORK_ITEMS
 from .outcomes import Skip
 from .spec import Spec
 
@@ -50,8 +51,22 @@ class Context:
         """Ends this arm as `skipped`, with the reason. It never returns."""
         raise Skip(str(reason))
 
-    def work(self, flops: float | None = None, bytes: float | None = None) -> None:
-        """Records the operations and bytes of one call, which give GFLOP/s and GB/s."""
+    def work(
+        self,
+        flops: float | None = None,
+        bytes: float | None = None,
+        *,
+        items: float | None = None,
+        unit: str = "item",
+    ) -> None:
+        """Records the work of one call, which gives GFLOP/s, GB/s and the throughput.
+
+        Raises ValueError unless `items` is above zero.
+        """
+        if items is not None:
+            if not items > 0:
+                raise ValueError(f"items is {items}; give the number that one call handles")
+            self.metric(WORK_ITEMS, items, str(unit).removesuffix("/s"))
         if flops is not None:
             self.metric("flops", flops, "flop")
         if bytes is not None:

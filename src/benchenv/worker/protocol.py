@@ -177,6 +177,7 @@ class Ready(Answer):
     precision: dict[str, Any] = field(default_factory=dict)  # torch's settings
     compile_cache: str | None = None  # cold or warm
     card: str | None = None  # identifies the card that it uses
+    waits_for_device: bool = False
     runs_once: bool = False  # whether its first block, of one call, must be its last
     settled: float = 1e9  # the seconds of warm-up after which its calls were at full speed
 
@@ -185,6 +186,7 @@ class Ready(Answer):
 class TimeBlock(Message):
     calls: int
     lead: int  # untimed calls before them, which refill the CPU's caches
+    singly: bool = False  # whether to time each call on its own
 
 
 @dataclass
@@ -223,7 +225,7 @@ class Finished(Answer):
     output_sample: dict[str, Any] | None = None
     has_outputs: bool = False
     cores: int | None = None  # that it needs beside other cases. None: it must run alone
-    doubt: str | None = None  # why its time may not show a change
+    doubt: str | None = None  # why its time may not show a change, and the remedy
     device: str | None = None  # the one that it uses, if that is not the case's
     sites: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # as in Measured
     facts: dict[str, Any] = field(default_factory=dict)  # as in Workload

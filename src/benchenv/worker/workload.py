@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import devices, runtime, structures
+from . import devices, runtime, streams, structures
 from .backends import Compiled
 from .outcomes import Skip, Stop
 from .spec import Spec
@@ -31,13 +31,19 @@ class Workload:
     draws_random: bool = False
     keeps_state: bool = False
     autocast: list[str] = dataclasses.field(default_factory=list)  # the types that it used
+    lazy: str | None = (
+        None  # "iterator" or "async" if a call returns one, otherwise "". None: not known
+    )
     notes: list[str] = dataclasses.field(default_factory=list)
     reset: Function | None = None  # the scenario's `reset()`, which runs before each call
 
     @property
     def facts(self) -> dict[str, Any]:
         """What the eager arm was seen to do, in a form that another process can load."""
-        return {name: getattr(self, name) for name in ("draws_random", "keeps_state", "autocast")}
+        return {
+            name: getattr(self, name)
+            for name in ("draws_random", "keeps_state", "autocast", "lazy")
+        }
 
     @functools.cached_property
     def device(self) -> devices.Device:
@@ -126,10 +132,24 @@ class Workload:
                 if not self.torch.equal(tensor, before):
                     tensor.copy_(before)
 
-    def bind(self, fn: Function) -> Callable[[], Any]:
-        """Returns a function that calls `fn` on the inputs, and in train mode runs backward."""
+    def with_inputs(self, fn: Function) -> Callable[[], Any]:
         has_inputs = self.args or self.kwargs
-        forward = functools.partial(fn, *self.args, **self.kwargs) if has_inputs else fn
+        return functools.partial(fn, *self.args, **self.kwargs) if has_inputs else fn
+
+    def bind(self, fn: Function, keeps_items: bool = True) -> Callable[[], Any]:
+        """Returns a function that calls `fn` on the inputs, and in train mode runs backward.
+
+        It awaits a coroutine and drains an iterator, unless `fn` is known to return neither.
+        """
+        start = self.with_inputs(fn)
+
+        def consuming() -> Any:
+            value = start()
+            if not self.lazy:
+                self.lazy = streams.kind_of(value)
+            return streams.consumed(value, keeps_items or self.spec.mode == "train")
+
+        forward = start if self.lazy == "" else consuming
         if self.spec.mode != "train":
             return forward
         if not self.torch:

@@ -109,8 +109,7 @@ class CaseArms:
         self._record_modules(timed.arm, finished.modules)
         self.have_outputs |= finished.has_outputs
         if finished.doubt:
-            reason = f"{finished.doubt}; have the benchmark consume it"
-            self._recorder.doubt(self._case.name, reason, hides_only=True, is_own=True)
+            self._recorder.doubt(self._case.name, finished.doubt, hides_only=True, is_own=True)
         if self.warm_up == self._run.pace.usual_warm_up:
             self._run.pace.learn_warm_up(self._case, timed.arm, timed.ready.settled)
         timed.cores, timed.peak = finished.cores, finished.peak

@@ -17,6 +17,7 @@ from benchenv.model import records
 from benchenv.model.records import SAME_WORKLOAD, Arm
 from benchenv.planning.cases import PlannedCase
 from benchenv.worker import protocol
+from benchenv.worker.metrics import known
 from benchenv.worker.outcomes import Stop
 
 _SHARE_IF_UNCHANGED = 0.2
@@ -142,7 +143,8 @@ class CaseRound:
             monitor.before_turns()
         settings, rng = self._run.plan.settings, random.Random()
         shortened = replace(settings, time=self._time)
-        arms = take_turns(arms, shortened, rng, self.arms.drop, progress.refresh)
+        singles = max(m.fewest_calls if m.key in self.case.gates else 0 for m in known().values())
+        arms = take_turns(arms, shortened, rng, self.arms.drop, progress.refresh, singles)
         # A few turns can differ by chance. Such a round would widen every later interval.
         if self._screened and self._screened.is_unchanged and _sides_seem_to_differ(arms):
             arms = take_turns(arms, settings, rng, self.arms.drop, progress.refresh)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -15,6 +16,9 @@ T = TypeVar("T")
 
 # A shared machine's speed changes within tens of milliseconds, so a turn must be shorter.
 BLOCK_SECONDS = 0.003
+# Reading the clock for each call adds under 0.2% to a call that is longer than this.
+_SHORTEST_SINGLE_CALL = 50e-6
+MOST_FOR_SINGLE_CALLS = 20.0  # seconds of one arm in one round
 _SHORTEST = 1e-12  # a coarse clock can read 0, and a ratio cannot be taken of that
 
 
@@ -54,22 +58,31 @@ def take_turns(
     rng: random.Random,
     on_stop: Callable[[TimedArm, Stop], None],
     between_turns: Callable[[], None],
+    single_calls: int = 0,
 ) -> list[TimedArm]:
-    """Times blocks until every arm has had its time. Returns the arms that did not fail."""
+    """Times blocks until every arm has had its time. Returns the arms that did not fail.
+
+    A gate may need a number of `single_calls`, which each arm then makes if they are quick enough.
+    """
     arms = list(arms)
     _size_blocks(arms, settings)
+    fewest_turns = max(settings.min_blocks, _turns_for(single_calls, arms, settings))
+    singly = bool(single_calls) or all(
+        (each.ready.step or 0) >= _SHORTEST_SINGLE_CALL and not each.ready.waits_for_device
+        for each in arms
+    )
     orders = balanced_orders(list(arms), rng)
     for turn in range(1) if any(timed.ready.runs_once for timed in arms) else itertools.count():
         # A command has one call in each block, so a much slower arm may end the turns early.
         spent = [timed.spent for timed in arms]
         enough = not spent or min(spent) >= settings.time or max(spent) >= 4 * settings.time
-        if not arms or (enough and turn >= settings.min_blocks):
+        if not arms or (enough and turn >= fewest_turns):
             break
         for timed in next(orders):
             if timed not in arms:
                 continue
             try:
-                _time_block(timed, others=len(arms) - 1)
+                _time_block(timed, len(arms) - 1, singly)
             except Stop as stop:
                 arms.remove(timed)
                 on_stop(timed, stop)
@@ -91,10 +104,17 @@ def _size_blocks(arms: list[TimedArm], settings: Settings) -> None:
             timed.calls = max(1, round(length / alike))
 
 
-def _time_block(timed: TimedArm, others: int) -> None:
+def _turns_for(calls: int, arms: list[TimedArm], settings: Settings) -> int:
+    steps = [timed.ready.step or timed.ready.estimate for timed in arms]
+    if not (arms and all(steps)) or calls * max(steps) > max(MOST_FOR_SINGLE_CALLS, settings.time):
+        return 0
+    return math.ceil(calls / min(timed.calls for timed in arms))
+
+
+def _time_block(timed: TimedArm, others: int, singly: bool) -> None:
     # After several other arms, one untimed call does not bring all its data back into the caches.
     lead = 2 if others > 1 else 1
-    answer = timed.worker.ask(protocol.TimeBlock(timed.calls, lead), protocol.Block)
+    answer = timed.worker.ask(protocol.TimeBlock(timed.calls, lead, singly), protocol.Block)
     if others and not answer.is_still:  # a signal wakes its parent, and that disturbs the timing
         timed.worker.pause()
     timed.blocks.append(max(answer.seconds, _SHORTEST))

@@ -64,7 +64,7 @@ def render(report: Report) -> str:
     faults: dict[tuple[str, ArmId | None], list[verdict.Complaint]] = defaultdict(list)
     for each in (each for each in verdict.complaints(summary) if each.fails):
         faults[each.case, each.arm_id].append(each)
-    for row in rows_of(summary):
+    for row in rows_of(summary, in_full=True):
         if row.result.arm_id.side in suites:
             own = faults.get((row.result.case, row.result.arm_id), [])
             _add_case(suites[row.result.arm_id.side], row, report, own)

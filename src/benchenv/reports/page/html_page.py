@@ -53,7 +53,7 @@ def render(report: Report) -> str:
     import jinja2  # which only this format needs
 
     summary = report.summary
-    table = rows.worst_first(rows.rows_of(summary))
+    table = rows.worst_first(rows.rows_of(summary, in_full=True))
     data = plots.all_of(table, report)
     failures = findings.failures(summary)
     environment = jinja2.Environment(

@@ -7,12 +7,12 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from .. import devices, protocol
+from .. import devices, protocol, streams
 from ..backends import Compiled
 from ..building import Built
 from ..context import Context
 from ..measure import code_use, memory
-from ..measure.call_job import LAZY, CallJob
+from ..measure.call_job import CallJob
 from ..measure.timing import Clock, Timer
 from ..spec import Spec
 from ..verify import arguments, provenance
@@ -75,9 +75,6 @@ class ImportedJob(CallJob):
         self.first_output, self.first_calls = output, [seconds]
         self.follow_device()  # the benchmark picks its device, whatever the suite says
         provenance.check_imports(self.spec)
-        if isinstance(output, LAZY):
-            self.doubt = "the call makes a generator or coroutine, and does not run it"
-            self.workload.notes.append(self.doubt)
         self.was_finite = not self.not_finite(output)
         self.observe(output)
 
@@ -93,23 +90,32 @@ class ImportedJob(CallJob):
         """Only adds a note, because an imported benchmark cannot define a reset."""
         self.workload.note(words)
 
+    def on_work_not_done(self, words: str) -> None:
+        """Its own runner accepts such a benchmark, so it does not fail."""
+        self.doubt = words
+        self.workload.note(words)
+
+    def call_for_the_test(self) -> Any:
+        """The test gets what its function returns, and may consume that by itself."""
+        return self.workload.with_inputs(self.workload.fn)()
+
     def _describe_inputs(self) -> list[str]:
         with contextlib.suppress(RecursionError):  # an argument that holds itself
             return super()._describe_inputs()
         return []
 
-    def block(self, calls: int, lead: int) -> protocol.Block:
+    def block(self, calls: int, lead: int, singly: bool = False) -> protocol.Block:
         collects = self.without_gc and gc.isenabled()
         if collects:
             gc.disable()
         try:
-            return self._time_block(calls, lead)
+            return self._time_block(calls, lead, singly)
         finally:
             if collects:
                 gc.enable()
 
-    def _time_block(self, calls: int, lead: int) -> protocol.Block:
-        return super().block(calls, lead)
+    def _time_block(self, calls: int, lead: int, singly: bool) -> protocol.Block:
+        return super().block(calls, lead, singly)
 
 
 class SingleCallJob(ImportedJob):
@@ -135,18 +141,26 @@ class SingleCallJob(ImportedJob):
     def _call(self) -> tuple[Any, float]:
         if wait := devices.in_use(self.torch).synchronizer():
             wait()
-        call, now = self.timer.call, Clock.now
+        call, now = self.workload.with_inputs(self.workload.fn), Clock.now
         started = now()
-        output = call()
+        output = self._returned = call()
         if wait:
             wait()
         ended = now()
+        if streams.kind_of(output):
+            output = streams.consumed(output)
+            if wait:
+                wait()
+            ended = now()
         if not wait and (wait := devices.in_use(self.torch).synchronizer()):
             wait()  # the call itself has started the device
             ended = now()
         return output, ended - started
 
-    def _time_block(self, calls: int, lead: int) -> protocol.Block:
+    def call_for_the_test(self) -> Any:
+        return streams.replayed(self._returned, self.first_output)
+
+    def _time_block(self, calls: int, lead: int, singly: bool) -> protocol.Block:
         self.timer.prepare()
         output, seconds = self._call()
         self._see_first(output, seconds)

@@ -75,7 +75,7 @@ class BenchmarkFixture:
     def __call__(
         self, function_to_benchmark: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
-        return self._measure(function_to_benchmark, args, kwargs).timer.call()
+        return self._measure(function_to_benchmark, args, kwargs).call_for_the_test()
 
     def pedantic(
         self,
@@ -90,7 +90,7 @@ class BenchmarkFixture:
     ) -> Any:
         is_single = rounds == iterations == 1 and not warmup_rounds
         if not (is_single or setup or teardown):
-            return self._measure(target, args, kwargs or {}).timer.call()
+            return self._measure(target, args, kwargs or {}).call_for_the_test()
         current: list[tuple[Any, Any]] = []
 
         def close() -> None:
@@ -107,13 +107,11 @@ class BenchmarkFixture:
 
         if is_single:
             reset()
-            output = self._measure(
-                target, current[0][0], current[0][1], kind=SingleCallJob
-            ).first_output
+            job = self._measure(target, current[0][0], current[0][1], kind=SingleCallJob)
         else:
             job = self._measure(lambda: target(*current[0][0], **current[0][1]), (), {}, reset)
             reset()
-            output = job.timer.call()
+        output = job.call_for_the_test()
         close()
         return output
 

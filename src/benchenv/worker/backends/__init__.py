@@ -57,6 +57,7 @@ class Backend:
     packages: tuple[str, ...] = ()
     needs_compiler: bool = False
     needs_torchscript: bool = False
+    needs_whole_call: bool = False  # it records one call, so a result must not come in steps
     parallel: bool = False  # slow to compile, and times nothing while it does
     tunes: bool = False  # times things as it compiles, so the machine must be quiet
     has_own_allocator: bool = False  # so torch cannot tell how much GPU memory it takes
@@ -71,7 +72,9 @@ _INDUCTOR = (
 _INFERENCE = ("inference",)
 _CUDA = ("cuda",)
 _inductor = functools.partial(Backend, preloads=_INDUCTOR, takes_options=True, needs_compiler=True)
-_traced = functools.partial(Backend, modes=("inference", "train"), needs_torchscript=True)
+_traced = functools.partial(
+    Backend, modes=("inference", "train"), needs_torchscript=True, needs_whole_call=True
+)
 _tuner = functools.partial(
     Backend,
     preloads=_INDUCTOR,
@@ -94,7 +97,12 @@ BACKENDS = {
     "inductor-cudagraphs": _inductor(".torch_compile:inductor_cudagraphs", devices=_CUDA),
     "max-autotune": _inductor(".torch_compile:max_autotune", tunes=True),
     "aoti": _inductor(
-        ".aoti:aoti", modes=_INFERENCE, preloads=(), parallel=True, has_own_allocator=True
+        ".aoti:aoti",
+        modes=_INFERENCE,
+        preloads=(),
+        parallel=True,
+        needs_whole_call=True,
+        has_own_allocator=True,
     ),
     "ts": _traced(".torchscript:traced"),
     "ofi": _traced(".torchscript:optimized", modes=_INFERENCE),
@@ -107,6 +115,7 @@ BACKENDS = {
         devices=("cpu", "cuda"),
         preloads=(*_DYNAMO, "onnxscript"),
         has_own_allocator=True,
+        needs_whole_call=True,
         packages=("onnx", "onnxscript", "onnxruntime"),
         parallel=True,
     ),
@@ -115,11 +124,14 @@ BACKENDS = {
         modes=_INFERENCE,
         devices=_CUDA,
         packages=("torch_tensorrt",),
+        needs_whole_call=True,
         takes_options=True,
         tunes=True,
         has_own_allocator=True,
     ),
-    "cudagraphs": Backend(".cuda_graphs:eager", modes=_INFERENCE, devices=_CUDA),
+    "cudagraphs": Backend(
+        ".cuda_graphs:eager", modes=_INFERENCE, devices=_CUDA, needs_whole_call=True
+    ),
     "cudagraphs-ts": _traced(".cuda_graphs:traced", modes=_INFERENCE, devices=_CUDA),
     "fixed1": _traced(".tuning.candidates:fixed1", preloads=_DYNAMO, parallel=True),
     "fixed2": _traced(".tuning.candidates:fixed2", modes=_INFERENCE, devices=_CUDA),
@@ -169,6 +181,8 @@ def find(entry: str, spec: Spec) -> Callable[..., Any]:
 
 def compile_with(workload: Workload) -> Compiled:
     spec = workload.spec
+    if workload.lazy and backend_of(spec).needs_whole_call:
+        raise Skip(f"{spec.backend} cannot run an iterator or a coroutine")
     made = find(backend_of(spec).entry, spec)(workload)
     compiled = made if isinstance(made, Compiled) else Compiled(made)
     if not callable(compiled.fn):

@@ -1,11 +1,13 @@
 """Backends that are settings of `torch.compile`."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 
+from .. import streams
 from ..measure import operators
 from ..outcomes import Skip, Stop
 from ..workload import Function, Workload
@@ -43,12 +45,22 @@ def capture(workload: Workload, **settings: Any) -> Compiled:
         return "warm" if counters["inductor"]["fxgraph_cache_hit"] else None
 
     return Compiled(
-        torch.compile(workload.fn, **settings),
+        _compile(workload, settings),
         verify,
         lambda: counters["frames"]["total"],
         cache_state,
         metrics=lambda: {"graphs": (counters["stats"]["unique_graphs"], "")},
     )
+
+
+def _compile(workload: Workload, settings: dict[str, Any]) -> Function:
+    if not workload.lazy:
+        return cast(Function, torch.compile(workload.fn, **settings))
+    # Torch cannot compile a generator or a coroutine.
+    workload.note("only the forward of its modules is compiled, since it is not one plain call")
+    for module in workload.modules:
+        module.forward = torch.compile(module.forward, **settings)
+    return functools.partial(workload.fn)
 
 
 def _also_requiring(compiled: Compiled, holds: Callable[[], object], otherwise: str) -> Compiled:
@@ -190,7 +202,7 @@ def _with_coverage(workload: Workload) -> Compiled:
 
     def metrics() -> dict[str, tuple[float, str]]:
         with torch.autograd.profiler.profile() as profile:
-            compiled.fn(*workload.args, **workload.kwargs)
+            streams.consumed(workload.with_inputs(compiled.fn)(), keeps=False)
         found = operators.outermost(profile.function_events)
         inside = [_GRAPH in operators.callers(event) for event in found]
         share = 100 * sum(inside) / len(inside) if inside else 0

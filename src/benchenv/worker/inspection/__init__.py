@@ -23,7 +23,7 @@ class Calls:
         self.to_settle = 1 if workload.spec.backend == "eager" else 3
 
     def compile(self) -> None:
-        self._call = self.workload.bind(backends.compile_with(self.workload).fn)
+        self._call = self.workload.bind(backends.compile_with(self.workload).fn, keeps_items=False)
 
     def prepare(self) -> None:
         runtime.seed(self.workload.torch, self.workload.spec.device)

@@ -1,15 +1,15 @@
 """Builds, compiles, checks and times a Python scenario."""
 
+import array
 import contextlib
 import dataclasses
 import statistics
 import sys
 import traceback
 from collections.abc import Iterator
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from .. import backends, devices, metrics, protocol, runtime
+from .. import backends, devices, metrics, protocol, runtime, streams
 from ..building import Built
 from ..outcomes import Stop, describe
 from ..spec import Spec
@@ -18,7 +18,6 @@ from ..verify.observation import Observation
 from . import code_use, compilations, memory, placement, waiting
 from .timing import SHORT_CALL, Clock, Timer
 
-LAZY = (GeneratorType, CoroutineType, AsyncGeneratorType)  # making one runs none of its code
 _MOST_WARM_UPS = 20
 _STILL_FALLING = "its times were still falling, so it may be faster than this; raise --time"
 
@@ -42,6 +41,9 @@ class CallJob:
         self.compile_seconds: float | None = None
         self.observation: Observation | None = None
         self.samples: list[float] = []  # the seconds of a call, for each block
+        self.single_calls = array.array("d")
+        self.stream = streams.Stream(lambda: None, is_async=False)
+        self.had_items = False  # whether the first call's iterator gave any
         self.was_finite = False  # whether the first call's output was finite
         self.has_outputs = False
         self.doubt: str | None = None  # why its time may not show a change
@@ -85,6 +87,7 @@ class CallJob:
         # Any earlier, and the flush buffer would look like the workload's use of the device.
         flush = self.device.start_measuring(spec.flush_l2)
         self.timer = dataclasses.replace(self.timer, flush=flush)
+        self._bind_for_timing()
         peak_before_timing = memory.peak()
         writes = placement.count_writes()
         estimate = self._warm_up()
@@ -98,6 +101,14 @@ class CallJob:
         ready.settled = self.settled
         return ready
 
+    def _bind_for_timing(self) -> None:
+        """Now that its kind is known, a plain call is spared the cost of looking at its output."""
+        workload, fn = self.workload, self.compiled.fn
+        self.timer = dataclasses.replace(self.timer, call=workload.bind(fn))
+        if workload.lazy and self.spec.mode != "train":
+            self.stream = streams.Stream(workload.with_inputs(fn), workload.lazy == "async")
+            self.timer = dataclasses.replace(self.timer, stream=self.stream.time)
+
     def ready(self, estimate: float, step: float | None, peak: int) -> protocol.Ready:
         return protocol.Ready(
             estimate,
@@ -108,6 +119,7 @@ class CallJob:
             precision=tolerances.precision(self.torch) if self.torch else {},
             compile_cache=self.compiled.cache_state(),
             card=self.device.card(),
+            waits_for_device=bool(self.timer.synchronize),
         )
 
     def begin_observing(self) -> None:
@@ -126,6 +138,7 @@ class CallJob:
 
     def observe(self, output: Any) -> None:
         self.has_outputs |= output is not None
+        self.had_items |= isinstance(output, streams.Items) and bool(output)
         if self.observation:
             with self.observing():
                 self.observation.see(output)
@@ -207,18 +220,19 @@ class CallJob:
         inputs = self.workload.inputs[:100] if self.torch else []
         return [runtime.tensor_kind(tensor) for tensor in inputs if not tensor.is_nested]
 
-    def block(self, calls: int, lead: int) -> protocol.Block:
+    def block(self, calls: int, lead: int, singly: bool = False) -> protocol.Block:
+        singly = singly or calls == 1 or self.timer.is_one_by_one
         if self.step < SHORT_CALL:
             self.timer.time(lead)
         started, before = Clock.now(), self.waiting.read()
-        seconds = self.timer.time(calls)
+        seconds = self.timer.time(calls, self.single_calls if singly else None)
         after, spent = self.waiting.read(), Clock.now() - started
         if not self.bypasses_torch:  # torch's events do not see another library's streams
             self.device.after_block(self.timer, calls, seconds)
         if self.compiled.compilations() != self.compilations:
             raise Stop("failed", f"{self.spec.backend} recompiled while it was being timed")
         if self.pinning.undo_if_threads_appeared():
-            return self.block(calls, lead)
+            return self.block(calls, lead, singly)
         self.samples.append(seconds)
         # A device works on while its thread waits.
         is_on_cpu = not (self.timer.synchronize or self.device.is_accelerator)
@@ -247,7 +261,15 @@ class CallJob:
             self.compile_seconds,
             uses_allocator,
             self.sites,
+            self.single_calls,
+            self.stream.first_items,
+            self.stream.gaps,
         )
+        is_used_up = len(self.stream.first_items) < len(self.single_calls) / 2
+        if self.had_items and self.timer.stream and is_used_up:
+            self.on_work_not_done(
+                "its iterator is empty in later calls; make a new one in each call"
+            )
         self.sampled = metrics.sample_all(arm)
         if self.spec.checks_last_call:
             self.check_last_call()
@@ -261,6 +283,11 @@ class CallJob:
     def check_last_call(self) -> None:
         self.start_last_call()
         output, seconds = self.untimed_call()
+        if not self.workload.lazy and streams.kind_of(output):
+            self.on_work_not_done(
+                "only its later calls return an iterator or a coroutine, which were not run; "
+                "return one from every call"
+            )
         if self.samples and SHORT_CALL < seconds < statistics.median(self.samples) / 2:
             self.workload.note(_STILL_FALLING)
         if self.was_finite and (found := self.not_finite(output)):
@@ -294,6 +321,9 @@ class CallJob:
         remedy = "define reset(ctx) to restore its state, or lower the learning rate"
         raise Stop("wrong", f"{words}; {remedy}")
 
+    def on_work_not_done(self, words: str) -> None:
+        raise Stop("failed", words)
+
     def _cores_needed(self) -> int | None:
         """None if it could disturb another case by more than its use of memory."""
         if self.has_written or not self.pinning.pinned or self.timer.synchronize:
@@ -325,9 +355,6 @@ class CallJob:
 
 def _check_output(built: Built, output: Any) -> None:
     """Checks one output, with the scenario's `check` if it has one. Raises Stop if it is wrong."""
-    if isinstance(output, LAZY):
-        kind = type(output).__name__
-        raise Stop("failed", f"fn returns a {kind} without running it; have fn consume it")
     if not (check := built.hook("check")):
         # Eager has nothing to be compared with, but NaN is wrong by itself.
         if found := checks.first_not_finite(built.workload.torch, output, "output", with_inf=False):

@@ -44,15 +44,17 @@ class CommandJob:
         self.report.parent.mkdir(parents=True, exist_ok=True)
         os.environ["BENCHENV_METRICS"] = str(self.report)
         self.peak = 0
+        self.times: list[float] = []
         self.figures: dict[tuple[str, str], list[float]] = {}
         self.times_itself: bool | None = None
 
     def get_ready(self) -> protocol.Ready:
         first = self.block(1)
         self.figures.clear()
+        self.times.clear()
         return protocol.Ready(first.seconds, None, peak=self.peak)
 
-    def block(self, _calls: int, _lead: int = 0) -> protocol.Block:
+    def block(self, _calls: int, _lead: int = 0, _singly: bool = False) -> protocol.Block:
         self.report.unlink(missing_ok=True)
         wall, peak = execute(self.argv, "the command")
         self.peak = max(self.peak, peak)
@@ -72,10 +74,16 @@ class CommandJob:
                 )
             unit = unit or _UNITS.get(name, "")
             self.figures.setdefault((name, unit), []).append(value)
+        self.times.append(seconds)
         return protocol.Block(seconds, wall, peak=peak, has_children=tree.has_children())
 
     def finish(self) -> protocol.Finished:
-        arm = metrics.Measured(lambda: execute(self.argv, "the command"), self.device, self.peak)
+        arm = metrics.Measured(
+            lambda: execute(self.argv, "the command"),
+            self.device,
+            self.peak,
+            single_calls=self.times,
+        )
         found = metrics.sample_all(arm)
         for (name, unit), values in self.figures.items():
             found[name] = statistics.median(values), unit

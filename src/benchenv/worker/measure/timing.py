@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableSequence, Sequence
 from itertools import repeat
 from typing import NamedTuple
 
@@ -38,6 +38,12 @@ class Timer:
     synchronize: Callable[[], object] | None  # waits for the device, where there is one
     enqueue_only: bool
     flush: Callable[[], object] | None = None  # evicts the device's cache
+    # Times one call in place of `call`, as `Stream.time` does.
+    stream: Callable[[Callable[[], object] | None, bool], float] | None = None
+
+    @property
+    def is_one_by_one(self) -> bool:
+        return bool(self.reset or self.flush or self.stream)
 
     def prepare(self) -> None:
         """Runs the untimed steps that come before a call."""
@@ -45,15 +51,29 @@ class Timer:
             if step:
                 step()
 
-    def time(self, calls: int) -> float:
-        """Makes this many calls, and returns the mean seconds of one."""
+    def time(self, calls: int, singles: MutableSequence[float] | None = None) -> float:
+        """Makes this many calls, and returns the mean seconds of one.
+
+        With `singles`, it times them one by one, and adds each time to that.
+        """
         most = _MOST_ENQUEUED if self.synchronize and self.enqueue_only else calls
-        together = 1 if self.reset or self.flush else most
+        together = 1 if self.is_one_by_one or singles is not None else most
         total = 0.0
         for done in range(0, calls, together):
             self.prepare()
-            total += self._time_together(min(together, calls - done))
+            if self.stream:
+                seconds = self._time_stream(self.stream, is_sample=singles is not None)
+            else:
+                seconds = self._time_together(min(together, calls - done))
+            total += seconds
+            if singles is not None:
+                singles.append(seconds)
         return total / calls
+
+    def _time_stream(self, stream: Callable[..., float], is_sample: bool) -> float:
+        if self.synchronize:
+            self.synchronize()
+        return stream(None if self.enqueue_only else self.synchronize, is_sample)
 
     def _time_together(self, calls: int) -> float:
         call, synchronize, loop, now = self.call, self.synchronize, repeat(None, calls), Clock.now

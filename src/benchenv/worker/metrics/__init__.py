@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import importlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from ..devices import Device
@@ -27,6 +27,10 @@ class Measured:
     uses_torch_allocator: bool = True
     # The places behind each count of torch.compile. Empty if it has compiled nothing.
     sites: Mapping[str, list[dict[str, Any]]] = dataclasses.field(default_factory=dict)
+    # Seconds, from the timed calls. The last two have a value for each call that gave items.
+    single_calls: Sequence[float] = ()
+    first_items: Sequence[float] = ()
+    gaps: Sequence[float] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,9 +45,11 @@ class Metric:
     derive: Callable[[Mapping[str, float]], float] | None = None
     # The module of worker/inspection that measures it in an arm of its own, if it gates.
     inspection: str | None = None
-    # How two sides are compared: by the blocks of each turn, by one value from each round, as a
-    # count that has no noise, or by their outputs. None: it is shown, and gets no verdict.
-    judged_by: Literal["blocks", "rounds", "count", "outputs"] | None = "rounds"
+    # How two sides are compared: by the blocks of each turn, as work divided by that time, by one
+    # value from each round, as a count that has no noise, or by their outputs. None: no verdict.
+    judged_by: Literal["blocks", "rate", "rounds", "count", "outputs"] | None = "rounds"
+    in_turns: bool = False  # whether it comes from the timed calls, so that rounds form pairs
+    fewest_calls: int = 0  # that must be timed singly in a round, for it to have a value
     threshold: float = 0.05  # the smallest relative change that counts, unless a gate gives one
     noise: float = 0  # a difference up to this is none. With it, one sample has an interval
     words: tuple[str, str] = ("more", "less")  # as in "5.0% more"
@@ -59,7 +65,8 @@ class Metric:
 
     def is_stored_with(self, unit: str) -> bool:
         """False for a scenario's own figure that only has the same name."""
-        return unit == self.unit and bool(self.sample or self.derive or self.inspection)
+        is_same = unit.endswith(self.unit) if self.judged_by == "rate" else unit == self.unit
+        return is_same and bool(self.sample or self.derive or self.inspection)
 
 
 @functools.cache

@@ -5,7 +5,8 @@ from typing import Any
 from . import Metric
 
 # These describe the work, and are no results. A suite's table may still ask for `graphs`.
-OF_THE_WORK = ("flops", "bytes", "graphs")
+WORK_ITEMS = "work_items"
+OF_THE_WORK = ("flops", "bytes", WORK_ITEMS, "graphs")
 
 TIME = Metric(
     "time", "time/call", "second", judged_by="blocks", words=("slower", "faster"), column=1
@@ -78,6 +79,14 @@ def _rate(name: str, title: str, unit: str, work: str, time: str) -> Metric:
     )
 
 
+THROUGHPUT = Metric(
+    "throughput",
+    "throughput",
+    "/s",  # after the unit of the items
+    "higher",
+    derive=lambda of: of[WORK_ITEMS] / of["time"],
+    judged_by="rate",
+)
 GFLOPS = _rate("gflops", "GFLOP/s", "GFLOP/s", "flops", "time")
 BANDWIDTH = _rate("bandwidth", "GB/s", "GB/s", "bytes", "time")
 DEVICE_GFLOPS = _rate("device_gflops", "device GFLOP/s", "GFLOP/s", "flops", "device_time")

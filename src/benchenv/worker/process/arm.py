@@ -116,7 +116,7 @@ class Arm:
         message = self.original.receive()
         while isinstance(message, protocol.TimeBlock | protocol.Profile):
             if isinstance(message, protocol.TimeBlock):
-                self._send(job.block(message.calls, message.lead))
+                self._send(job.block(message.calls, message.lead, message.singly))
             elif isinstance(job, CallJob):
                 self._send(job.profile(message.calls, message.trace))
             message = self.original.receive()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .. import devices, runtime
+from .. import devices, runtime, streams
 from ..outcomes import Stop
 from ..workload import Workload
 from . import contents
@@ -54,7 +54,7 @@ def _types_within_a_call(workload: Workload) -> set[str]:
     if workload.reset:
         workload.reset()
     with Noting():
-        workload.fn(*workload.args, **workload.kwargs)
+        streams.consumed(workload.with_inputs(workload.fn)(), keeps=False)
     return seen
 
 
