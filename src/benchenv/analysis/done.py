@@ -22,6 +22,7 @@ class Done:
 
     used: dict[str, str] = dataclasses.field(default_factory=dict)
     shares_files: bool = False
+    models: dict[str, str] = dataclasses.field(default_factory=dict)  # the commit of each
 
     def add(self, entry: records.Entry) -> None:
         match entry:
@@ -36,6 +37,8 @@ class Done:
                 self.seconds = entry.seconds
             case records.Prepared():
                 self.prepared.add(entry.side)
+            case records.Fetched():
+                self.models[entry.model] = entry.commit
             case records.Saved():
                 self.saved.add(entry.side)
             case records.Imported():

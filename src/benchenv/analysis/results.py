@@ -315,5 +315,6 @@ class RunResults:
             untracked=kept.untracked if kept else [],
             gone_cases=gone_cases,
             unreported=unreported,
+            models=dict(self.done.models),
         )
         return outcome.concluded(summary, bool(started.shard and started.shard.others_compare))

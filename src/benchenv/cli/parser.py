@@ -54,7 +54,11 @@ COMMANDS: dict[str, tuple[str, str, list[Flag]]] = {
         "resolve toolchains into hashed locks",
         [*_BUILDING, flag("--upgrade", "take the newest versions allowed")],
     ),
-    "provision": ("environments:provision", "build toolchains' environments", _BUILDING),
+    "provision": (
+        "environments:provision",
+        "build toolchains' environments",
+        [*_BUILDING, flag("--models", "fetch the scenarios' pretrained models too")],
+    ),
     "clone-deps": (
         "environments:clone_deps",
         "clone git deps at their locked commits",

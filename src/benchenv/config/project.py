@@ -1,12 +1,12 @@
 """A project: its settings, and where its things are kept."""
 
-import contextlib
 import dataclasses
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from benchenv.config import gates, values
@@ -96,16 +96,38 @@ class Project(Limits):
         return self.data / "deps" / slug(dep.name)
 
     def toolchain(self, name: str) -> Toolchain:
-        """Returns a configured, implied or bisection toolchain. Raises UsageError if unknown."""
+        """Returns a configured or implied toolchain, or BASE+PACKAGE=VERSION. Raises UsageError."""
         if found := self.toolchains.get(name) or self.implied.get(name):
             return found
-        if parts := re.fullmatch(r"([^=]+)\+([a-z0-9-]+)=(.+)", name):
-            with contextlib.suppress(ValueError):
-                return self.varying(self.toolchain(parts[1]), parts[2], Version(parts[3]))
+        if parts := re.fullmatch(r"([^=]+)\+([\w.-]+)==?(.+)", name, re.ASCII):
+            return self._with_version(
+                self.toolchain(parts[1]), canonicalize_name(parts[2]), parts[3]
+            )
         raise UsageError(self._unknown("toolchain", name, self.toolchains))
 
+    def _with_version(self, base: Toolchain, package: str, version: str) -> Toolchain:
+        if base.interpreter:
+            raise UsageError(f"{base.name} is an interpreter, whose packages cannot be changed")
+        if version == "latest" and package in FAMILY:
+            raise UsageError(f"{package} moves only with its family; give -t latest")
+        try:
+            if version == "latest":
+                return base.at(package, None)
+            return self.varying(base, package, Version(version))
+        except ValueError:
+            raise UsageError(
+                f"{package}={version} is no package with a version; write it as in "
+                f"{base.name}+numpy=2.1.0 or {base.name}+numpy=latest"
+            ) from None
+
+    def base_of(self, toolchain: Toolchain) -> Toolchain | None:
+        """The one whose lock it follows. A replica and a bisection keep locks of their own."""
+        if not toolchain.base or self.replica or self.temporary_home:
+            return None
+        return self.toolchain(toolchain.base)
+
     def varying(self, base: Toolchain, package: str, version: Version) -> Toolchain:
-        """Returns a bisection's toolchain, named so that `toolchain` can make it again."""
+        """Returns it with one version changed, named so that `toolchain` can make it again."""
         varied = base.at(package, version)
         if package in FAMILY and base.torch and version.is_devrelease != base.is_nightly:
             varied = dataclasses.replace(varied, torch_index=self._other_channel(base))

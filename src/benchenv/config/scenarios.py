@@ -17,6 +17,7 @@ from benchenv.config.backends import name as backend_name
 from benchenv.config.backends import unknown
 from benchenv.config.gates import Gate
 from benchenv.config.tables import Place, key, load, read_keys, table_of
+from benchenv.model.pretrained import DEFAULT_REVISION, HubModel
 from benchenv.worker.backends import Backend
 from benchenv.worker.devices import NAMES as DEVICES
 
@@ -63,6 +64,30 @@ def _cases(value: Any) -> tuple[Params, ...]:
 
 
 @dataclasses.dataclass(frozen=True)
+class _ModelTable:
+    name: str = key(values.text, "")
+    revision: str = key(values.text, DEFAULT_REVISION)
+    files: tuple[str, ...] = key(values.many(values.text), ())
+
+
+def _model(value: Any) -> HubModel:
+    given = table_of(_ModelTable)(value if isinstance(value, dict) else {"name": value})
+    if not re.fullmatch(r"([A-Za-z0-9][\w.-]*/)?\w[\w.-]*", given.name, re.ASCII):
+        raise ValueError(
+            f"{given.name!r} is no name on the Hugging Face hub; write it as in "
+            '"distilbert/distilgpt2", or as a table with the keys name and revision'
+        )
+    return HubModel(given.name, given.revision, given.files)
+
+
+def _models(value: Any) -> tuple[HubModel, ...]:
+    found = values.many(_model)(value)
+    if len({model.name for model in found}) < len(found):
+        raise ValueError("it names one model twice; keep one entry for each name")
+    return found
+
+
+@dataclasses.dataclass(frozen=True)
 class Scenario:
     """One scenario's settings on one device. None leaves the choice to the suite."""
 
@@ -75,6 +100,7 @@ class Scenario:
     devices: tuple[str, ...] = key(values.many(values.device), DEVICES)
     backends: tuple[str, ...] | None = key(values.many(backend_name))
     needs: tuple[str, ...] = key(values.many(values.module), ())
+    models: tuple[HubModel, ...] = key(_models, ())
     fork: bool = key(values.boolean, True)
     interleave: bool = key(values.boolean, True)
     batch: int = key(values.count, 8)

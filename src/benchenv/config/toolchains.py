@@ -116,7 +116,8 @@ class Toolchain:
     project_lock: bool = key(values.boolean, True)
     project_sources: bool = key(values.boolean, True)
     build_env: Mapping[str, str] = dataclasses.field(default_factory=dict)  # from [hardware.NAME]
-    varied: str | None = None  # the package that a bisection has put at another version
+    varied: str | None = None  # the package that is at another version than in `base`
+    base: str | None = None  # the name of the toolchain that it is made from
 
     @property
     def variant(self) -> str | None:
@@ -138,8 +139,8 @@ class Toolchain:
         nightly = dataclasses.replace(self, name="nightly", torch="nightly", torch_index=None)
         return {twin.name: twin for twin in (latest, nightly)} if self.torch else {}
 
-    def at(self, package: str, version: Version) -> "Toolchain":
-        """Returns a copy with one package at this version. The lock keeps the other pins."""
+    def at(self, package: str, version: Version | None) -> "Toolchain":
+        """Returns a copy with one package at this version, or the newest. The rest is kept."""
         lines, own = [], Requirement(package)
         for requirement in map(Requirement, self.requires):
             if canonicalize_name(requirement.name) == package:
@@ -147,11 +148,12 @@ class Toolchain:
             else:
                 lines.append(str(without_pin(requirement)))
         if package != "torch":
-            lines.append(f"{own}=={version}")
+            lines.append(f"{own}=={version}" if version else str(own))
         return dataclasses.replace(
             self,
-            name=f"{self.name}+{package}={version}",
+            name=f"{self.name}+{package}={version or 'latest'}",
             varied=package,
+            base=self.name,
             project_lock=False,
             torch=str(version) if package == "torch" else self.torch,
             requires=tuple(lines),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchenv.config.toolchains import Toolchain
-from benchenv.environments import caches, guards
+from benchenv.environments import caches, guards, pretrained
 from benchenv.environments.context import ProvisionContext
 from benchenv.environments.environment import Environment
 from benchenv.environments.inventory import inspect
@@ -55,6 +55,28 @@ class Provisioner:
         if plan.reference and plan.reference.side in results.sides:
             self._add_reference(plan.reference, plan.sources)
         return self._setups
+
+    def fetch_models(self, setup: SideSetup) -> None:
+        """A model keeps the commit that it had in this run, a reproduced one, or the baseline."""
+        plan, recorder, side = self.plan, self.recorder, setup.side
+        own = (planned.on(side) for planned in plan.cases)
+        wanted = [m for each in own if not each.exclusion("eager") for m in each.scenario.models]
+        known = dict(plan.reference.models if plan.reference else {})
+        known |= plan.reproduces.done.models if plan.reproduces else {}
+        for model in dict.fromkeys(wanted):
+            commit = recorder.results.done.models.get(model.label) or known.get(model.label)
+            try:
+                folder = pretrained.fetch(
+                    self._context(side), setup.environment, model, setup.log("models"), commit
+                )
+            except ProvisionError as error:
+                if recorder.results.samples and model.label in recorder.results.done.models:
+                    raise  # not recorded, so that the run can still be resumed
+                setup.models[model] = error
+            else:
+                setup.models[model] = folder
+                if model.label not in recorder.results.done.models:
+                    recorder.record(records.Fetched(model.label, folder.name))
 
     def prepare(self, setup: SideSetup, tracer: Tracer) -> None:
         """Runs the suite's prepare commands, unless an earlier attempt has."""
@@ -222,6 +244,12 @@ class Provisioner:
                 f"{side.label} has torch's {ours} build and {first.side.label} its {theirs} build, "
                 "which is a difference beside the version",
             )
+        varied = environment.toolchain.varied
+        if varied and side != first.side and entry.packages == first.packages:
+            text = (
+                f"both sides have {varied} {entry.packages.get(varied)}, and nothing else differs"
+            )
+            recorder.note("same-version", text, "caveat")
         then = self.plan.reproduces.provisioned.get(side) if self.plan.reproduces else None
         if then and (changed := _changes({"python": then.python, **then.packages}, environment)):
             recorder.note(

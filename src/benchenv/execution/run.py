@@ -78,7 +78,9 @@ class Execution:
         self.sources = provisioner.archiver.for_baseline
         if recorder.results.is_complete:
             return
-        # 2. Run the suite's prepare commands.
+        # 2. Fetch pretrained models, and run the suite's prepare commands.
+        for setup in setups.values():
+            provisioner.fetch_models(setup)
         launcher = resources.enter_context(contextlib.closing(LocalLauncher(setups, recorder.note)))
         tracer = Tracer(launcher, recorder, provisioner.archiver)
         for setup in setups.values():
@@ -101,11 +103,13 @@ class Execution:
         self._check_for_edits(recorder)
 
     def provision_only(self) -> RunResults:
-        """Builds the environments for machines that have no network. It needs no GPU."""
+        """Builds and fetches all for machines that have no network. It needs no GPU."""
         plan, scratch = self.plan, self.scratch.folder
         recorder = Recorder(self.store, header_of(plan, self.store, None), self.progress)
         with contextlib.ExitStack() as resources:
-            Provisioner(plan, recorder, resources, scratch, checks_device=False).provision()
+            provisioner = Provisioner(plan, recorder, resources, scratch, checks_device=False)
+            for setup in provisioner.provision().values():
+                provisioner.fetch_models(setup)
         return recorder.results
 
     def collect_only(self) -> RunResults:

@@ -13,6 +13,7 @@ from benchenv.environments.variables import without_spaces
 from benchenv.errors import ProvisionError
 from benchenv.execution.tracing import lent_benchmarks
 from benchenv.files import slug
+from benchenv.model.pretrained import HubModel
 from benchenv.model.records import Arm, Side
 from benchenv.planning.cases import WITH_NEW_FILES
 from benchenv.planning.plan import Plan
@@ -53,6 +54,8 @@ class SideSetup:
     scratch: Path
     lent_files: set[Path] = dataclasses.field(default_factory=set)  # today's benchmark files
     prepared: set[tuple[str, Arm]] = dataclasses.field(default_factory=set)  # by case
+    # The folder of each pretrained model, or why it could not be fetched.
+    models: dict[HubModel, Path | ProvisionError] = dataclasses.field(default_factory=dict)
     before_write: Callable[[str], None] = lambda _: None  # is told of a traced process's writes
     broken: tuple[Stop, Path | None] | None = None  # what stops all its arms, with a log
 
@@ -88,7 +91,11 @@ class SideSetup:
     def own_folders(self) -> tuple[str, ...]:
         environment = self.environment
         made = (environment.cache, environment.variables["TMPDIR"], self.folder / "work")
-        return (*environment.inventory.sites, *map(str, (*made, self.project.home / "builds")))
+        hubs = {each.parents[2] for each in self.models.values() if isinstance(each, Path)}
+        return (
+            *environment.inventory.sites,
+            *map(str, (*made, *hubs, self.project.home / "builds")),
+        )
 
     @functools.cached_property
     def _internal_folders(self) -> tuple[str, ...]:

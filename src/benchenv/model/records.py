@@ -371,6 +371,13 @@ class Prepared(Record, frozen=True, tag="prepared"):
     side: Side
 
 
+class Fetched(Record, frozen=True, tag="fetched"):
+    """The commit of a pretrained model. All sides that name it alike have the same."""
+
+    model: str  # its label
+    commit: str
+
+
 class Imported(Record, frozen=True, tag="imported"):
     """Modules from outside the environment. A baseline keeps them, and they must not change."""
 
@@ -418,6 +425,7 @@ Entry = (
     | Inspected
     | Screened
     | Prepared
+    | Fetched
     | Imported
     | Used
     | Shared

@@ -266,3 +266,4 @@ class Summary(Struct, frozen=True):
     untracked: list[str] = []  # the files that the run keeps and git does not track
     gone_cases: list[Gone] = []
     unreported: list[str] = []  # the names under [gate.metrics] that no case reports
+    models: dict[str, str] = {}  # the commit of each pretrained model

@@ -41,6 +41,7 @@ class Reference:
     notes: Sequence[Note] = ()
     snapshot: Snapshot | None = None
     versions: Mapping[str, str] | None = None  # those that a baseline was saved with
+    models: Mapping[str, str] = dataclasses.field(default_factory=dict)  # and their commits
     saving: str | None = None  # the name of a baseline's folder
     # If today's environment and sources have these digests, there is nothing to compare.
     redundant_if: tuple[str, str] | None = None

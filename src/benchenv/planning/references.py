@@ -99,6 +99,7 @@ def _baseline(
         replicator.notes,
         saving=folder.name,
         versions={"python": manifest.python, **manifest.packages},
+        models=manifest.models,
         redundant_if=None
         if asked or manifest.may_lack_a_change(plan.project)
         else (manifest.environment, manifest.sources),

@@ -48,6 +48,7 @@ class Manifest(msgspec.Struct, frozen=True):
     interpreter: str | None
     unsaved: list[str]  # modules that its run imported, and that sources/ lacks
     unkept: dict[str, str] = {}  # a digest of each file that its run read, and that sources/ lacks
+    models: dict[str, str] = {}  # the commit of each pretrained model
 
     def has_changed(self, file: Path, project: Project) -> bool:
         """Whether a file that the baseline lacks may have changed since it was saved."""
@@ -161,6 +162,7 @@ def save(
         interpreter=environment.toolchain.interpreter,
         unsaved=list(map(storable, _lacking(sources, project, side, results))),
         unkept={name: state for name, state in results.done.used.items() if name not in kept},
+        models=results.done.models,
     )
     folder = parent / f"{started.time[:19].replace(':', '')}-{secrets.token_hex(2)}"
     with tempfile.TemporaryDirectory(".draft", dir=parent) as scratch:

@@ -122,6 +122,8 @@ def _clashes(first: Part, other: Part) -> Iterator[str]:
         changes = differing(_locked(first, side), _locked(other, side))
         versions = [change for change in changes if "'s hashes" not in change]
         yield from say(f"locks for {side.label}", versions or changes)
+    old, new = first.results.done.models, other.results.done.models
+    yield from say("models", [name for name in old if new.get(name, old[name]) != old[name]])
     ours, theirs = first.state.files, other.state.files
     edited = [name for name in ours if theirs.get(name, ours[name]) != ours[name]]
     yield from say("sources", [name for name in edited if trees.is_code(Path(name))])
@@ -209,6 +211,8 @@ def _entries(parts: Sequence[Part], folder: Path) -> Iterator[records.Entry]:
     for source, kept in {n: a for part in parts for n, a in part.results.archives.items()}.items():
         yield replace(kept, untracked=_untracked(parts, source))
     yield from {s: made for part in parts for s, made in part.results.provisioned.items()}.values()
+    models = {name: each for part in parts for name, each in part.results.done.models.items()}
+    yield from (records.Fetched(*pair) for pair in models.items())
     for part in parts:
         yield from map(part.relocated, part.results.unprovisioned.values())
         for entry in journal.read(part.folder):

@@ -38,6 +38,7 @@ class Context:
         self.mode = spec.mode
         self.threads = spec.threads
         self.artifacts = {name: Path(path) for name, path in spec.artifacts.items()}
+        self._models = spec.models
         self._workdir = Path(spec.workdir)
         self._metrics = metrics
 
@@ -46,6 +47,15 @@ class Context:
         """A folder for this arm of this case alone, kept with the run."""
         self._workdir.mkdir(parents=True, exist_ok=True)
         return self._workdir
+
+    def model_path(self, name: str) -> str:
+        """The folder of a pretrained model, for `from_pretrained`.
+
+        Raises ValueError unless `models` in scenario.toml names it.
+        """
+        if name not in self._models:
+            raise ValueError(f'add models = ["{name}"] to scenario.toml, so that it is fetched')
+        return self._models[name]
 
     def skip(self, reason: str) -> NoReturn:
         """Ends this arm as `skipped`, with the reason. It never returns."""

@@ -34,6 +34,8 @@ class Spec(Message):
     reference: str | None
     rtol: float | None
     atol: float | None
+    models: dict[str, str] = dataclasses.field(default_factory=dict)  # their folders, by name
+    fetch_problem: str | None = None  # why one of them is missing
     output_sample: str | None = None  # what the journal keeps of an output: "values" or "digests"
     observation: str | None = None  # where to record calls in full, for another side
     checks_last_call: bool = False

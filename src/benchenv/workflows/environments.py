@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchenv.config.loading import load_project
 from benchenv.config.project import Project
-from benchenv.environments import cleaning, guards
+from benchenv.environments import cleaning, guards, pretrained
 from benchenv.environments import provision as provisioning
 from benchenv.environments.context import ProvisionContext, learn_secrets
 from benchenv.environments.deps.clones import Clone
@@ -21,6 +21,7 @@ from benchenv.environments.locks.locking import (
 from benchenv.environments.locks.targets import Target
 from benchenv.errors import Declined, Exit, Outcome, ProvisionError, UsageError
 from benchenv.files import shown
+from benchenv.model.pretrained import HubModel
 from benchenv.model.request import Request
 from benchenv.processes.event_loop import EventLoop
 from benchenv.processes.secrets import redact
@@ -97,13 +98,20 @@ def _lock(context: ProvisionContext, name: str, log: Path, upgrade: bool = False
         context.say(f"{name}: {plural(len(pins), 'package')} locked for {target.suffix}")
 
 
-def provision(request: Request) -> Outcome:
+def provision(request: Request, models: bool) -> Outcome:
     project = load_project(Path.cwd())
-    return _for_each(project, request, _toolchains(project, request), _provision)
+    scenarios = [each for found in project.scenarios.values() for each in found] if models else []
+    wanted = list(dict.fromkeys(model for each in scenarios for model in each.models))
+    work = functools.partial(_provision, models=wanted)
+    return _for_each(project, request, _toolchains(project, request), work)
 
 
-def _provision(context: ProvisionContext, name: str, log: Path) -> None:
+def _provision(
+    context: ProvisionContext, name: str, log: Path, models: Sequence[HubModel] = ()
+) -> None:
     with provisioning.provisioned(context, context.project.toolchain(name), log) as environment:
+        for model in models if "huggingface-hub" in environment.inventory.packages else ():
+            pretrained.fetch(context, environment, model, log)
         context.say(f"{name}: ready, {shown(environment.python)}")
 
 

@@ -22,12 +22,12 @@ from benchenv.environments.packages.origins import Origins
 from benchenv.environments.packages.torch_builds import loosened
 from benchenv.errors import ProvisionError
 from benchenv.files import ignored_folder, shown, write_atomically
-from benchenv.wording import brief, differing
+from benchenv.wording import brief, differing, suggest
 
 
 def lock_path(project: Project, toolchain: Toolchain, target: Target) -> Path:
     """Returns the path of a lock file. One that changes every day is kept out of git."""
-    moves = project.moves(toolchain)
+    moves = project.moves(toolchain) or project.base_of(toolchain)
     folder = project.data / "locks" if moves else project.locks_folder
     return folder / f"{toolchain.name}.{target.suffix}.txt"
 
@@ -100,12 +100,8 @@ def ensure_lock(
         reason = stale
     elif upgrade:
         reason = "an upgrade was asked for"
-    elif (
-        context.project.moves(toolchain)
-        and _is_from_an_earlier_day(path)
-        and not (context.locked or context.keeps_lock or context.sources.offline)
-    ):
-        reason = f"torch is {toolchain.torch}, and was last resolved before today"
+    elif outdated := _reason_to_move(context, toolchain, target, path):
+        reason = outdated
     else:
         verification.check_lock(toolchain, target, old)
         return old
@@ -125,7 +121,9 @@ def ensure_lock(
         for line in source.requirements
         if name_of(line) not in declared.supplied
     ]
-    preferred = {} if upgrade else _preferred(context, toolchain, target, old)
+    preferred = (
+        {} if upgrade and not toolchain.base else _preferred(context, toolchain, target, old)
+    )
     if old and (_misplaced(old, declared) or old.recipe.get("indexes") != recipe.get("indexes")):
         preferred = _without_hashes(preferred)
     resolver = Resolver(context, toolchain, target, log, declared)
@@ -138,6 +136,24 @@ def ensure_lock(
     write_atomically(path, str(new))
     _report(context, toolchain, path, old, new)
     return new
+
+
+def _reason_to_move(
+    context: ProvisionContext, toolchain: Toolchain, target: Target, path: Path
+) -> str | None:
+    if context.locked or context.keeps_lock:
+        return None
+    project = context.project
+    is_old = _is_from_an_earlier_day(path) and not context.sources.offline
+    if base := project.base_of(toolchain):
+        followed = lock_path(project, base, target)
+        if followed.exists() and followed.stat().st_mtime > path.stat().st_mtime:
+            return f"the lock of {base.name} has changed"
+        if is_old and toolchain.name.endswith("=latest"):
+            return f"{toolchain.varied} was last resolved before today"
+    if is_old and project.moves(toolchain):
+        return f"torch is {toolchain.torch}, and was last resolved before today"
+    return None
 
 
 def _report(
@@ -208,6 +224,8 @@ def _preferred(
     context: ProvisionContext, toolchain: Toolchain, target: Target, old: Lock | None
 ) -> dict[str, Pin]:
     """Returns the versions to keep if the recipe allows them."""
+    if base := context.project.base_of(toolchain):
+        return _held_to_base(context.project, toolchain, base, target)
     if not context.project.moves(toolchain):
         return dict(old.pins) if old else _held_to_sibling(context, toolchain, target)
     # Only torch moves. The rest starts as in the first toolchain, so that torch is the difference.
@@ -218,6 +236,20 @@ def _preferred(
         return {}
     pins = start.pins if old else _without_hashes(start.pins)
     return {name: pin for name, pin in pins.items() if name not in start.family}
+
+
+def _held_to_base(
+    project: Project, toolchain: Toolchain, base: Toolchain, target: Target
+) -> dict[str, Pin]:
+    lock = lock_files.read_lock(lock_path(project, base, target))
+    if not lock:
+        raise ProvisionError(
+            f"{base.name} has no lock to start from; run `benchenv lock {base.name}`"
+        )
+    if toolchain.varied not in lock.pins:  # a misspelled name could be a stranger's package
+        remedy = suggest(str(toolchain.varied), lock.pins)
+        raise ProvisionError(f"{base.name} has no package {toolchain.varied}; {remedy}")
+    return {name: pin for name, pin in lock.pins.items() if name != toolchain.varied}
 
 
 def _without_hashes(pins: Mapping[str, Pin]) -> dict[str, Pin]:

@@ -55,6 +55,7 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
     reference = setup.scratch / f"{slug(case.name)}.{slug(arm.side.label)}.pt"
     # The work folder lasts for the whole run, so one preparation serves every round.
     stages = () if (case.name, arm) in setup.prepared else scenario.prepare
+    models = {model.name: setup.models[model] for model in scenario.models}
     is_first = job.round == 1 and not is_traced
     output_sample = None
     has_outputs = arm.backend == "eager" and not (case.figure or is_traced)
@@ -84,6 +85,8 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
         needs=list(scenario.needs),
         has_torch=environment.inventory.has_torch,
         artifacts=environment.artifacts,
+        models={name: str(each) for name, each in models.items()},
+        fetch_problem=next((e.cause for e in models.values() if not isinstance(e, Path)), None),
         dep_modules=setup.dep_modules(),
         warm_up=job.warm_up,
         command=placeholders.fill(scenario.command, words) if scenario.command else None,

@@ -137,6 +137,8 @@ def _prepare(spec: Spec) -> None:
     for module in spec.needs:
         if not _is_installed(module):
             raise Skip(f"needs {module}, which this toolchain lacks")
+    if spec.fetch_problem:
+        raise Stop("failed", spec.fetch_problem)
     for argv in spec.prepare:
         os.makedirs(spec.workdir, exist_ok=True)
         try:

@@ -57,6 +57,7 @@ class Workflows:
             "source": self.reachable_source or "git+https://example.invalid/benchenv@COMMIT",
             "folder": str(folder),
             "locks": str(folder / project.constraints_dir / "*.txt"),
+            "models": str(folder / ".benchenv" / "models"),
             "suite": f" {suite.name}" if suite else "",
             # A pull request is gated on one toolchain, even if the suite compares several.
             "first": f" -t {suite.toolchains[0]}" if suite and suite.toolchains[1:] else "",

@@ -22,7 +22,7 @@ _PROVIDED = (*_PART_OF_TORCH, "pytest", "_pytest", "pytest_benchmark", "asv_runn
 # A name that is only guessed from an import could be a stranger's package.
 _WELL_KNOWN = {
     **{name: name for name in ("numpy", "scipy", "pandas", "matplotlib", "einops", "transformers")},
-    **{name: name for name in ("torchvision", "torchaudio", "hypothesis", "setuptools")},
+    **{name: name for name in ("torchvision", "torchaudio", "timm", "hypothesis", "setuptools")},
     "pytest_codspeed": "pytest-codspeed",
     "typing_extensions": "typing-extensions",
     "sklearn": "scikit-learn",
