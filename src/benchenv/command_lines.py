@@ -4,7 +4,16 @@ from collections.abc import Sequence
 
 # The flags that say what is measured and how it is judged, wherever it is run.
 MEASURING = (
-    *("--timeout", "--threshold", "--rounds", "--time", "--batch", "--compile-batch"),
+    *(
+        "--timeout",
+        "--threshold",
+        "--rounds",
+        "--time",
+        "--batch",
+        "--dtype",
+        "--threads",
+        "--compile-batch",
+    ),
     *("--flush-l2", "--interpreter"),
 )
 _SWITCHES = ("--flush-l2",)

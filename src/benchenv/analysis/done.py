@@ -26,11 +26,8 @@ class Done:
 
     def add(self, entry: records.Entry) -> None:
         match entry:
-            case records.Timed():
-                self.rounds[entry.case] = entry.round
-                self.spent[entry.case] = self.spent.get(entry.case, 0) + entry.seconds
-                self.cost[entry.case] = entry.seconds
-                self._advance(entry.elapsed)
+            case records.Timed() | records.TimedValues():
+                self._add_rounds(entry)
             case records.Inspected():
                 self._advance(entry.elapsed)
             case records.Finished():
@@ -47,6 +44,13 @@ class Done:
                 self.shares_files = True
             case records.Used():
                 self.used.update(entry.files)
+
+    def _add_rounds(self, entry: records.Timed | records.TimedValues) -> None:
+        for timed in records.rounds_in(entry):
+            self.rounds[timed.case] = timed.round
+            self.spent[timed.case] = self.spent.get(timed.case, 0) + timed.seconds
+            self.cost[timed.case] = timed.seconds
+        self._advance((entry if isinstance(entry, records.Timed) else entry.cases[-1]).elapsed)
 
     def _advance(self, elapsed: float) -> None:
         self.seconds += elapsed - self.elapsed

@@ -11,6 +11,7 @@ from benchenv.analysis.arm_samples import ArmSamples, evidence_of
 from benchenv.analysis.done import Done
 from benchenv.analysis.metric_changes import Sides
 from benchenv.analysis.outputs import sampled
+from benchenv.analysis.versus.ways import Ways
 from benchenv.model import records
 from benchenv.model.gpu_use import GpuUse
 from benchenv.model.notes import Note
@@ -50,6 +51,7 @@ class RunResults:
         self._evidence: dict[tuple[str, Arm, Arm], list[statistics.Evidence]] = defaultdict(list)
         self.apart = {case.name for case in started.cases if not case.interleave}
         self._gpu: GpuUse | None = None
+        self.ways = Ways(self.stopped)
         for entry in entries:
             self.add(entry)
 
@@ -86,7 +88,7 @@ class RunResults:
                 self.unprovisioned[entry.side] = entry
             case records.Stopped():
                 self.stopped[entry.case, entry.arm] = entry
-            case records.Timed() | records.Inspected():
+            case records.Timed() | records.TimedValues() | records.Inspected():
                 self._add_samples(entry)
             case records.Finished() | records.Resumed():
                 self.finished = entry if isinstance(entry, records.Finished) else None
@@ -103,9 +105,11 @@ class RunResults:
         else:
             self.notes.append(Note(entry.code, "caveat" if entry.is_caveat else "info", entry.text))
 
-    def _add_samples(self, entry: records.Timed | records.Inspected) -> None:
-        if isinstance(entry, records.Timed):
-            self._add_round(entry)
+    def _add_samples(self, entry: records.Timed | records.TimedValues | records.Inspected) -> None:
+        if not isinstance(entry, records.Inspected):
+            for timed in records.rounds_in(entry):
+                self._add_round(timed)
+            self.ways.add(entry, self.apart)
         elif taken := self.samples.get((entry.case, entry.arm)):
             taken.add_inspection(entry)
 
@@ -174,7 +178,7 @@ class RunResults:
             device=(taken.first.device if taken else None) or case.device,
             dtype=case.dtype,
             batch=case.batch,
-            threads=taken.first.threads if taken else self.started.settings.threads,
+            threads=taken.first.threads if taken else case.threads or self.started.settings.threads,
             mode=case.mode,
             file=case.file,
             group=(taken.first.group if taken else None) or case.group,
@@ -247,6 +251,7 @@ class RunResults:
         comparisons = [
             self.with_metrics(c, case) for case in started.cases for c in self.comparisons(case)
         ]
+        comparisons += self.ways.comparisons(started, self.sides)
         failures = [
             EnvironmentFailure(side.toolchain, side.source, entry.reason, entry.log)
             for side, entry in self.unprovisioned.items()
@@ -316,5 +321,7 @@ class RunResults:
             gone_cases=gone_cases,
             unreported=unreported,
             models=dict(self.done.models),
+            rankings=list(self.ways.rankings(started, self.sides)),
+            versus={case.scenario: case.versus for case in started.cases if case.versus},
         )
         return outcome.concluded(summary, bool(started.shard and started.shard.others_compare))

@@ -1,6 +1,7 @@
 """The stopping rule: which arms of a case need another round."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 
 from benchenv.analysis.results import RunResults
@@ -40,6 +41,25 @@ def arms_due(
         if is_open and (number <= settings.max_rounds or _gains_from_more(results, found)):
             undecided |= {found.reference, found.candidate}
     return [arm for arm in working if ArmId.of(arm) in undecided]
+
+
+def values_due(results: RunResults, group: list[Case], number: int) -> dict[str, list[Arm]]:
+    """As `arms_due`, for the cases that differ only in their `versus` parameter."""
+    run, due = results.started, defaultdict(list)
+    if number > run.settings.max_rounds:
+        return {}
+    for side in (s for s in results.sides if s in results.provisioned and not s.is_past):
+        ways = results.ways.working(run, group, side)
+        if number > run.settings.min_rounds:
+            undecided = results.ways.undecided(run, group, side)
+            # The other backends are checked against eager, also after a resumption.
+            undecided |= {(name, Arm(side, "eager")) for name, _ in undecided}
+            ways = [way for way in ways if way in undecided]
+        elif results.sides[1:] and len({name for name, _ in ways}) < 2:
+            continue  # it has its time already, and there is no other value
+        for name, arm in ways:
+            due[name].append(arm)
+    return due
 
 
 def _has_open_metric(results: RunResults, found: Comparison, case: Case) -> bool:

@@ -119,7 +119,8 @@ def compare(old: RunResults, new: RunResults, request: Request) -> Summary:
         caveats=[],
         environments=before.environments | after.environments,
         results=results,
-        comparisons=comparisons + [c for c in over_eager if (c.case, c.candidate) in shown],
+        comparisons=comparisons
+        + [c for c in (*over_eager, *after.across_values) if (c.case, c.candidate) in shown],
         means=list(differences.means(sides, results, comparisons, len(gone_names))),
         differences=[
             replace(

@@ -1,7 +1,7 @@
 """The verdict on the times of two arms, and advice if there is none."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -22,12 +22,12 @@ def compare(
     sides: int,
     case: Case,
     axis: Axis,
-    samples: Mapping[Arm, ArmSamples],
+    arms: Iterable[Arm],
     rounds: list[statistics.Evidence],
 ) -> Comparison:
-    """By time alone. `samples` holds the reference, then the candidate."""
-    settings, (reference, candidate) = run.settings, samples
-    gates = axis != "backend"
+    """By time alone. `arms` holds the reference, then the candidate."""
+    settings, (reference, candidate) = run.settings, arms
+    gates = axis not in ("backend", "param")
     confidence = level = statistics.CONFIDENCE
     if gates:
         # A shard counts the cases of all shards, so that merging changes no verdict.
@@ -35,9 +35,11 @@ def compare(
         count = len(cases) * len(run.backends) * (sides - 1)
         confidence = statistics.confidence_among(count)
         level = _level(confidence, settings, len(rounds))
+    elif axis == "param":  # it too is looked at after each round
+        level = statistics.confidence_each_look(level, settings.min_rounds, settings.max_rounds)
     found = statistics.weigh(statistics.samples(rounds), level, case.threshold)
     verdict = None if settings.quick or case.figure else found.verdict
-    open_ended = gates and verdict == "inconclusive"
+    open_ended = axis != "backend" and verdict == "inconclusive"
     advice = _advice(settings, case, rounds, found, level) if open_ended else None
     if advice and run.format == 1:
         advice += _as_stored_in_format_1(found.estimate, case.threshold)

@@ -63,13 +63,15 @@ MEASURING = [
     flag("--time SECONDS", "timed for each arm in each round", values.duration),
     flag("--batch N", "replaces each scenario's batch", values.count),
     flag("--compile-batch N", "the batch that aoti compiles at", values.count),
+    flag("--dtype NAME", "replaces the suite's, as in bfloat16", values.dtype),
+    flag("--threads N", "replaces the suite's", values.count),
     flag("--flush-l2", "evict the GPU's cache before each call", default=None),
 ]
 RUN = [
     _repeated("-t --toolchain NAME", "toolchains", "replaces the suite's; repeat it to compare"),
     BACKENDS,
     flag("--no-suite", "every case, on eager, even if the project has only one suite"),
-    _repeated("--only GLOB", "only", "only these cases or scenarios; * and ? match"),
+    _repeated("--only GLOB", "only", "cases, scenarios or NAME=VALUE; * and ? match"),
     flag(
         "--against SIDE",
         "baseline[:NAME], git:REF or none (default: the baseline, if one is saved)",

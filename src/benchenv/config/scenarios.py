@@ -18,17 +18,24 @@ from benchenv.config.backends import unknown
 from benchenv.config.gates import Gate
 from benchenv.config.tables import Place, key, load, read_keys, table_of
 from benchenv.model.pretrained import DEFAULT_REVISION, HubModel
+from benchenv.model.versus import others_than
+from benchenv.wording import suggest
 from benchenv.worker.backends import Backend
 from benchenv.worker.devices import NAMES as DEVICES
 
 MAX_CASES = 100_000
+MOST_VALUES = 16  # of `versus`, since all their arms are alive together
 BATCH_OF_ONE = (
     "an export takes a size of 1 for a constant, and would give wrong values at any other batch; "
     "compile at 2 or more, or set static-batch = true"
 )
 _LONGEST_PARAMETER = 10_000
 _FILES = ("scenario.py", "scenario.toml")
-_SPECIAL_PARAMS: dict[str, values.Parser[Any]] = {"batch": values.count, "dtype": values.dtype}
+_SPECIAL_PARAMS: dict[str, values.Parser[Any]] = {
+    "batch": values.count,
+    "dtype": values.dtype,
+    "threads": values.count,
+}
 
 Params = Mapping[str, Any]
 
@@ -115,6 +122,7 @@ class Scenario:
     gate: Gate = key(table_of(Gate), Gate())
     params: Mapping[str, list[Any]] = key(lambda value: values.each_entry(_axis, value), {})
     cases: tuple[Params, ...] = key(_cases, ({},))
+    versus: str | None = key(values.text)
     command: values.Command | None = key(values.command)
     prepare: tuple[values.Command, ...] = key(values.commands, ())
 
@@ -241,7 +249,34 @@ def _read(folder: Path, artifacts: list[str], mistakes: list[str]) -> dict[str, 
         plain = [device for device in usable if device not in overrides][:1]
         for device in [*plain, *overrides]:
             _check(scenarios[device], artifacts, place)
+        if len(mistakes) == known_mistakes:
+            _check_versus([scenarios[device] for device in usable], place / "versus")
     return scenarios
+
+
+def _check_versus(by_device: list[Scenario], place: Place) -> None:
+    """One device may have a single value, as long as another has something to compare."""
+    for name in sorted({each.versus for each in by_device if each.versus}):
+        known, most = set[str](), 0
+        for scenario in {
+            repr((s.params, s.cases)): s for s in by_device if s.versus == name
+        }.values():
+            cases = [params for _, params in scenario.expand()]
+            known.update(*cases)
+            sizes = Counter(others_than(name, params) for params in cases if name in params)
+            most = max([most, *sizes.values()])
+        if name not in known:
+            place.complain(f"there is no parameter {name!r}; {suggest(name, known)}")
+        elif most < 2:
+            place.complain(
+                f"no two cases differ only in {name}, so there is nothing to compare; "
+                "give it a second value"
+            )
+        elif most > MOST_VALUES:
+            place.complain(
+                f"{name} has {most:,} values and the limit is {MOST_VALUES}, since they are alive "
+                "together; give it fewer, or remove versus"
+            )
 
 
 def _check(scenario: Scenario, artifacts: list[str], place: Place) -> None:

@@ -75,6 +75,8 @@ class Case(Struct, frozen=True):
     gate_outputs: bool | None = None  # None: unless it is edited
     gates: dict[str, Rule] = {}  # beside time and outputs, by the metric's key
     waivers: list[Waiver] = []  # that match it
+    threads: int | None = None  # by its parameter. None: the run's
+    versus: str | None = None  # its parameter whose values take turns
 
     @property
     def gates_outputs(self) -> bool:
@@ -199,6 +201,10 @@ class Outputs(Struct, frozen=True):
     gates: bool = False  # whether it fails the run
     waived: str | None = None
     varies: bool = False  # whether a side differs from itself
+
+    @property
+    def differ(self) -> bool:
+        return self.state in ("changed", "other inputs")
 
 
 class Checked(Record, frozen=True, tag="checked"):
@@ -344,6 +350,24 @@ class Timed(Record, frozen=True, tag="timed"):
     lanes: int = 1
 
 
+class ValueOutputs(Struct, frozen=True):
+    """How the eager outputs of a case compare with those of the first value of `versus`."""
+
+    reference: str
+    case: str
+    side: Side
+    outputs: Outputs | None  # None: the workload gives none
+    is_open: bool = False  # whether another round could alter it
+
+
+class TimedValues(Record, frozen=True, tag="timed values"):
+    """One round of the cases that differ only in their `versus` parameter, in the same turns."""
+
+    cases: list[Timed]
+    outputs: list[ValueOutputs] = []
+    is_extra: bool = False  # it came after the sides were compared, and serves only `versus`
+
+
 class Inspected(Record, frozen=True, tag="inspected"):
     """One sample from an arm that was not timed."""
 
@@ -410,6 +434,13 @@ class Finished(Record, frozen=True, tag="finished"):
     seconds: float
 
 
+def rounds_in(entry: Record) -> list[Timed]:
+    """The rounds that count for the results of single cases."""
+    if isinstance(entry, TimedValues):
+        return [] if entry.is_extra else entry.cases
+    return [entry] if isinstance(entry, Timed) else []
+
+
 Entry = (
     Started
     | Noted
@@ -422,6 +453,7 @@ Entry = (
     | Unprovisioned
     | Stopped
     | Timed
+    | TimedValues
     | Inspected
     | Screened
     | Prepared

@@ -35,6 +35,8 @@ class Request:
     arguments: Sequence[str] = ()  # the command line, only to be shown or passed on
     batch: int | None = None
     compile_batch: int | None = None
+    dtype: str | None = None
+    threads: int | None = None
     jobs: int | None = None
     lanes: int | Literal["auto"] | None = None
     budget: float | None = None

@@ -12,7 +12,7 @@ from benchenv.worker.devices import DEFAULT_DEVICE
 TimeVerdict = Literal["slower", "faster", "same", "inconclusive"]
 Verdict = Literal[TimeVerdict, "unchanged", "incomparable"]
 MetricVerdict = Literal["worse", "better", "same", "inconclusive", "incomparable"]
-Axis = Literal["backend", "toolchain", "git", "baseline", "run"]
+Axis = Literal["backend", "toolchain", "git", "baseline", "run", "param"]
 
 
 class Environment(Struct, frozen=True):
@@ -31,10 +31,11 @@ class EnvironmentFailure(Struct, frozen=True):
     log: str | None
 
 
-class ArmId(Struct, frozen=True):
+class ArmId(Struct, frozen=True, omit_defaults=True):
     toolchain: str
     source: str
     backend: str
+    case: str | None = None  # only in the reference of a comparison whose axis is `param`
 
     @classmethod
     def of(cls, arm: Arm) -> "ArmId":
@@ -202,6 +203,30 @@ class Comparison(Struct, frozen=True):
         return self.outputs is not None and self.outputs.gates
 
 
+class Way(Struct, frozen=True):
+    """One value of `versus` with one backend. Its ratio is to the fastest way."""
+
+    case: str
+    backend: str
+    seconds: float
+    ratio: float = 1.0
+    low: float | None = None
+    high: float | None = None
+    verdict: Verdict | None = None  # None for the fastest, and in a quick run
+    outputs: Outputs | None = None  # against those of the first value
+
+
+class Ranking(Struct, frozen=True):
+    """The ways to do one piece of work on one toolchain, with the fastest first."""
+
+    scenario: str
+    params: dict[str, Any]  # without that of `versus`
+    versus: str | None
+    toolchain: str
+    ways: list[Way]
+    left_out: int  # the ways that are not ok
+
+
 class Gone(Struct, frozen=True):
     """A case that only the reference side has."""
 
@@ -267,3 +292,14 @@ class Summary(Struct, frozen=True):
     gone_cases: list[Gone] = []
     unreported: list[str] = []  # the names under [gate.metrics] that no case reports
     models: dict[str, str] = {}  # the commit of each pretrained model
+    rankings: list[Ranking] = []
+    versus: dict[str, str] = {}  # the parameter, by scenario
+
+    @property
+    def within_cases(self) -> list[Comparison]:
+        """The comparisons of sides and of backends, whose two arms have one case."""
+        return [found for found in self.comparisons if found.axis != "param"]
+
+    @property
+    def across_values(self) -> list[Comparison]:
+        return [found for found in self.comparisons if found.axis == "param"]

@@ -12,6 +12,7 @@ from benchenv import devices
 from benchenv.analysis import waivers
 from benchenv.config import values
 from benchenv.config.imports import Origin
+from benchenv.config.placeholders import spell
 from benchenv.config.project import Project
 from benchenv.config.scenarios import Params, Scenario, matches
 from benchenv.config.suites import Suite
@@ -43,6 +44,9 @@ class PlannedCase:
         case = self.case
         label = case.name[len(case.scenario) + 1 : -1]
         names = (case.name, printable(case.name), case.scenario, label, *self.aliases)
+        parameter, is_value, wanted = pattern.partition("=")
+        if is_value and parameter in case.params and matches(wanted, spell(case.params[parameter])):
+            return True
         return any(matches(pattern, name) for name in names if name)
 
     @property
@@ -96,6 +100,9 @@ def plan_case(
         flush_l2=can_flush and bool(setting("flush_l2", *ranked)),
         gate_outputs=setting("outputs", scenario.gate, suite.gate, project.gate),
         gates=gates.rules_for(request, scenario.gate, suite.gate, project.gate),
+        threads=params.get("threads"),
+        # A step of a bisection needs only the comparison of its sides.
+        versus=scenario.versus if scenario.versus in params and not request.metric else None,
     )
 
 

@@ -21,10 +21,11 @@ from benchenv.model.notes import Note
 from benchenv.model.records import Case, Settings, Shard, Side
 from benchenv.model.request import Request, setting
 from benchenv.model.summary import Comparison
+from benchenv.model.versus import groups_of
 from benchenv.planning import gates
 from benchenv.planning.cases import PlannedCase, all_cases
 from benchenv.planning.selection import select_ahead
-from benchenv.planning.settings import settings_for
+from benchenv.planning.settings import cpus_for, settings_for
 from benchenv.sources.scenario_folders import ScenarioFolder
 from benchenv.sources.snapshots import Snapshot
 from benchenv.wording import brief
@@ -102,6 +103,16 @@ class Plan:
             matched = {waiver for case in cases for waiver in case.waivers}
             yield from gates.unmatched(gates.waivers_in_force(self.project, self.request), matched)
 
+    @functools.cached_property
+    def _places(self) -> Callable[[int], tuple[int, list[int]]]:
+        return functools.cache(functools.partial(cpus_for, self.project, self.suite))
+
+    def place_of(self, case: Case) -> tuple[int, list[int]]:
+        """The threads that there is room for, and their CPUs."""
+        if case.threads:
+            return self._places(case.threads)
+        return self.settings.threads, self.settings.cpus
+
     def project_of(self, side: Side) -> Project:
         return self.reference.project if side.is_past and self.reference else self.project
 
@@ -114,6 +125,9 @@ class Plan:
 def make_plan(project: Project, request: Request) -> Plan:
     """Plans the working sides of a run. It writes nothing. Raises UsageError for a bad request."""
     suite = project.suite(request.suite)
+    suite = dataclasses.replace(
+        suite, dtype=request.dtype or suite.dtype, threads=request.threads or suite.threads
+    )
     device = devices.load(suite.device)
     names = request.toolchains or suite.toolchains or list(project.toolchains)[:1]
     notes: list[Note] = []
@@ -129,6 +143,7 @@ def make_plan(project: Project, request: Request) -> Plan:
     if any(planned.case.compile_batch == 1 for planned in cases):
         raise UsageError(f"--compile-batch: {BATCH_OF_ONE}")
     notes += _unused_settings(project, request, cases)
+    notes += _first_values_left_out(scenario_cases, cases)
     sides = [Side(project.toolchain(name).name) for name in dict.fromkeys(names)]
     settings = settings_for(project, suite, request, notes)
     return Plan(
@@ -142,7 +157,9 @@ def assign_shard(plan: Plan) -> Plan:
         return plan
     number, count = plan.request.shard
     names = [planned.case.name for planned in plan.cases]
-    own = set(sorted(names)[number - 1 :: count])
+    # The values of `versus` take turns, so they stay on one machine.
+    together = [[case.name for case in group] for group in groups_of(p.case for p in plan.cases)]
+    own = {name for group in sorted(together)[number - 1 :: count] for name in group}
     cases = [planned for planned in plan.cases if planned.case.name in own]
     others = (planned.case for planned in plan.cases if planned.case.name not in own)
     others_compare = any(case.change != "new" and case.is_judged for case in others)
@@ -172,6 +189,23 @@ def _unused_settings(
     if request.batch and fixed:
         text = f"--batch does not apply where the batch is a parameter: {brief(fixed, 3)}"
         yield Note("batch-ignored", "info", text)
+    for name in ("dtype", "threads"):
+        fixed = [p.case.name for p in cases if name in p.case.params and not p.case.origin]
+        if getattr(request, name) and fixed:
+            text = f"--{name} does not apply where that is a parameter: {brief(fixed, 3)}"
+            yield Note(f"{name}-ignored", "info", text)
+
+
+def _first_values_left_out(every: list[PlannedCase], chosen: list[PlannedCase]) -> Iterator[Note]:
+    names = {planned.case.name for planned in chosen}
+    missing = [
+        first.name
+        for first, *others in groups_of(p.case for p in every if p.case.versus)
+        if first.name not in names and sum(case.name in names for case in others) > 1
+    ]
+    if missing:
+        text = f"{brief(missing, 3)} is left out, so versus compares with the next value"
+        yield Note("first-value-left-out", "info", text)
 
 
 def _on_interpreter(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from benchenv.config.placeholders import spell
 from benchenv.config.project import Project
 from benchenv.config.suites import Suite
 from benchenv.errors import UsageError
@@ -82,6 +83,9 @@ def _require_matches(
     for pattern in patterns:
         if not any(planned.matches(pattern) for planned in cases):
             names = [p.case.name if "[" in pattern else p.case.scenario for p in cases]
+            if "=" in pattern and "[" not in pattern:
+                pairs = (pair for p in cases for pair in p.case.params.items())
+                names = [f"{name}={spell(value)}" for name, value in pairs] or names
             raise UsageError(
                 f"{origin}{pattern!r} matches no case{scope}; {suggest(pattern, names)}"
             )

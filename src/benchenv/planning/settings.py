@@ -1,5 +1,6 @@
 """A run's rounds, threads and CPUs, from its configuration and this machine."""
 
+import dataclasses
 import math
 import os
 
@@ -72,7 +73,8 @@ def _variant(project: Project, suite: Suite, request: Request) -> list[str]:
     words = {
         suite.mode: suite.mode != "inference",
         f"batch={request.batch}": request.batch,
-        f"threads={suite.threads}": suite.threads and suite.threads != first.threads,
+        f"threads={suite.threads}": request.threads
+        or (suite.threads and suite.threads != first.threads),
         "flush-l2": setting("flush_l2", request, suite),
     }
     return [word for word, applies in words.items() if applies]
@@ -90,8 +92,14 @@ def _jobs(project: Project, suite: Suite, request: Request, notes: list[Note]) -
     return min(_MOST_JOBS, machine.usable_cores())
 
 
+def cpus_for(project: Project, suite: Suite, threads: int) -> tuple[int, list[int]]:
+    """How many of the threads that a parameter asks for have room, and their CPUs."""
+    room, cpus = _place(project, dataclasses.replace(suite, threads=threads), [])
+    return room, cpus[:room]
+
+
 def _place(project: Project, suite: Suite, notes: list[Note]) -> tuple[int, list[int]]:
-    """The number of threads and the CPUs, which are the same for every arm."""
+    """The number of threads and the CPUs, for each arm that has no parameter `threads`."""
     allowed = machine.allowed_cpus()
     # CPU 0 serves most interrupts, so it is taken last.
     cores = machine.one_for_each_core(allowed)[::-1]

@@ -80,6 +80,10 @@ def effort(summary: Summary) -> str:
     rounds = sorted({result.rounds for result in summary.results if result.rounds}) or [0]
     counted = f"{rounds[0]}" if len(rounds) == 1 else f"{rounds[0]} to {rounds[-1]}"
     facts = f"rounds: {counted}, threads: {summary.settings.threads}"
+    if any(
+        r.params.get("threads") == r.threads != summary.settings.threads for r in summary.results
+    ):
+        facts += " or as the case says"
     if summary.settings.jobs > 1 and any("compile_time" in r.metrics for r in summary.results):
         facts += f", jobs: {summary.settings.jobs}"
     return facts
@@ -90,6 +94,7 @@ def remarks(summary: Summary, packages: bool = True) -> Iterator[str]:
     yield from _differences(summary) if packages else ()
     yield from _changed_scenarios(summary)
     yield from _outputs(summary)
+    yield from _outputs_of_values(summary)
     yield from _other_metrics(summary)
     yield from _waived(summary)
     yield from _grouped(_reasons(summary))
@@ -137,9 +142,8 @@ def _reasons(summary: Summary) -> Iterator[tuple[str, str]]:
             yield _NO_VERDICT, result.case
     seconds = {(result.case, result.arm_id): result.seconds for result in summary.results}
     for found in summary.comparisons:
-        old, new = (
-            seconds.get((found.case, arm_id)) for arm_id in (found.reference, found.candidate)
-        )
+        old = seconds.get((found.reference.case or found.case, ArmId.of(found.reference.arm)))
+        new = seconds.get((found.case, found.candidate))
         if found.reason:
             kind = "incomparable" if found.verdict == "incomparable" else "note"
             yield f"{kind}: {found.reason}", name_of(summary, found)
@@ -155,7 +159,8 @@ def _reasons(summary: Summary) -> Iterator[tuple[str, str]]:
             yield f"{kind}: {found.screening}", name_of(summary, found)
         if found.advice:
             rounds = plural(found.rounds, "round")
-            yield f"inconclusive after {rounds}: {found.advice}", name_of(summary, found)
+            whom = " against the first value" if found.axis == "param" else ""
+            yield f"inconclusive{whom} after {rounds}: {found.advice}", name_of(summary, found)
 
 
 def _means(summary: Summary) -> Iterator[str]:
@@ -196,7 +201,7 @@ def _changed_scenarios(summary: Summary) -> Iterator[str]:
 
 def _outputs(summary: Summary) -> Iterator[str]:
     found: dict[str, list[tuple[str, Outputs]]] = defaultdict(list)
-    for comparison in summary.comparisons:
+    for comparison in summary.within_cases:
         if comparison.outputs and comparison.candidate.backend == "eager":
             found[comparison.outputs.state].append(
                 (name_of(summary, comparison), comparison.outputs)
@@ -212,6 +217,19 @@ def _outputs(summary: Summary) -> Iterator[str]:
     )
     if found["identical"]:
         yield f"outputs identical in {plural(len(found['identical']), 'comparison')}"
+
+
+def _outputs_of_values(summary: Summary) -> Iterator[str]:
+    found = [(c, c.outputs) for c in summary.across_values if c.candidate.backend == "eager"]
+    for each, outputs in found:
+        if outputs and outputs.differ:
+            name = name_of(summary, each)
+            yield f"outputs differ: {name} against {each.reference.case}: {outputs.where}"
+    yield from _grouped(
+        (f"outputs not compared with the first value's: {outputs.where}", name_of(summary, each))
+        for each, outputs in found
+        if outputs and outputs.state == "not compared"
+    )
 
 
 def _other_metrics(summary: Summary) -> Iterator[str]:

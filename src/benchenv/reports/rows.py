@@ -31,6 +31,7 @@ class Row:
     over_eager: Comparison | None
     figures: dict[str, Cell]  # by the name of the metric
     is_broken: bool
+    over_first: Comparison | None = None  # with the first value of `versus`
 
     @property
     def arm(self) -> str:
@@ -76,7 +77,8 @@ def _figures(
 
 
 def rows_of(summary: Summary, in_full: bool = False) -> list[Row]:
-    comparisons = {(c.case, c.candidate, c.gates): c for c in summary.comparisons}
+    comparisons = {(c.case, c.candidate, c.gates): c for c in summary.within_cases}
+    of_values = {(c.case, c.candidate): c for c in summary.across_values}
     order = {case: n for n, case in enumerate(dict.fromkeys(r.case for r in summary.results))}
     broken = {(r.case, r.arm_id) for r in outcome.broken(summary)}
     several = len(summary.sides) > 1
@@ -107,6 +109,7 @@ def rows_of(summary: Summary, in_full: bool = False) -> list[Row]:
             over_eager=comparisons.get((*key, False)),
             figures=_figures(result, comparisons.get((*key, True)), compiled.get(key), shown),
             is_broken=key in broken,
+            over_first=of_values.get(key),
         )
 
     ranked = sorted(
@@ -183,7 +186,7 @@ def columns_of(rows: list[Row]) -> list[Column]:
 def legend(summary: Summary) -> str:
     """The sentences that explain the columns of `columns_of`."""
     reference = findings.side_name(summary, summary.sides[0])
-    found = {comparison.gates: comparison for comparison in summary.comparisons}
+    found = {comparison.gates: comparison for comparison in summary.within_cases}
     sentences = []
     for gates, text in (
         (True, f"The reference is {reference}"),

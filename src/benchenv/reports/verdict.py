@@ -41,7 +41,7 @@ def headline(summary: Summary) -> str:
         return "measured, with no verdict"
     if has_doubts:
         return "passed, but not every case has a verdict"
-    if any(found.has_changed_outputs for found in summary.comparisons):
+    if any(found.has_changed_outputs for found in summary.within_cases):
         return "passed, with changed outputs"
     if "waived" in verdicts or any(each.waived for each in summary.gone_cases):
         return "passed, with a waiver"

@@ -67,6 +67,9 @@ class Part:
         log = entry.log and f"{self.logs}/{entry.log.removeprefix('logs/')}"
         return replace(entry, log=log) if log else entry
 
+    def relocated_round(self, timed: records.Timed) -> records.Timed:
+        return replace(timed, timings=list(map(self.relocated, timed.timings)))
+
 
 def _gaps(parts: Sequence[Part]) -> Iterator[str]:
     counts = sorted({part.shard.count for part in parts})
@@ -217,7 +220,9 @@ def _entries(parts: Sequence[Part], folder: Path) -> Iterator[records.Entry]:
         yield from map(part.relocated, part.results.unprovisioned.values())
         for entry in journal.read(part.folder):
             if isinstance(entry, records.Timed):
-                yield replace(entry, timings=list(map(part.relocated, entry.timings)))
+                yield part.relocated_round(entry)
+            elif isinstance(entry, records.TimedValues):
+                yield replace(entry, cases=list(map(part.relocated_round, entry.cases)))
             elif isinstance(entry, records.Stopped):
                 yield part.relocated(entry)
             elif isinstance(entry, records.Checked | records.Screened | records.Inspected):

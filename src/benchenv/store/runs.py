@@ -93,11 +93,10 @@ class RunStore:
         """Each round's blocks, by case and arm."""
         found = defaultdict(list)
         entries = journal.read(self.folder) if self.has_journal else ()
-        for entry in entries:
-            if isinstance(entry, records.Timed):
-                for timing in entry.timings:
-                    key = entry.case, ArmId.of(timing.arm)
-                    found[key].append(Blocks(timing.blocks, timing.calls))
+        for timed in (timed for entry in entries for timed in records.rounds_in(entry)):
+            for timing in timed.timings:
+                key = timed.case, ArmId.of(timing.arm)
+                found[key].append(Blocks(timing.blocks, timing.calls))
         return found
 
     def append(self, entry: records.Entry) -> None:

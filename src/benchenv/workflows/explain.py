@@ -88,7 +88,7 @@ def _choose(summary: Summary, case: str, toolchain: str | None, backend: str | N
             raise UsageError(f"{flag}: this run has no {key} {wanted!r}; {suggest(wanted, known)}")
         results = [result for result in results if wanted in (None, getattr(result, key))]
     arms = {(result.case, result.arm_id) for result in results}
-    own = (c for c in summary.comparisons if not c.candidate.side.is_past)
+    own = (c for c in summary.within_cases if not c.candidate.side.is_past)
     if found := [c for c in own if (c.case, c.candidate) in arms]:
         return max(found, key=lambda c: (c.gates, c.verdict == "slower", bool(c.worse), c.ratio))
     for result in (result for result in results if result.status != "ok"):
@@ -97,8 +97,8 @@ def _choose(summary: Summary, case: str, toolchain: str | None, backend: str | N
             f"{result.arm_id.side.label} is {result.status}: {result.reason}"
         )
     raise UsageError(
-        f"this run compares {results[0].case} with nothing; run it with --against, a second -t or "
-        "a backend, and explain that run"
+        f"this run compares {results[0].case} with nothing that explain can profile; run it with "
+        "--against, a second -t or a backend, and explain that run"
     )
 
 

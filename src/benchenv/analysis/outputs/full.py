@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
 from benchenv.model.records import SAME_WORKLOAD, Outputs
@@ -166,13 +165,10 @@ class Sides:
         return Difference(words, drift if math.isfinite(drift) else 0.0)
 
     def _size_of_gradients(self) -> float:
-        """The typical size of all gradients. One that should be zero holds only rounding noise."""
         from benchenv.analysis.outputs import arrays
 
         if self._least_size is None:
-            gradients = [v for v in self._first[0].outputs.values() if v.weight and v.code]
-            sizes = (arrays.typical_size(arrays.load(self.folder, each)) for each in gradients)
-            self._least_size = median(sizes)
+            self._least_size = arrays.size_of_gradients(self.folder, self._first[0])
         return self._least_size
 
 

@@ -39,9 +39,11 @@ class CaseArms:
         self.lane: Sequence[int] = ()  # its CPUs
         # With one seed for all arms, equal code stays equal, and no layout lasts beyond a round.
         is_repeated = run.plan.settings.max_rounds > 1
-        self._layout = random.getrandbits(32) if is_repeated else None
+        self.layout = random.getrandbits(32) if is_repeated else None
         wanted = [] if run.profile else run.outputs.arms_wanted(self._case)
         self.observed = wanted if set(wanted) <= set(arms) else []  # whose outputs are compared
+        self.files: dict[Arm, str] = {}  # in which they record outputs for another value
+        self.has_company = False  # whether the arms of other values are alive too
 
     def in_order(self) -> list[Arm]:
         """Eager is first, as the others are checked against it. No side is always first."""
@@ -64,10 +66,12 @@ class CaseArms:
             is_staged=is_staged,
             runs_alone=self.are_apart,
             is_profiled=run.profile is not None,
-            observation=run.outputs.file_for(self._case, arm) if arm in self.observed else None,
+            observation=run.outputs.file_for(self._case, arm)
+            if arm in self.observed
+            else self.files.get(arm),
             warm_up=self.warm_up,
             cpus=self.lane,
-            layout=self._layout,
+            layout=self.layout,
         )
         try:
             timed = TimedArm(arm, run.launcher.launch(job))
@@ -155,7 +159,9 @@ class CaseArms:
             stop = stop.reworded(f"{stop.reason} (beside other cases; --lanes 1 runs it alone)")
         if isinstance(stop, ParentDied) and self.restarts_left:
             raise stop
-        is_shared = self._run.plan.device.is_accelerator and len(self._workers) > 1
+        is_shared = self._run.plan.device.is_accelerator and (
+            len(self._workers) > 1 or self.has_company
+        )
         if is_shared and DEVICE_FULL in stop.codes:
             raise DeviceFull
         interrupts.await_own_signal(stop)

@@ -82,12 +82,17 @@ class CaseRound:
                 confirmed(self._screened, self.case, self._run.recorder.results)
             )
 
-    def _measure_together(self) -> list[records.Timing]:
+    def get_ready(self) -> list[TimedArm]:
+        """Returns the arms that wait for their turn."""
         ahead, ready = {timed.arm: timed for timed in self.started_ahead or ()}, []
         for arm in self.arms.in_order():
             if timed := self._warm_up(ahead[arm]) if arm in ahead else self.arms.start(arm):
                 ready.append(timed)
                 self.hold(timed)
+        return ready
+
+    def _measure_together(self) -> list[records.Timing]:
+        ready = self.get_ready()
         lasted = sorted(self._take_turns(ready), key=lambda timed: self.arms.arms.index(timed.arm))
         timings = list(filter(None, map(self.arms.finish, lasted)))
         cores = [timed.cores for timed in lasted if timed.cores]
@@ -123,7 +128,7 @@ class CaseRound:
 
     def hold(self, timed: TimedArm) -> None:
         """Makes an arm that is ready wait for its turn."""
-        if len(self.arms.arms) > 1 or self.started_ahead is not None:
+        if len(self.arms.arms) > 1 or self.arms.has_company or self.started_ahead is not None:
             timed.worker.pause()
         self._runs_once.add(timed.ready.runs_once)
         if len(self._runs_once) > 1:

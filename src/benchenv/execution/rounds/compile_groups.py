@@ -29,6 +29,11 @@ def run_all(cases: Iterable[CaseRound], run: RunContext) -> None:
                 case.run()
 
 
+def compile_some(cases: Iterable[CaseRound], run: RunContext, ending: contextlib.ExitStack) -> None:
+    """Compiles for cases that will be timed together. Those that do not fit start later."""
+    _Group(run).compile(deque(cases), ending)
+
+
 class _Group:
     def __init__(self, run: RunContext) -> None:
         self._run = run

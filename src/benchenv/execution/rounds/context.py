@@ -10,6 +10,7 @@ from benchenv.execution.recorder import Recorder
 from benchenv.execution.rounds.output_check import OutputCheck
 from benchenv.execution.rounds.pace import Pace
 from benchenv.execution.rounds.turns import Turns
+from benchenv.execution.rounds.value_outputs import ValueOutputCheck
 from benchenv.execution.workers import Launcher
 from benchenv.model.records import Screened
 from benchenv.planning.cases import PlannedCase
@@ -37,6 +38,7 @@ class RunContext:
 
     def __post_init__(self) -> None:
         self.pace = Pace(self.plan.settings)
+        self.value_outputs = ValueOutputCheck(self.recorder, self.outputs.scratch)
         self.needs: dict[str, Needs] = {}  # of the cases that suit a lane
         self._started = self.clock() - self.recorder.results.done.elapsed
 

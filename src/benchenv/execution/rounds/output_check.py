@@ -14,17 +14,28 @@ from benchenv.model.records import Arm, Case, Outputs, Side
 from benchenv.processes.secrets import storable
 from benchenv.worker.verify.observation import Record
 
-_UNREADABLE = Outputs("not compared", where="they could not be read; see the arms' logs")
+UNREADABLE = Outputs("not compared", where="they could not be read; see the arms' logs")
+
+
+def read_record(file: Path) -> Record:
+    # Not msgspec's decoder, which refuses the lone surrogates that a key may have.
+    return msgspec.convert(json.loads(file.read_bytes()), Record)
+
+
+def storable_outputs(outputs: Outputs | None) -> Outputs | None:
+    if outputs and outputs.where:
+        return msgspec.structs.replace(outputs, where=storable(outputs.where)[:500])
+    return outputs
 
 
 class OutputCheck:
     def __init__(self, recorder: Recorder, scratch: Path) -> None:
         self._recorder = recorder
-        self._scratch = scratch
+        self.scratch = scratch
         self._records: dict[tuple[str, Side], list[Record]] = defaultdict(list)
 
     def _folder(self, case: Case) -> Path:
-        return self._scratch / "outputs" / slug(case.name)
+        return self.scratch / "outputs" / slug(case.name)
 
     def _file(self, case: Case, side: Side) -> Path:
         return self._folder(case) / f"{slug(side.label)}.json"
@@ -58,14 +69,12 @@ class OutputCheck:
         for arm in arms:
             file = self._file(case, arm.side)
             if file.exists():
-                # Not msgspec's decoder, which refuses the lone surrogates that a key may have.
-                found = msgspec.convert(json.loads(file.read_bytes()), Record)
-                self._records[case.name, arm.side].append(found)
+                self._records[case.name, arm.side].append(read_record(file))
             else:
                 self._records[case.name, arm.side].clear()
         for arm in arms[1:]:
             old, new = (self._records[case.name, each.side] for each in (arms[0], arm))
-            finding = full.Finding(_UNREADABLE if has_outputs else None)
+            finding = full.Finding(UNREADABLE if has_outputs else None)
             if old and new:
                 finding = full.Sides(old, new, self._folder(case)).judge()
             if finding.doubt and not finding.is_open:
@@ -78,6 +87,4 @@ class OutputCheck:
                 self._records.pop((case.name, side), None)
 
     def _record(self, case: Case, side: Side, outputs: Outputs | None) -> None:
-        if outputs and outputs.where:
-            outputs = msgspec.structs.replace(outputs, where=storable(outputs.where)[:500])
-        self._recorder.record(records.Checked(case.name, side, outputs))
+        self._recorder.record(records.Checked(case.name, side, storable_outputs(outputs)))

@@ -1,15 +1,20 @@
 """Runs rounds until every case is decided, or a limit is reached."""
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from benchenv.analysis.done import Done
 from benchenv.analysis.outputs.full import ROUNDS_TO_CONFIRM
-from benchenv.analysis.stopping import arms_due
+from benchenv.analysis.stopping import arms_due, values_due
 from benchenv.execution.rounds import compile_groups, lanes
 from benchenv.execution.rounds.case_round import CaseRound
 from benchenv.execution.rounds.context import Round, RunContext
 from benchenv.execution.rounds.inspections import run_inspections
+from benchenv.execution.rounds.value_outputs import Value
+from benchenv.execution.rounds.values_round import ValuesRound
 from benchenv.model.records import Arm
+from benchenv.model.versus import groups_of
 from benchenv.planning.cases import PlannedCase
 from benchenv.wording import brief, plural
 from benchenv.worker.outcomes import Skip
@@ -21,52 +26,87 @@ class _Wanted(NamedTuple):
     planned: PlannedCase
     arms: list[Arm]
     number: int  # of the case's own round
+    values: Sequence[Value] = ()  # under `versus`, all that take turns. `planned` is the first
+
+    @property
+    def cases(self) -> Sequence[Value]:
+        return self.values or [(self.planned, self.arms)]
 
 
 def run_rounds(run: RunContext) -> None:
     """Measures what the plan lists and the journal lacks. Everything found is recorded."""
-    plan, recorder = run.plan, run.recorder
     _skip_excluded_arms(run)
-    taken, cases, start_up = dict(recorder.results.done.rounds), plan.cases, 0.0
-    for number in itertools.count(max(taken.values(), default=1)):
-        wanted = []
-        for planned in cases:
-            own = taken.get(planned.case.name, 0) + 1
-            if arms := arms_due(recorder.results, planned.case, own, plan.suffices):
-                wanted.append(_Wanted(planned, arms, own))
-        if not (cases := [each.planned for each in wanted]):
+    by_name = {planned.case.name: planned for planned in run.plan.cases}
+    found = groups_of(planned.case for planned in run.plan.cases)
+    groups = [[by_name[case.name] for case in group] for group in found]
+    # The values of `versus` wait until the sides are compared, so they cannot affect a gate.
+    are_later = len(run.recorder.results.sides) > 1
+    _run_until_decided(run, [[planned] for planned in run.plan.cases] if are_later else groups)
+    if not run.profile:
+        _confirm_changed_outputs(run)
+        run_inspections(run)
+    if are_later and (later := [group for group in groups if group[1:]]):
+        run.recorder.progress.say("the sides are compared; now the values of versus take turns")
+        _run_until_decided(run, later, is_extra=True)
+
+
+def _wanted(run: RunContext, group: list[PlannedCase], number: int) -> _Wanted | None:
+    results, first = run.recorder.results, group[0]
+    if not group[1:]:
+        arms = arms_due(results, first.case, number, run.plan.suffices)
+        return _Wanted(first, arms, number) if arms else None
+    due = values_due(results, [planned.case for planned in group], number)
+    values = [(planned, due[planned.case.name]) for planned in group if planned.case.name in due]
+    return _Wanted(first, [], number, values) if values else None
+
+
+def _run_until_decided(
+    run: RunContext, groups: list[list[PlannedCase]], is_extra: bool = False
+) -> None:
+    """A group is one case, or the values of `versus`. It has the name of its first case."""
+    plan, recorder = run.plan, run.recorder
+    done = recorder.results.ways.done if is_extra else recorder.results.done
+    taken = {g[0].case.name: max(done.rounds.get(p.case.name, 0) for p in g) for g in groups}
+    start_up = 0.0
+    for number in itertools.count(max([1, *taken.values()])):
+        found = [_wanted(run, group, taken[group[0].case.name] + 1) for group in groups]
+        groups = list(itertools.compress(groups, found))
+        if not (wanted := list(filter(None, found))):
             break
         if not (due := [each for each in wanted if each.number <= number]):
             continue  # the run was interrupted between two rounds
-        if not (chosen := _fairly(run, _within_budget(run, due, start_up))):
+        if not (chosen := _fairly(run, done, _within_budget(run, done, due, start_up))):
             _note_budget(run, wanted, max(taken.values()))
             break
         names = [each.planned.case.name for each in chosen]
         recorder.progress.round_started(number, names, plan.settings.min_rounds)
-        start_up = max(start_up, _run_round(run, number, chosen, is_recorded=True))
+        start_up = max(start_up, _run_round(run, number, chosen, True, is_extra))
         taken |= {each.planned.case.name: each.number for each in chosen}
-    if not run.profile:
-        _confirm_changed_outputs(run)
-        run_inspections(run)
 
 
-def _fairly(run: RunContext, due: list[_Wanted]) -> list[_Wanted]:
+def _seconds(by_case: dict[str, float], wanted: _Wanted) -> float:
+    return sum(by_case.get(planned.case.name, 0) for planned, _ in wanted.cases)
+
+
+def _fairly(run: RunContext, done: Done, due: list[_Wanted]) -> list[_Wanted]:
     """After its first rounds, a slow case waits until the quick ones have had as much time."""
-    spent, least = run.recorder.results.done.spent, run.plan.settings.min_rounds
-    most = 2 * min((spent.get(e.planned.case.name, 0) for e in due), default=0) + _SLACK
-    return [e for e in due if e.number <= least or spent.get(e.planned.case.name, 0) <= most]
+    least = run.plan.settings.min_rounds
+    most = 2 * min((_seconds(done.spent, each) for each in due), default=0) + _SLACK
+    return [each for each in due if each.number <= least or _seconds(done.spent, each) <= most]
 
 
-def _within_budget(run: RunContext, due: list[_Wanted], start_up: float) -> list[_Wanted]:
+def _within_budget(
+    run: RunContext, done: Done, due: list[_Wanted], start_up: float
+) -> list[_Wanted]:
     """Every case gets one round. Further ones go to the cases that have had the least time."""
     if not (budget := run.plan.settings.budget):
         return due
-    done, fitting = run.recorder.results.done, set()
+    fitting = set()
     left = budget - run.elapsed() - start_up
-    for name in sorted((e.planned.case.name for e in due), key=lambda n: done.spent.get(n, 0)):
-        if (cost := done.cost.get(name, 0)) <= left:
+    for each in sorted(due, key=lambda each: _seconds(done.spent, each)):
+        if (cost := _seconds(done.cost, each)) <= left:
             left -= cost
-            fitting.add(name)
+            fitting.add(each.planned.case.name)
     return [each for each in due if each.number == 1 or each.planned.case.name in fitting]
 
 
@@ -76,22 +116,31 @@ def _note_budget(run: RunContext, wanted: list[_Wanted], rounds: int) -> None:
     run.recorder.note("budget", f"{text}; still open: {names}")
 
 
-def _run_round(run: RunContext, number: int, due: list[_Wanted], is_recorded: bool) -> float:
+def _run_round(
+    run: RunContext, number: int, due: list[_Wanted], is_recorded: bool, is_extra: bool = False
+) -> float:
     """Returns the seconds before its first case."""
     started = run.clock()
     # An output that depends on the hash seed must not look steady.
-    checks_outputs = any(run.outputs.arms_wanted(each.planned.case) for each in due)
-    run.launcher.begin_round(number, [each[:2] for each in due], checks_outputs)
+    checks_outputs = any(run.outputs.arms_wanted(e.planned.case) for e in due if not e.values)
+    run.launcher.begin_round(number, [case for each in due for case in each.cases], checks_outputs)
     start_up = run.clock() - started
     this = Round(run.plan.device.monitor(), is_recorded)
-    compile_groups.run_all(lanes.run_some([CaseRound(run, this, *each) for each in due], run), run)
+    alone = [CaseRound(run, this, *each[:3]) for each in due if not each.values]
+    compile_groups.run_all(lanes.run_some(alone, run), run)
+    for each in (each for each in due if each.values):
+        ValuesRound(run, this, each.values, each.number, is_extra).run()
     return start_up
 
 
 def _skip_excluded_arms(run: RunContext) -> None:
     results = run.recorder.results
     for planned, arm in itertools.product(run.plan.cases, results.arms):
-        reason = planned.on(arm.side).exclusion(arm.backend)
+        own = planned.on(arm.side)
+        reason = own.exclusion(arm.backend)
+        # With fewer threads, its figure would not be what its name says.
+        if own.case.threads and (room := run.plan.place_of(own.case)[0]) < own.case.threads:
+            reason = reason or f"it needs {own.case.threads} threads, and there is room for {room}"
         if reason and arm.side in results.provisioned:
             run.recorder.stop(planned.case, arm, Skip(reason))
 

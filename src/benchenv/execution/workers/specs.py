@@ -15,6 +15,7 @@ from benchenv.worker.backends import BACKENDS
 from benchenv.worker.spec import Spec
 
 _ROUNDS_WITH_OUTPUT_SAMPLES = 3  # enough for `compare` to see that an output varies by itself
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 def can_fork(plan: Plan) -> bool:
@@ -24,7 +25,9 @@ def can_fork(plan: Plan) -> bool:
 
 def forks(planned: PlannedCase, plan: Plan) -> bool:
     # A command would inherit the peak memory of a parent that has imported torch.
-    return can_fork(plan) and planned.scenario.fork and not planned.scenario.command
+    # Libraries such as OpenBLAS fix their threads as they are loaded.
+    is_own = planned.scenario.command or planned.case.threads
+    return can_fork(plan) and planned.scenario.fork and not is_own
 
 
 def arm_path(job: Job) -> Path:
@@ -43,13 +46,18 @@ def variables_for(setup: SideSetup, job: Job) -> dict[str, str] | None:
     if forks(job.planned.on(setup.side), setup.plan):
         return None
     caches = cache_variables(_cache(setup, job)) if setup.plan.settings.cold else {}
-    return setup.variables() | caches | {"PYTHONHASHSEED": str(job.round)}
+    threads = job.planned.on(setup.side).case.threads
+    own = dict.fromkeys(_THREAD_VARIABLES, str(threads)) if threads else {}
+    return setup.variables() | own | caches | {"PYTHONHASHSEED": str(job.round)}
 
 
 def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
     """Raises KeyError for an artifact that the toolchain lacks."""
     arm, own, plan, environment = job.arm, job.planned.on(setup.side), setup.plan, setup.environment
-    case, scenario, settings = own.case, own.scenario, plan.settings
+    case, scenario = own.case, own.scenario
+    threads, cpus = plan.place_of(case)
+    # Older versions of inductor build the threads into a kernel, and leave them out of its key.
+    tag = f"-{threads}" if case.threads or plan.request.threads else ""
     backend, workdir = setup.project.backends[arm.backend], setup.folder / "work" / arm_path(job)
     words = setup.placeholders(workdir) | {"dtype": case.dtype, "batch": case.batch} | case.params
     reference = setup.scratch / f"{slug(case.name)}.{slug(arm.side.label)}.pt"
@@ -80,8 +88,8 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
         batch=case.batch,
         mode=case.mode,
         timing=case.timing,
-        threads=settings.threads,
-        cpus=list(job.cpus or settings.cpus),
+        threads=threads,
+        cpus=list(job.cpus or cpus),
         needs=list(scenario.needs),
         has_torch=environment.inventory.has_torch,
         artifacts=environment.artifacts,
@@ -100,7 +108,7 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
         own_folders=setup.own_folders(),
         lists_all_modules=is_first and plan.is_saved,
         staged=job.is_staged,
-        code=setup.scenario_folder.cache_key(scenario.name),
+        code=setup.scenario_folder.cache_key(scenario.name) + tag,
         import_spec=vars(setup.import_spec(case.origin)) if case.origin else None,
         benchmark=own.benchmark,
         benchmark_inputs=own.inputs,

@@ -61,7 +61,9 @@ def _speed_ups(summary: Summary) -> Iterator[list[object]]:
     compared = summary.backends if across else []
     titles = ["ratio" if backend == "eager" else f"{backend} ratio" for backend in compared]
     names = ["dev", "name", "toolchain"] if several else ["dev", "name"]
-    yield [*names, *(backends or ["seconds"]), *titles]
+    headings = [*names, *(backends or ["seconds"]), *titles]
+    parameters = list(dict.fromkeys(name for result in summary.results for name in result.params))
+    yield [*headings, *(f"params.{name}" if name in headings else name for name in parameters)]
     for (case, side), results in rows.items():
         eager = results["eager"]
         cells = [
@@ -74,6 +76,7 @@ def _speed_ups(summary: Summary) -> Iterator[list[object]]:
             *([side.label] if several else []),
             *(cells or [eager.seconds or eager.status]),
             *(_ratio_across(results[backend], across) for backend in compared),
+            *(eager.params.get(name, "") for name in parameters),
         ]
 
 
@@ -97,8 +100,12 @@ def _chosen_columns(summary: Summary) -> Iterator[list[object]]:
     headed = [(column.partition("=")[0], column.rpartition("=")[2]) for column in columns]
     yield [heading for heading, _ in headed]
     parameters = {name for result in summary.results for name in result.params}
+    of_values = {(c.case, c.candidate): 1 / c.ratio for c in summary.across_values}
+    of_values |= {(str(c.reference.case), c.candidate): 1.0 for c in summary.across_values}
     for result in summary.results:
         known = _known(result, ratios)
+        if speed_up := of_values.get((result.case, result.arm_id)):
+            known.setdefault("versus_speedup", speed_up)
         # Eager has none of the figures that only another backend reports.
         has_some = any(column.rpartition("=")[2] in known for column in chosen)
         if has_some or result.status != "ok" or result.backend != "eager" or not apart:

@@ -8,6 +8,7 @@ from benchenv.model.summary import ArmId
 from benchenv.reports import findings, metric_changes, units, verdict
 from benchenv.reports.report import Report
 from benchenv.reports.rows import Row, own_metrics, rows_of
+from benchenv.reports.versus import ways
 from benchenv.wording import printable, printable_lines
 from benchenv.worker.metrics import known
 
@@ -44,7 +45,8 @@ def _add_case(suite: Element, row: Row, report: Report, faults: list[verdict.Com
         figures += [f"{name}: {units.metric(result.metrics[name])}" for name in own_metrics([row])]
         changes = metric_changes.changes_of(row.gate) if row.gate else []
         figures += [f"{change.words}: {change.status}" for change in changes]
-        _add(case, "system-out", "\n".join(filter(None, [*figures, said, over, *result.notes])))
+        lines = [*figures, said, over, ways.judgement(row.over_first) if row.over_first else ""]
+        _add(case, "system-out", "\n".join(filter(None, [*lines, *result.notes])))
 
 
 def _count(element: Element) -> None:

@@ -11,6 +11,7 @@ from benchenv.model.summary import Summary
 from benchenv.reports import findings, metric_changes, next_steps, rows, verdict, waivers
 from benchenv.reports.report import Report
 from benchenv.reports.rows import Row
+from benchenv.reports.versus import ways
 from benchenv.wording import plural, printable
 
 # GitHub drops a step summary of over 1 MiB, and a step may hold several runs.
@@ -90,6 +91,16 @@ def _changes(summary: Summary, changes: list[metric_changes.Change], room: int) 
     return within(itertools.chain([first], lines), room, "row", len(changes))
 
 
+def _ways(found: ways.Table, room: int) -> str:
+    def line(cells: list[str]) -> str:
+        return f"| {' | '.join(text(cell, in_table=True) for cell in cells)} |"
+
+    legend, lines = text(found.sentences), (line(cells) for _, cells in found.rows)
+    first = f"{line(found.headings)}\n|{'---|' * len(found.headings)}\n{next(lines)}"
+    room -= len(legend.encode()) + 2
+    return f"{within(itertools.chain([first], lines), room, 'row', len(found.rows))}\n\n{legend}"
+
+
 def _tables(report: Report) -> Iterator[str]:
     ranked = rows.worst_first(rows.rows_of(report.summary))
     if not ranked:
@@ -126,6 +137,8 @@ def sections(report: Report, room: int, run: Path) -> Iterator[Section]:
     if changes := metric_changes.worst_first(report.summary):
         fails = changes[0].metric.fails or changes[0].metric.undecided
         yield Section("Other metrics", _changes(report.summary, changes, room), fails)
+    for each in ways.tables_of(report.summary):
+        yield Section(each.title, _ways(each, room))
     if failures := findings.failures(report.summary):
         first = (_failure(report, failure) for failure in failures[:_MOST_FAILURES])
         yield Section("Failures", within(first, room, "failure", len(failures), gap="\n\n"))

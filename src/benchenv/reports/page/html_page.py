@@ -21,6 +21,7 @@ from benchenv.reports import (
 )
 from benchenv.reports.page import plots
 from benchenv.reports.report import Report
+from benchenv.reports.versus import ways
 from benchenv.store.explanations import stored_in
 from benchenv.wording import printable_lines
 
@@ -89,6 +90,7 @@ def render(report: Report) -> str:
             for found, folder in ([] if report.reference else stored_in(report.folder))
         ],
         explanations=explanations,
+        ways=list(ways.tables_of(summary)),
         rows=table,
         columns=rows.columns_of(table),
         legend=rows.legend(summary),
@@ -96,7 +98,7 @@ def render(report: Report) -> str:
         facts=list(_facts(summary)),
         data=data,
         style=_part("page.css"),
-        scripts=[_part(f"{name}.js") for name in ("lists", "table", "plots", "start")],
+        scripts=[_part(f"{name}.js") for name in ("lists", "table", "plots", "sweeps", "start")],
     )
 
 

@@ -9,6 +9,7 @@ from benchenv.model.summary import Comparison
 from benchenv.reports import findings, units
 from benchenv.reports.report import Report
 from benchenv.reports.rows import TONES, Row
+from benchenv.reports.versus import sweeps
 from benchenv.wording import printable
 
 Line = dict[str, Any]
@@ -93,5 +94,6 @@ def all_of(rows: list[Row], report: Report) -> dict[str, Any]:
         "reference": printable(findings.side_name(summary, summary.sides[0])),
         "forest": forest(rows),
         "speedups": speed_ups(rows),
+        "sweeps": list(sweeps.plots_of(rows, summary)),
         "distributions": list(distributions(rows, report)),
     }

@@ -4,7 +4,7 @@ function presentTable(section) {
   const body = section.querySelector("tbody");
   const worstFirst = [...body.rows];
   const rows = [...worstFirst];
-  const headings = [...section.querySelectorAll("th")];
+  const headings = [...section.querySelectorAll("th:has(button)")];
   const collator = new Intl.Collator("en", { numeric: true });
   const update = control(section, {
     items: rows,

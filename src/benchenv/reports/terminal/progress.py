@@ -139,8 +139,8 @@ class TerminalProgress:
                 name = arm_name(self._sides, entry.case, ArmId.of(entry.arm))
                 log = "" if entry.status == "skipped" else see_log(folder, entry.log)
                 self.say(f"  {name}: {entry.status}: {entry.reason}{log}", "red" if log else "dim")
-            case records.Timed():
-                self._show_round(entry, results)
+            case records.Timed() | records.TimedValues():
+                self._show_rounds(records.rounds_in(entry), results)
 
     def _announce(self, run: records.Started) -> None:
         self._cases = {case.name: case for case in run.cases}
@@ -148,6 +148,10 @@ class TerminalProgress:
         if shard := run.shard:
             cases = f"shard {shard.number} of {shard.count}, with {cases} of {len(shard.cases)}"
         self.say(f"{cases}; {', '.join(run.backends)}")
+
+    def _show_rounds(self, rounds: list[records.Timed], results: RunResults) -> None:
+        for timed in rounds:
+            self._show_round(timed, results)
 
     def _show_round(self, timed: records.Timed, results: RunResults) -> None:
         self._early = []

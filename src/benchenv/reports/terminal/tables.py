@@ -13,8 +13,10 @@ from benchenv.reports import findings, metric_changes, next_steps, units, verdic
 from benchenv.reports.report import Report
 from benchenv.reports.rows import Cell, Row, own_figure, own_metrics, rows_of
 from benchenv.reports.terminal import Terminal
+from benchenv.reports.versus import ways
 from benchenv.wording import printable
 from benchenv.worker.metrics import known
+from benchenv.worker.metrics.builtin import TIME
 
 _MOST_EXTRA_COLUMNS = 6
 _MOST_CHANGES = 40
@@ -41,6 +43,10 @@ def show_results(summary: Summary, terminal: Terminal) -> None:
         if table.rows:
             terminal.print()
             terminal.print(table)
+    for each in ways.tables_of(summary):
+        terminal.print()
+        terminal.print(_table_of_ways(each))
+        terminal.print(Text(printable(each.legend), "dim"))
     for remark in findings.remarks(summary):
         terminal.show(remark)
 
@@ -152,11 +158,20 @@ def _table_of_changes(summary: Summary) -> Table:
     return table
 
 
+def _table_of_ways(found: ways.Table) -> Table:
+    table = _bare_table()
+    for title in found.headings:
+        table.add_column(title, justify="right" if title == TIME.title else "left", overflow="fold")
+    for tone, cells in found.rows:
+        table.add_row(*(Text(printable(cell), _TONES[tone]) for cell in cells))
+    return table
+
+
 def _legend(summary: Summary) -> str:
     parts = []
     reference = findings.side_name(summary, summary.sides[0])
     for gates, against in ((False, "eager"), (True, reference)):
-        if found := next((c for c in summary.comparisons if c.gates == gates), None):
+        if found := next((c for c in summary.within_cases if c.gates == gates), None):
             interval = f" [{units.confidence(found.confidence)} interval]" if found.low else ""
             parts.append(f"against {against}{interval}")
     facts = findings.effort(summary)
