@@ -199,3 +199,27 @@ def test_another_tools_page_in_the_runs_folder_is_kept(project):
         "report-2.html",
         "report.html",
     ]
+
+
+def test_a_sweep_is_plotted_at_its_values_beside_the_fastest_way_for_each_size(project, visit):
+    seconds = "{n} / 1000 if len('{way}') == 1 else 0.004"
+    params = 'versus = "way"\nparams = {way = ["a", "<img src=x>"], n = [1, 4, 16]}\n'
+    project.scenario("s", None, claiming(seconds) + params)
+    page = visit(project.run("--rounds", "2").folder / "report.html")
+    assert page.locator("#fastest td:nth-child(2)").all_inner_texts() == [
+        "way=a",
+        "tie: way=a and way=<img src=x>",
+        "way=<img src=x>",
+    ]
+    assert page.locator("#sweeps figcaption span").all_inner_texts() == ["way=a", "way=<img src=x>"]
+    assert page.locator("img").count() == 0
+
+    def places(selector, name):
+        found = page.locator(f"#sweeps {selector}").all()
+        return [(each.text_content(), float(each.get_attribute(name))) for each in found]
+
+    sizes, times = dict(places(".size", "x")), dict(places(".time", "y"))
+    assert [x for _, x in places("circle", "cx")] == [sizes[n] for n in ("1", "4", "16")] * 2
+    decade = times["10 ms"] - times["1 ms"]
+    shown = [10 ** ((y - times["1 ms"]) / decade) for _, y in places("circle", "cy")]
+    assert shown == pytest.approx([1, 4, 16, 4, 4, 4])

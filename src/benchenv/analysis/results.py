@@ -87,7 +87,8 @@ class RunResults:
             case records.Unprovisioned():
                 self.unprovisioned[entry.side] = entry
             case records.Stopped():
-                self.stopped[entry.case, entry.arm] = entry
+                stopped = self.ways.left_out if entry.is_extra else self.stopped
+                stopped[entry.case, entry.arm] = entry
             case records.Timed() | records.TimedValues() | records.Inspected():
                 self._add_samples(entry)
             case records.Finished() | records.Resumed():
@@ -262,7 +263,7 @@ class RunResults:
         gone_names = started.gone if compared else []
         new = [case for case in started.cases if case.change == "new"]
         gone_cases = gone.judged(started.gone_cases, new) if compared else []
-        notes, unreported = list(self.notes), self._unreported()
+        notes, unreported = [*self.notes, *self.ways.notes()], self._unreported()
         # The cases that a run leaves out may need a waiver, or report a metric.
         if started.shard or (started.request and started.request.only):
             text = f"none of these cases reports {brief(unreported)}, so it does not gate here"

@@ -78,10 +78,12 @@ class Recorder:
         if entry not in self.results.doubts[case]:
             self.record(entry)
 
-    def stop(self, case: Case, arm: Arm, stop: Stop, log: Path | None = None) -> None:
+    def stop(
+        self, case: Case, arm: Arm, stop: Stop, log: Path | None = None, is_extra: bool = False
+    ) -> None:
         if (case.name, arm) not in self.results.stopped:
             reason = storable(stop.reason)
             if len(reason) > _LONGEST_REASON:
                 reason = f"{reason[: _LONGEST_REASON - 155]} ... {reason[-150:]}"
             path = self.relative(log) if log else None
-            self.record(records.Stopped(case.name, arm, stop.status, reason, path))  # type: ignore[arg-type]
+            self.record(records.Stopped(case.name, arm, stop.status, reason, path, is_extra))  # type: ignore[arg-type]

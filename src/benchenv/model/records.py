@@ -271,6 +271,7 @@ class Stopped(Record, frozen=True, tag="stopped"):
     status: Status
     reason: str
     log: str | None
+    is_extra: bool = False  # as in TimedValues. The arm then keeps its result and its verdict
 
 
 class Part(Struct, frozen=True):

@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
-from statistics import fmean, median
+from statistics import median
 
 from msgspec.structs import replace
 
@@ -11,8 +11,9 @@ from benchenv.analysis import statistics, verdicts
 from benchenv.analysis.arm_samples import evidence_of
 from benchenv.analysis.done import Done
 from benchenv.model import records
+from benchenv.model.notes import Note
 from benchenv.model.records import Arm, Case, Outputs, Side, Started, ValueOutputs
-from benchenv.model.summary import Axis, Comparison, Ranking, Way
+from benchenv.model.summary import Axis, Comparison, Ranking, Verdict, Way
 from benchenv.model.versus import groups_of, swept
 
 Key = tuple[str, Arm]  # a case's name, and one of its arms
@@ -23,6 +24,7 @@ _OTHER_OUTPUTS = "it is faster, but its outputs differ from the first value's"
 class Ways:
     def __init__(self, stopped: Container[Key]) -> None:
         self._stopped = stopped
+        self.left_out: dict[Key, records.Stopped] = {}  # those that stopped in an extra round
         self._evidence: dict[tuple[Key, Key], list[statistics.Evidence]] = defaultdict(list)
         self._medians: dict[Key, list[float]] = defaultdict(list)
         self.outputs: dict[tuple[str, str, Side], ValueOutputs] = {}
@@ -43,18 +45,21 @@ class Ways:
         timings = {(timed.case, each.arm): each for timed in cases for each in timed.timings}
         for key, timing in timings.items():
             self._medians[key].append(median(timing.blocks))
-        for old, new in itertools.permutations(timings, 2):
+        for old, new in itertools.combinations(timings, 2):  # in the order of values and backends
             if old[1].side == new[1].side and not old[1].side.is_past:
                 found = evidence_of(timings[old], timings[new], in_turns)
                 self._evidence[old, new].append(found._replace(parent=cases[0].parent))
 
+    def works(self, way: Key) -> bool:
+        return way not in self._stopped and way not in self.left_out
+
     def working(self, run: Started, group: Sequence[Case], side: Side) -> list[Key]:
         ways = ((case.name, Arm(side, backend)) for case in group for backend in run.backends)
-        return [way for way in ways if way not in self._stopped]
+        return list(filter(self.works, ways))
 
     def first_of(self, names: Sequence[str], side: Side) -> str | None:
         """The first value that works is the reference of the others."""
-        return next((n for n in names if (n, Arm(side, "eager")) not in self._stopped), None)
+        return next((n for n in names if self.works((n, Arm(side, "eager")))), None)
 
     def _compare(self, run: Started, group: Sequence[Case], old: Key, new: Key) -> Comparison:
         case = next(case for case in group if case.name == new[0])
@@ -84,18 +89,18 @@ class Ways:
     def _against_fastest(
         self, run: Started, group: Sequence[Case], side: Side
     ) -> tuple[Key, list[Comparison]] | None:
-        ways = [way for way in self.working(run, group, side) if way in self._medians]
-
-        def lag(way: Key) -> float:
-            """By ratios, and not by times, as arms may have run in different rounds."""
-            pairs = filter(None, (self._evidence.get((other, way)) for other in ways))
-            return max(fmean(each.typical for each in rounds) for rounds in pairs)
-
-        if not (ways := [a for a in ways if any((b, a) in self._evidence for b in ways)]):
+        """The fastest way, and each other's comparison with it."""
+        against: dict[Key, list[Comparison]] = defaultdict(list)
+        # A verdict depends on which arm is the reference, so each pair is judged only one way.
+        for old, new in itertools.combinations(self.working(run, group, side), 2):
+            if (old, new) in self._evidence:
+                against[old].append(found := self._compare(run, group, old, new))
+                against[new].append(_reversed(found))
+        if not against:
             return None
-        best = min(ways, key=lag)
-        others = [self._compare(run, group, best, w) for w in ways if (best, w) in self._evidence]
-        return best, sorted(others, key=lambda found: found.ratio)
+        # By ratios, and not by times, as the arms may have run in different rounds.
+        best = max(against, key=lambda way: min(found.ratio for found in against[way]))
+        return best, sorted(against[best], key=lambda found: found.ratio)
 
     def undecided(self, run: Started, group: Sequence[Case], side: Side) -> set[Key]:
         """The arms that need another round, against the first value or against the fastest way."""
@@ -114,6 +119,14 @@ class Ways:
         for group, side in itertools.product(groups_of(run.cases), sides):
             if group[1:]:
                 yield from self._against_first(run, group, side)
+
+    def notes(self) -> Iterator[Note]:
+        for (case, arm), stop in self.left_out.items():
+            text = (
+                f"{case} {arm.backend} on {arm.side.label} is left out of versus, as it stopped "
+                f"beside the other values: {stop.status}: {stop.reason}"
+            )
+            yield Note("value-stopped", "info", f"{text}; see {stop.log}" if stop.log else text)
 
     def rankings(self, run: Started, sides: Sequence[Side]) -> Iterator[Ranking]:
         """One for the values of each `versus`, and one for the backends at each size of a sweep."""
@@ -149,3 +162,17 @@ class Ways:
         params = {name: value for name, value in group[0].params.items() if name != versus}
         left_out = len(group) * len(run.backends) - len(ways)
         return Ranking(group[0].scenario, params, versus, side.toolchain, ways, left_out)
+
+
+def _reversed(found: Comparison) -> Comparison:
+    opposites: dict[Verdict | None, Verdict] = {"slower": "faster", "faster": "slower"}
+    return replace(
+        found,
+        case=str(found.reference.case),
+        reference=replace(found.candidate, case=found.case),
+        candidate=replace(found.reference, case=None),
+        ratio=1 / found.ratio,
+        low=found.high and 1 / found.high,
+        high=found.low and 1 / found.low,
+        verdict=opposites.get(found.verdict, found.verdict),
+    )

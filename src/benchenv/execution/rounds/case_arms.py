@@ -44,11 +44,12 @@ class CaseArms:
         self.observed = wanted if set(wanted) <= set(arms) else []  # whose outputs are compared
         self.files: dict[Arm, str] = {}  # in which they record outputs for another value
         self.has_company = False  # whether the arms of other values are alive too
+        self.is_extra = False  # as in TimedValues
 
     def in_order(self) -> list[Arm]:
         """Eager is first, as the others are checked against it. No side is always first."""
-        stopped = self._recorder.results.stopped
-        arms = [arm for arm in self.arms if (self._case.name, arm) not in stopped]
+        works = self._recorder.results.ways.works
+        arms = [arm for arm in self.arms if works((self._case.name, arm))]
         return sorted(random.sample(arms, len(arms)), key=lambda arm: arm.backend != "eager")
 
     def start(
@@ -101,7 +102,7 @@ class CaseArms:
             origin = self._planned.on(arm.side).case.origin
             cases = [p for p in self._run.plan.cases if p.on(arm.side).case.origin == origin]
         for planned in cases:
-            self._recorder.stop(planned.case, arm, error.stop, error.log)
+            self._recorder.stop(planned.case, arm, error.stop, error.log, self.is_extra)
 
     def finish(self, timed: TimedArm) -> records.Timing | None:
         """Returns the arm's samples of this round, or None if it fails."""
@@ -123,7 +124,8 @@ class CaseArms:
             arm=timed.arm,
             blocks=timed.blocks,
             calls=timed.calls,
-            threads=ready.threads or self._run.plan.settings.threads,
+            threads=ready.threads
+            or self._run.plan.place_of(self._planned.on(timed.arm.side).case)[0],
             pinned=timed.pinned,
             inputs=cleansed(ready.inputs),
             compile_cache=cleansed(ready.compile_cache),
@@ -167,7 +169,7 @@ class CaseArms:
         interrupts.await_own_signal(stop)
         self._record_modules(timed.arm, stop.modules)
         with self.ending([timed.worker]):
-            self._recorder.stop(self._case, timed.arm, stop, timed.worker.log_path)
+            self._recorder.stop(self._case, timed.arm, stop, timed.worker.log_path, self.is_extra)
         self._run.launcher.clean_up_after(timed.arm, stop)
 
     @contextlib.contextmanager

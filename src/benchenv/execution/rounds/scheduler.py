@@ -45,9 +45,21 @@ def run_rounds(run: RunContext) -> None:
     if not run.profile:
         _confirm_changed_outputs(run)
         run_inspections(run)
-    if are_later and (later := [group for group in groups if group[1:]]):
+    if are_later:
+        _run_extra_rounds(run, [group for group in groups if group[1:]])
+
+
+def _run_extra_rounds(run: RunContext, groups: list[list[PlannedCase]]) -> None:
+    unchanged = {
+        name for name, found in run.recorder.results.screened.items() if found.is_unchanged
+    }
+    skipped = [group for group in groups if all(p.case.name in unchanged for p in group)]
+    if skipped:
+        names = brief(list(dict.fromkeys(group[0].case.scenario for group in skipped)), 3)
+        run.recorder.note("values-skipped", f"skip-unchanged leaves out versus for {names}")
+    if groups := [group for group in groups if any(p.case.name not in unchanged for p in group)]:
         run.recorder.progress.say("the sides are compared; now the values of versus take turns")
-        _run_until_decided(run, later, is_extra=True)
+        _run_until_decided(run, groups, is_extra=True)
 
 
 def _wanted(run: RunContext, group: list[PlannedCase], number: int) -> _Wanted | None:

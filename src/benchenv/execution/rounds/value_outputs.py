@@ -39,7 +39,7 @@ class ValueOutputCheck:
         for side in results.sides:
             eager = Arm(side, "eager")
             here = [p for p, arms in values if eager in arms]
-            here = [p for p in here if (p.case.name, eager) not in results.stopped]
+            here = [p for p in here if results.ways.works((p.case.name, eager))]
             for other in here[1:]:
                 found = results.ways.outputs.get((here[0].case.name, other.case.name, side))
                 if not found or found.is_open:

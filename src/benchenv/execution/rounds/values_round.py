@@ -30,6 +30,7 @@ class ValuesRound:
         self._did_not_fit = any(c.case.name in run.recorder.results.ways.apart for c in self._cases)
         for case in self._cases:
             case.arms.layout, case.arms.warm_up = self._cases[0].arms.layout, run.pace.usual_warm_up
+            case.arms.is_extra = is_extra
             case.arms.observed = []  # the sides are compared in rounds of their own
 
     def run(self) -> None:

@@ -8,9 +8,11 @@ from benchenv.model.records import Outputs
 from benchenv.model.summary import Comparison, Ranking, Summary, Way
 from benchenv.reports import units
 from benchenv.worker.metrics.builtin import TIME
+from benchenv.worker.verify.tolerances import relative_for
 
 _Row = tuple[str, dict[str, str]]  # its tone, and its cells by their headings
-_SIZE = "a difference of outputs is the largest one, relative to the largest value"
+_ROUNDING = relative_for(["float32"])
+_SIZE = "drifted outputs are within the tolerance, and sizes are relative to the largest output"
 
 
 class Table(NamedTuple):
@@ -34,7 +36,7 @@ def outputs_in_words(outputs: Outputs | None) -> str:
         return ""
     size = f" by {outputs.drift:.1e}" if outputs.drift else ""
     return {
-        "drifted": f"within tolerance, off{size}",
+        "drifted": f"drifted{size}",
         "changed": f"differ{size}",
         "other inputs": f"differ{size}, from other inputs",
     }.get(outputs.state, outputs.state)
@@ -93,6 +95,11 @@ def _differs(way: Way) -> bool:
     return bool(way.outputs and way.outputs.differ)
 
 
+def _is_off(way: Way) -> bool:
+    """Whether its outputs are further from the first value's than float32's rounding explains."""
+    return _differs(way) or bool(way.outputs and (way.outputs.drift or 0) > _ROUNDING)
+
+
 def _fastest(summary: Summary, ranking: Ranking, params: Mapping[str, Mapping[str, Any]]) -> _Row:
     def name(way: Way) -> str:
         versus = ranking.versus
@@ -100,12 +107,12 @@ def _fastest(summary: Summary, ranking: Ranking, params: Mapping[str, Mapping[st
         words = f"{value} {way.backend if summary.backends[1:] else ''}".strip()
         if way.outputs and way.outputs.state == "not compared":
             return f"{words} (outputs not compared)"
-        return f"{words} (outputs differ)" if _differs(way) else words
+        return f"{words} (outputs {outputs_in_words(way.outputs)})" if _is_off(way) else words
 
     best, *others = ranking.ways
     tied = [way for way in others if way.verdict not in ("slower", None)]
     beaten = [way for way in others if way not in tied]
-    words = ", ".join(map(name, [best, *tied]))
+    words = " and ".join(map(name, [best, *tied]))
     if tied:
         words = f"{'tie' if all(way.verdict == 'same' for way in tied) else 'tie so far'}: {words}"
     elif others[0].verdict is None:
