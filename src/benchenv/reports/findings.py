@@ -126,7 +126,7 @@ def _gpu(use: GpuUse) -> Iterator[str]:
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> Iterator[str]:
     names: dict[str, list[str]] = defaultdict(list)
-    for remark, name in pairs:
+    for remark, name in dict.fromkeys(pairs):
         names[remark].append(name)
     return (f"{remark} ({brief(found, 3)})" for remark, found in names.items())
 
@@ -144,6 +144,8 @@ def _reasons(summary: Summary) -> Iterator[tuple[str, str]]:
     for found in summary.comparisons:
         old = seconds.get((found.reference.case or found.case, ArmId.of(found.reference.arm)))
         new = seconds.get((found.case, found.candidate))
+        if found.axis == "param" and summary.sides[1:]:
+            old = None  # its ratio is from later rounds than these times
         if found.reason:
             kind = "incomparable" if found.verdict == "incomparable" else "note"
             yield f"{kind}: {found.reason}", name_of(summary, found)
