@@ -12,6 +12,7 @@ from benchenv.errors import UsageError
 from benchenv.execution.workers import ParentDied
 from benchenv.model.records import Screened
 from benchenv.planning.plan import assign_shard
+from benchenv.reports.exports import csv_table
 from benchenv.reports.versus import ways
 from benchenv.worker.outcomes import Skip, Stop
 from support.fakes import FakeLauncher, FakeWorker, plan_for, run_with
@@ -82,6 +83,13 @@ def test_each_size_has_its_fastest_way_among_values_and_backends_and_a_tie_is_a_
     assert launcher.most_alive == 6
     assert all(c.reference.backend == c.candidate.backend for c in summary.across_values)
     assert (len(summary.across_values), len(summary.within_cases)) == (8, 6)
+
+
+@fast
+def test_a_suites_table_can_have_the_speed_up_over_the_first_value(tmp_path):
+    made = plan(tmp_path, settings='suites.a.table.columns = ["way", "versus_speedup"]', suite="a")
+    table = csv_table.render(run_with(FakeLauncher(by_way), made))
+    assert table.splitlines()[1:] == ["cpu,s[way=plain],plain,1", "cpu,s[way=quick],quick,2"]
 
 
 @fast

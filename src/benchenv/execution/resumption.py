@@ -84,6 +84,7 @@ def _changed_settings(then: Started, now: Started) -> Iterator[str]:
             "cpus": len(run.settings.cpus),  # Slurm gives other CPUs each time
             "lanes": None,  # they leave ratios as they are
             "case_time": None,  # the run keeps its own
+            "table_has_params": None,
             "benchenv": run.benchenv,
             "sides": [side.label for side in run.sides],
             "backends": run.backends,

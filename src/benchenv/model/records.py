@@ -135,6 +135,7 @@ class Settings(Struct, frozen=True):
     lanes: int | None = 1  # None: as many as fit, if sides are compared
     skip_unchanged: bool = False
     waivers_table: str = "waivers"  # its whole name in the project's configuration
+    table_has_params: bool = False  # an older run keeps the CSV table that it wrote
 
     @property
     def last_round(self) -> int:

@@ -56,6 +56,7 @@ def settings_for(project: Project, suite: Suite, request: Request, notes: list[N
         lanes=None if lanes in (None, "auto") else lanes,
         skip_unchanged=_skips_unchanged(project, suite, request),
         waivers_table=".".join([*project.place.keys, "waivers"]),
+        table_has_params=True,
     )
 
 

@@ -62,7 +62,8 @@ def _speed_ups(summary: Summary) -> Iterator[list[object]]:
     titles = ["ratio" if backend == "eager" else f"{backend} ratio" for backend in compared]
     names = ["dev", "name", "toolchain"] if several else ["dev", "name"]
     headings = [*names, *(backends or ["seconds"]), *titles]
-    parameters = list(dict.fromkeys(name for result in summary.results for name in result.params))
+    every = (name for result in summary.results for name in result.params)
+    parameters = list(dict.fromkeys(every)) if summary.settings.table_has_params else []
     yield [*headings, *(f"params.{name}" if name in headings else name for name in parameters)]
     for (case, side), results in rows.items():
         eager = results["eager"]
