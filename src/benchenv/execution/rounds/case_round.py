@@ -38,6 +38,11 @@ class CaseRound:
         self._time = run.pace.time_for(self.case, arms)
         self._screened: records.Screened | None = None
 
+    @property
+    def single_calls(self) -> int:
+        """How many its gates need from each arm in a round."""
+        return max(m.fewest_calls if m.key in self.case.gates else 0 for m in known().values())
+
     def run(self) -> None:
         self._run.before_case(self.planned, self.number)
         self._screen()
@@ -148,8 +153,7 @@ class CaseRound:
             monitor.before_turns()
         settings, rng = self._run.plan.settings, random.Random()
         shortened = replace(settings, time=self._time)
-        singles = max(m.fewest_calls if m.key in self.case.gates else 0 for m in known().values())
-        arms = take_turns(arms, shortened, rng, self.arms.drop, progress.refresh, singles)
+        arms = take_turns(arms, shortened, rng, self.arms.drop, progress.refresh, self.single_calls)
         # A few turns can differ by chance. Such a round would widen every later interval.
         if self._screened and self._screened.is_unchanged and _sides_seem_to_differ(arms):
             arms = take_turns(arms, settings, rng, self.arms.drop, progress.refresh)

@@ -101,6 +101,7 @@ class ValuesRound:
             random.Random(),
             lambda timed, stop: owners[timed].arms.drop(timed, stop),
             progress.refresh,
+            0 if self._is_extra else self._cases[0].single_calls,  # for a later `compare`
         )
         if lasted and monitor and not (self._reading and self._reading.throttling):
             self._reading = monitor.after_turns(lasted[0].ready.card)
