@@ -5,8 +5,10 @@ import json
 import os
 import shutil
 
+import numpy
 import pytest
 
+from benchenv.analysis.versus.outputs import Pair
 from benchenv.devices import machine
 from benchenv.errors import UsageError
 from benchenv.execution.workers import ParentDied
@@ -15,6 +17,8 @@ from benchenv.planning.plan import assign_shard
 from benchenv.reports.exports import csv_table
 from benchenv.reports.versus import ways
 from benchenv.worker.outcomes import Skip, Stop
+from benchenv.worker.verify.observation import Record
+from benchenv.worker.verify.values import describe
 from support.fakes import FakeLauncher, FakeWorker, plan_for, run_with
 from support.projects import REPOSITORY
 
@@ -231,6 +235,32 @@ def test_dtype_and_threads_replace_the_suites_and_name_another_series(tmp_path):
     made = plan(tmp_path, settings=settings, suite="a", dtype="bfloat16", threads=1)
     assert {p.case.dtype for p in made.cases} == {"bfloat16"}
     assert (made.settings.threads, made.settings.variant) == (1, ["threads=1"])
+
+
+@fast
+@pytest.mark.parametrize(
+    ("argument", "output", "rtol", "state", "drift"),
+    [
+        (numpy.ones(2, "f2"), numpy.array([1, 4], "f2"), 1e-2, "identical", None),
+        (numpy.ones(2, "f2"), numpy.array([1, 4.03125], "f2"), 1e-2, "drifted", 1 / 129),
+        (numpy.ones(2, "f4"), numpy.array([1, 4.03125], "f4"), 1e-4, "changed", 1 / 129),
+        (numpy.ones(2, "f4"), numpy.array([1, 4], "i1"), 0, "identical", None),
+        (numpy.ones(2, "f4"), numpy.array([1, numpy.nan], "f4"), 1e-4, "changed", None),
+        (numpy.ones(2, "f4"), numpy.array([[1, 4]], "f4"), 1e-4, "changed", None),
+        (numpy.zeros(2, "f4"), numpy.array([1, 2], "f4"), 1e-4, "other inputs", 0.5),
+    ],
+)
+def test_outputs_of_another_type_are_compared_by_value(
+    tmp_path, argument, output, rtol, state, drift
+):
+    def record(argument, output, rtol):
+        given, made = describe(None, argument), describe(None, output)
+        (tmp_path / made.value.digest).write_bytes(made.data)
+        return Record({"argument 0": given.value}, {"output": made.value}, rtol, None)
+
+    first = record(numpy.ones(2, "f4"), numpy.array([1, 4], "f4"), 1e-4)
+    found = Pair(first, record(argument, output, rtol), tmp_path).judge()
+    assert (found.state, found.drift) == (state, pytest.approx(drift))
 
 
 OUTPUTS = """
