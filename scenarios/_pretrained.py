@@ -2,7 +2,10 @@
 
 from typing import Any
 
-from transformers import AutoTokenizer
+import torch
+
+# Loading `PreTrainedModel` takes seconds. Here at the top, that is done once for many arms.
+from transformers import AutoTokenizer, PreTrainedModel
 
 SENTENCES = (
     "The train to the coast leaves at seven, and the journey takes about three hours.",
@@ -12,8 +15,12 @@ SENTENCES = (
 )
 
 
-def load(ctx: Any, kind: Any, name: str, **options: Any) -> Any:
+def load(ctx: Any, kind: Any, name: str, **options: Any) -> PreTrainedModel:
     return kind.from_pretrained(ctx.model_path(name), **options).to(ctx.device, ctx.dtype)
+
+
+def images(ctx: Any) -> torch.Tensor:
+    return torch.randn(ctx.batch, 3, 224, 224).to(ctx.device, ctx.dtype)
 
 
 def sentences(ctx: Any, name: str) -> dict[str, Any]:

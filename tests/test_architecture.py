@@ -35,7 +35,7 @@ LAYERS = [
     ["worker"],
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
-FROM_TOOLCHAINS = {"torch", "numpy", "onnxruntime", "torch_tensorrt", "pytest"}
+FROM_TOOLCHAINS = {"torch", "numpy", "onnxruntime", "torch_tensorrt", "pytest", "huggingface_hub"}
 
 
 def imports_of(path):

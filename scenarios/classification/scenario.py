@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import timm
-import torch
+from _pretrained import images
+from timm import create_model
 
 NAME = "timm/resnet18.a1_in1k"
 
 
 def build(ctx: Any) -> tuple:
-    model = timm.create_model(f"local-dir:{ctx.model_path(NAME)}", pretrained=True).eval()
-    images = torch.randn(ctx.batch, 3, 224, 224).to(ctx.device, ctx.dtype)
+    model = create_model(f"local-dir:{ctx.model_path(NAME)}", pretrained=True).eval()
     ctx.work(items=ctx.batch, unit="image")
-    return model.to(ctx.device, ctx.dtype), (images,)
+    return model.to(ctx.device, ctx.dtype), (images(ctx),)

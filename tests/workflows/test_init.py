@@ -209,7 +209,7 @@ def test_the_workflows_commands_gate_a_merge_and_a_nightly(folder, index):
     folder.scenario("s", None, claiming('int(os.environ.get("COST", 1))'))
     folder.benchenv("init", "--github")
     cache, nightly, pull_request = map(steps_of, measuring_workflows(folder))
-    assert cache == [nightly[0]]
+    assert cache == [[*nightly[0], "--models"]]
     assert "--locked" in folder.benchenv(*nightly[0], expect=4).output
     folder.benchenv("lock", "stable")
     folder.commit()

@@ -14,6 +14,7 @@ SHORT_CALL = 0.01
 _MOST_ENQUEUED = 128
 _LONGEST_WARM_UP = 1.5
 _STEADY_SAMPLES = 3
+_LONG_CALL = 0.2  # such a call averages over the noise, so one sample can show that it is steady
 _CLEAR_GAIN = 0.8
 _FULL_SPEED = 1.02
 
@@ -107,7 +108,9 @@ class Timer:
             settled = next(start for start, sample in starts if sample <= _FULL_SPEED * estimate)
             if now < deadline:
                 calls = max(1, min(calls * 4, int((deadline - now) / step)))
-            elif not seconds or not _is_falling(samples):
+            elif not (
+                seconds and _is_falling(samples, 1 if estimate > _LONG_CALL else _STEADY_SAMPLES)
+            ):
                 return WarmUp(estimate, step, False, settled)
             elif now - began > _LONGEST_WARM_UP:
                 # The very first call is nearly always slow, and says nothing of a trend.

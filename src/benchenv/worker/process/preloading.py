@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import itertools
 import os
 import re
 import sys
@@ -14,6 +15,11 @@ from ..measure import placement
 from ..outcomes import describe
 
 _READERS_OF_SOURCE = ("inspect.py", "linecache.py")  # these try names such as <string> as files
+# These ask for the current folder only to name a file for debugging, for docs, or as a last resort.
+_WITHOUT_EFFECT = (
+    *("torch/_dynamo/config.py", "torch/_inductor/config.py", "/tempfile.py"),
+    "transformers/utils/auto_docstring.py",
+)
 
 
 class _Lookups:
@@ -95,7 +101,11 @@ def _start_trial(message: protocol.Import) -> int:
         return stat(path, *others, **options)
 
     def checked_getcwd() -> str:
-        check(os.curdir)
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        # Only up to the import that has led here, since those modules import others too.
+        callers = itertools.takewhile(lambda file: "importlib" not in file, files)
+        if not any(file.endswith(_WITHOUT_EFFECT) for file in callers):
+            check(os.curdir)
         return getcwd()
 
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
