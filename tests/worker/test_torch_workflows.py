@@ -390,3 +390,32 @@ def test_torchbench_reports_graph_capture(project):
     assert [broken[name] for name in ("graphs", "operators", "captured")] == ["2", "4", "75"]
     assert int(broken["graph_breaks"]) > 0
     assert [llama[name] for name in ("graphs", "graph_breaks", "captured")] == ["1", "0", "100"]
+
+
+WITH_A_CACHE = """
+from transformers import GPT2Config, GPT2LMHeadModel, StaticCache
+import torch
+
+def build(ctx):
+    model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=8, n_head=1)).eval().requires_grad_(False)
+    cache = StaticCache(config=model.config, max_cache_len=8) if ctx.params["static"] else None
+    cache = model(torch.tensor([[1, 2, 3]]), past_key_values=cache).past_key_values
+    return model, (), {"input_ids": torch.tensor([[4]]), "past_key_values": cache}
+
+def check(ctx, output):
+    assert output.past_key_values.get_seq_length() == 4
+"""
+
+
+@pytest.mark.slow
+def test_pretrained_models_come_from_the_hub_and_a_cache_object_needs_no_wrapper(project):
+    ship(project, "embedding", "fine_tuning", "generation", "_pretrained.py")
+    for lock in REPOSITORY.glob("constraints/transformers-cpu.*"):
+        shutil.copy(lock, project.root / "constraints")
+    first = "from _pretrained import load\n"  # so that the parent imports transformers
+    project.scenario("cache", first + WITH_A_CACHE, "params.static = [false, true]")
+    ran = project.run("--no-suite", "-t", "transformers-cpu", "--locked", flags=["--quick"])
+    assert list(ran.statuses().values()) == ["ok"] * 5
+    assert [len(commit) for commit in ran.json["models"].values()] == [40, 40]
+    assert ran.result("generation")["metrics"]["throughput"]["unit"] == "token/s"
+    assert "repeats the scenarios' imports" not in ran.stdout

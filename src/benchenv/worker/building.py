@@ -10,7 +10,7 @@ from importlib import machinery
 from types import CodeType, ModuleType
 from typing import Any, cast
 
-from . import runtime
+from . import kv_caches, runtime
 from .context import Context
 from .outcomes import Stop
 from .spec import Spec
@@ -37,7 +37,7 @@ class Built:
         before_build(torch)
         runtime.seed(torch, spec.device)
         self.workload = Workload(*unpack(build()), spec, torch, self.hook("loss"))
-        self.workload.reset = self.hook("reset")
+        self.workload.reset = self.hook("reset") or kv_caches.restorer(self.workload)
         if torch:
             torch.set_grad_enabled(spec.mode != "inference")
         if spec.backend != "eager" or "torch._dynamo" in sys.modules:
@@ -51,7 +51,7 @@ class Built:
     def start_call(self) -> None:
         """Seeds and resets before a checked call, so that all arms start from one state."""
         runtime.seed(self.workload.torch, self.workload.spec.device)
-        if reset := self.hook("reset"):
+        if reset := self.workload.reset:
             reset()
 
 

@@ -68,7 +68,7 @@ class CallJob:
         self.backend_modules = sys.modules.keys() - imported if imported else set()
         self.timer = Timer(
             workload.bind(self.compiled.fn),
-            self.built.hook("reset"),
+            workload.reset,
             self.device.synchronizer(),
             enqueue_only=spec.timing == "enqueue",
         )

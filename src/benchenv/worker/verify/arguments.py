@@ -83,7 +83,7 @@ def _state(torch: Any, value: Any) -> object:
 
 def _digest(torch: Any, value: Any) -> object:
     if torch and isinstance(value, torch.Tensor):
-        return checks.version(value)
+        return checks.version(value), None if value.is_nested else value.shape
     if hasattr(value, "flat"):  # a NumPy array, which may be huge
         value = value.flat[:: 1 + value.size // 100_000]
     return values.describe(torch, value).value.digest
