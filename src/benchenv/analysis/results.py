@@ -180,6 +180,7 @@ class RunResults:
             dtype=case.dtype,
             batch=case.batch,
             threads=taken.first.threads if taken else case.threads or self.started.settings.threads,
+            ranks=taken.first.ranks if taken else case.ranks or 1,
             mode=case.mode,
             file=case.file,
             group=(taken.first.group if taken else None) or case.group,

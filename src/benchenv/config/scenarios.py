@@ -31,6 +31,7 @@ BATCH_OF_ONE = (
 )
 _LONGEST_PARAMETER = 10_000
 _FILES = ("scenario.py", "scenario.toml")
+_MOST_RANKS = 256
 _SPECIAL_PARAMS: dict[str, values.Parser[Any]] = {
     "batch": values.count,
     "dtype": values.dtype,
@@ -111,6 +112,8 @@ class Scenario:
     fork: bool = key(values.boolean, True)
     interleave: bool = key(values.boolean, True)
     batch: int = key(values.count, 8)
+    ranks: int | None = key(values.up_to(_MOST_RANKS))
+    nodes: int = key(values.up_to(_MOST_RANKS), 1)
     compile_batch: int = key(values.count, 2)
     static_batch: bool = key(values.boolean, False)
     on_request: tuple[str, ...] = key(values.many(values.text), ())
@@ -125,6 +128,10 @@ class Scenario:
     versus: str | None = key(values.text)
     command: values.Command | None = key(values.command)
     prepare: tuple[values.Command, ...] = key(values.commands, ())
+
+    def ranks_for(self, params: Params) -> int | None:
+        """A command starts its own processes, so there `ranks` is a parameter like any other."""
+        return None if self.command else params.get("ranks", self.ranks)
 
     def _grid_for(self, listed: Params) -> dict[str, list[Any]]:
         return {name: options for name, options in self.params.items() if name not in listed}
@@ -293,6 +300,7 @@ def _check(scenario: Scenario, artifacts: list[str], place: Place) -> None:
             "list the combinations that matter as [[cases]]"
         )
         return
+    _check_ranks(scenario, place)
     for listed in scenario.cases:
         known = {*placeholders.FOR_SCENARIOS, *artifacts, *scenario.params}
         known |= listed.keys() - {"name"}
@@ -304,3 +312,24 @@ def _check(scenario: Scenario, artifacts: list[str], place: Place) -> None:
                 )
         placeholders.check([scenario.command or ()], known, place / "command")
         placeholders.check(scenario.prepare, known, place / "prepare")
+
+
+def _check_ranks(scenario: Scenario, place: Place) -> None:
+    usual = scenario.params.get("ranks", [scenario.ranks])
+    listed = (case["ranks"] for case in scenario.cases if "ranks" in case)
+    counts = [*listed, *(usual if any("ranks" not in case for case in scenario.cases) else ())]
+    odd = [n for n in counts if n is not None and not (type(n) is int and 1 <= n <= _MOST_RANKS)]
+    if scenario.command:
+        if scenario.ranks or scenario.nodes > 1:
+            (place / ("ranks" if scenario.ranks else "nodes")).complain(
+                "this is for scenario.py; have the command start its processes, as torchrun does"
+            )
+    elif odd:
+        place.complain(
+            f"the parameter ranks is a number of processes, from 1 to {_MOST_RANKS}, "
+            f"not {odd[0]!r:.40}; if it means something else, rename it"
+        )
+    elif any((count or 1) % scenario.nodes for count in counts):
+        (place / "nodes").complain(
+            f"each node gets equally many ranks; set ranks to a multiple of {scenario.nodes}"
+        )

@@ -65,6 +65,8 @@ class Case(Struct, frozen=True):
     mismatch: str | None = None  # how the reference side's settings differ
     compile_batch: int | None = None  # None: the batch is static
     flush_l2: bool = False
+    ranks: int | None = None  # None: one process, without a process group
+    nodes: int = 1
     file: str | None = None  # that defines it, from the project's folder
     origin: str | None = None  # the import that it comes from
     group: str | None = None
@@ -94,13 +96,14 @@ class Case(Struct, frozen=True):
         """Says which settings differ from those of the reference side's case. None if none do."""
         changes = [
             f"{name.replace('_', '-')} {getattr(reference, name)} against {getattr(self, name)}"
-            for name in ("device", "dtype", "batch", "mode", "timing", "flush_l2")
+            for name in ("device", "dtype", "batch", "mode", "timing", "flush_l2", "ranks", "nodes")
             if getattr(reference, name) != getattr(self, name)
         ]
         changes += [
             f"{name} {reference.params[name]} against {value}"
             for name, value in self.params.items()
             if name not in ("dtype", "batch")
+            and not (name == "ranks" and self.ranks)
             and (old := reference.params.get(name, value)) != value
             if not self.origin or str(old) != str(value)  # a NumPy number is kept as text
         ]
@@ -309,6 +312,7 @@ class Timing(Struct, frozen=True, omit_defaults=True):
     foreign: str | None = None  # format 1 has this in place of `Doubted`
     precision: dict[str, str | bool] = {}  # torch's settings, as the scenario left them
     device: str | None = None  # if it is not the case's
+    ranks: int = 1
     group: str | None = None
     extra_info: dict[str, Any] = {}
     waits: list[float] = []  # the part of each block in which other programs held its CPU

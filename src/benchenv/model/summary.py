@@ -62,6 +62,7 @@ class Result(Struct, frozen=True, kw_only=True):
     dtype: str
     batch: int
     threads: int
+    ranks: int = 1
     mode: str
     status: Status
     reason: str | None = None

@@ -92,6 +92,8 @@ def plan_case(
         dtype=params.get("dtype", suite.dtype),
         batch=params.get("batch", request.batch or scenario.batch),
         compile_batch=None if scenario.static_batch else setting("compile_batch", *ranked),
+        ranks=scenario.ranks_for(params),
+        nodes=scenario.nodes,
         mode=scenario.mode or suite.mode,
         timing=scenario.timing,
         timeout=setting("timeout", *ranked),

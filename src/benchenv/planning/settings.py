@@ -10,7 +10,7 @@ from benchenv.config.suites import Suite
 from benchenv.devices import machine
 from benchenv.errors import UsageError
 from benchenv.model.notes import Note
-from benchenv.model.records import Settings
+from benchenv.model.records import Case, Settings
 from benchenv.model.request import Request, setting
 from benchenv.wording import plural
 
@@ -58,6 +58,18 @@ def settings_for(project: Project, suite: Suite, request: Request, notes: list[N
         waivers_table=".".join([*project.place.keys, "waivers"]),
         table_has_params=True,
     )
+
+
+def cpus_for_ranks(suite: Suite, settings: Settings, case: Case) -> list[int]:
+    """The CPUs that a case's ranks divide among them. None if it has no ranks."""
+    if not case.ranks:
+        return []
+    if suite.cpus:
+        return settings.cpus
+    allowed = machine.allowed_cpus()
+    cores = machine.one_for_each_core(allowed)
+    ranked = (cores if len(cores) >= case.ranks else allowed)[::-1]
+    return ranked[: machine.capacity(len(ranked), machine.cpu_quota())]
 
 
 def _skips_unchanged(project: Project, suite: Suite, request: Request) -> bool:

@@ -27,6 +27,10 @@ class Context:
     """`inference`, `train` or `step`."""
     threads: int
     """How many threads the workload may compute on."""
+    rank: int
+    """Which of the arm's processes this is, from 0."""
+    ranks: int
+    """How many processes the arm has. It is 1 unless the scenario sets `ranks`."""
     artifacts: dict[str, Path]
     """The files that deps built, by name."""
 
@@ -37,6 +41,7 @@ class Context:
         self.dtype = dtype
         self.mode = spec.mode
         self.threads = spec.threads
+        self.rank, self.ranks = spec.rank, spec.ranks or 1
         self.artifacts = {name: Path(path) for name, path in spec.artifacts.items()}
         self._models = spec.models
         self._workdir = Path(spec.workdir)

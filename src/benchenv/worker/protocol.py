@@ -22,8 +22,8 @@ Any answer may be `Failed`, which ends the conversation.
        > Profile      < Profiled         In place of TimeBlock, for `benchenv explain`.
        > Finish       < Finished
 
-`Spec` and `ImportSpec` are in spec.py. Host and worker are always of one release, so any message
-may change.
+`Spec` and `ImportSpec` are in spec.py, and what an arm with ranks adds is in ranks/messages.py.
+Host and worker are always of one release, so any message may change.
 """
 
 from __future__ import annotations
@@ -178,6 +178,7 @@ class Ready(Answer):
     compile_cache: str | None = None  # cold or warm
     card: str | None = None  # identifies the card that it uses
     waits_for_device: bool = False
+    ranks: int = 1
     runs_once: bool = False  # whether its first block, of one call, must be its last
     settled: float = 1e9  # the seconds of warm-up after which its calls were at full speed
 

@@ -54,6 +54,9 @@ class Spec(Message):
     import_spec: dict[str, Any] | None = None  # how to collect an imported benchmark
     benchmark: str | None = None  # its name in the imported suite
     benchmark_inputs: str | None = None  # as in `Entry.inputs`
+    ranks: int | None = None  # None: it is one process, without a process group
+    nodes: int = 1  # that the ranks are spread over
+    rank: int = 0
     is_profiled: bool = False
     layout: int | None = None  # a seed for shifting its heap and stack
     inspection: str | None = None  # a module of worker/inspection, in place of the turns

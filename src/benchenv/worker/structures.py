@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 _MOST_OBJECTS = 200_000
+# Their tensors are not the workload's, and FSDP frees the memory under some of them.
+_DISTRIBUTED_STATE = ("torch.distributed.fsdp", "torch.distributed.device_mesh")
 
 
 def _parts(value: Any) -> dict[Any, Any] | None:
@@ -46,6 +48,11 @@ def rebuild(template: Any, replacements: Iterator[Any], kind: type) -> Any:
     return duplicate
 
 
+def local_part(tensor: Any) -> Any:
+    """This rank's part of a DTensor, since using the whole takes every rank. Else the tensor."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
 def reachable(torch: Any, *roots: Any) -> tuple[list[Any], list[Any], list[Any]]:
     """Returns the outermost modules, all tensors, and the tensors outside any module."""
     modules, tensors, loose = [], [], []
@@ -62,6 +69,8 @@ def reachable(torch: Any, *roots: Any) -> tuple[list[Any], list[Any], list[Any]]
                 loose.append(value)
             continue
         is_module = isinstance(value, torch.nn.Module)
+        if not is_module and str(type(value).__module__).startswith(_DISTRIBUTED_STATE):
+            continue
         if is_module and not in_module:
             modules.append(value)
         parameters = value.parameters(recurse=False) if is_module else ()

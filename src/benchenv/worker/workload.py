@@ -99,7 +99,7 @@ class Workload:
         """The tensors with plain values: not lazy, sparse, nested, quantized or meta."""
         return [
             tensor
-            for tensor in self.tensors
+            for tensor in map(structures.local_part, self.tensors)
             if not self.torch.nn.parameter.is_lazy(tensor)
             and tensor.layout == self.torch.strided
             and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)

@@ -126,6 +126,7 @@ class CaseArms:
             calls=timed.calls,
             threads=ready.threads
             or self._run.plan.place_of(self._planned.on(timed.arm.side).case)[0],
+            ranks=ready.ranks,
             pinned=timed.pinned,
             inputs=cleansed(ready.inputs),
             compile_cache=cleansed(ready.compile_cache),

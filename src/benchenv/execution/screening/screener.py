@@ -50,6 +50,8 @@ class Screener:
             yield "it is new, or its name or settings differ"
         if planned.scenario.command or planned.scenario.prepare:
             yield "it runs a command, whose code is not followed"
+        if planned.case.ranks:
+            yield "it has ranks, whose code is not followed"
         use = today[0].code_use if today else None
         if not (use and past) or any(probe.has_failed for probe in (today[0], past[0])):
             yield "its code could not be followed to the end"

@@ -137,9 +137,12 @@ class LocalWorker:
             return True
         if self._memory_limit and self.loop.clock >= self._next_memory_check:
             self._next_memory_check = self.loop.clock + MEMORY_PERIOD
-            used = descendants.memory(descendants.family(self.pid)) if self.pid else 0
+            used = self._memory(self.pid) if self.pid else 0
             descendants.hold_to_limit(used, self._memory_limit)
         return False
+
+    def _memory(self, pid: int) -> int:
+        return descendants.memory(descendants.family(pid))
 
     def _signal_all(self, number: int) -> None:
         if self.pid and self._is_running():

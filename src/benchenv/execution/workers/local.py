@@ -22,6 +22,7 @@ from benchenv.execution.workers import (
 from benchenv.execution.workers.arms import LocalWorker
 from benchenv.execution.workers.collectors import Collector
 from benchenv.execution.workers.parent_pool import ParentPool
+from benchenv.execution.workers.ranks import RanksWorker
 from benchenv.execution.workers.renewal import Service
 from benchenv.execution.workers.side_processes import SideProcesses
 from benchenv.files import remove
@@ -133,7 +134,8 @@ class LocalLauncher:
         title = "trace" if is_traced else job.inspection or f"round {job.round}"
         log.debug("%s: starting %s %s on %s", title, own.case.name, spec.backend, setup.side.label)
         output = Log(setup.loop, setup.folder / "logs" / f"{specs.arm_path(job)}.log", title)
-        worker = LocalWorker(setup, job, spec, parent, output, trace)
+        kind = RanksWorker if own.case.ranks else LocalWorker
+        worker = kind(setup, job, spec, parent, output, trace)
         worker.side_entry = None if is_of_collector else self._parents.entry_of(setup.side)
         return worker
 

@@ -11,6 +11,7 @@ from benchenv.execution.workers import Job
 from benchenv.files import digest, slug
 from benchenv.planning.cases import PlannedCase
 from benchenv.planning.plan import Plan
+from benchenv.planning.settings import cpus_for_ranks
 from benchenv.worker.backends import BACKENDS
 from benchenv.worker.spec import Spec
 
@@ -89,7 +90,9 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
         mode=case.mode,
         timing=case.timing,
         threads=threads,
-        cpus=list(job.cpus or cpus),
+        cpus=cpus_for_ranks(plan.suite, settings, case) or list(job.cpus or cpus),
+        ranks=case.ranks,
+        nodes=case.nodes,
         needs=list(scenario.needs),
         has_torch=environment.inventory.has_torch,
         artifacts=environment.artifacts,

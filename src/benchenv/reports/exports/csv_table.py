@@ -18,6 +18,7 @@ _FIELDS = (
     "dtype",
     "batch",
     "threads",
+    "ranks",
     "mode",
     "status",
 )

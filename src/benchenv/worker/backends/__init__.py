@@ -61,6 +61,7 @@ class Backend:
     parallel: bool = False  # slow to compile, and times nothing while it does
     tunes: bool = False  # times things as it compiles, so the machine must be quiet
     has_own_allocator: bool = False  # so torch cannot tell how much GPU memory it takes
+    takes_ranks: bool = True  # False if it exports the workload, or runs parts of it by the clock
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # a suite's override them
 
 
@@ -80,6 +81,7 @@ _tuner = functools.partial(
     preloads=_INDUCTOR,
     takes_options=True,
     tunes=True,
+    takes_ranks=False,
     option_names=("candidates", "candidate-timeout"),
 )
 
@@ -103,6 +105,7 @@ BACKENDS = {
         parallel=True,
         needs_whole_call=True,
         has_own_allocator=True,
+        takes_ranks=False,
     ),
     "ts": _traced(".torchscript:traced"),
     "ofi": _traced(".torchscript:optimized", modes=_INFERENCE),
@@ -116,6 +119,7 @@ BACKENDS = {
         preloads=(*_DYNAMO, "onnxscript"),
         has_own_allocator=True,
         needs_whole_call=True,
+        takes_ranks=False,
         packages=("onnx", "onnxscript", "onnxruntime"),
         parallel=True,
     ),
@@ -158,6 +162,8 @@ def require(spec: Spec) -> None:
         raise Skip(f"{spec.backend} cannot run in {spec.mode} mode")
     if spec.device not in backend.devices:
         raise Skip(f"{spec.backend} cannot run on {spec.device}")
+    if spec.ranks and not backend.takes_ranks:
+        raise Skip(f"{spec.backend} cannot run a scenario with ranks")
     for package in backend.packages:
         if importlib.util.find_spec(package) is None:
             raise Skip(f"{spec.backend} needs {package}; add it to the toolchain's requires")

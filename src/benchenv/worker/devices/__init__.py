@@ -66,6 +66,10 @@ class Device:
         """Says what inductor, or else AOTInductor, needs here and cannot find."""
         return None
 
+    def take_for_rank(self, place: int, count: int) -> str:
+        """Gives the device to one of this machine's ranks. Returns its process group's backend."""
+        raise Skip(f"ranks cannot run on {self.name}")
+
     def run_test_kernel(self) -> str:
         """Returns the model. Raises if this build of torch has no code for it."""
         total = self.torch.ones(1024, device=self.name).sum()

@@ -31,6 +31,9 @@ class Cpu(Device):
     def random_state(self) -> list[int]:
         return []
 
+    def take_for_rank(self, place: int, count: int) -> str:
+        return "gloo"
+
     def missing_compiler(self, ahead_of_time: bool = False) -> str | None:
         return missing_cpp_compiler(os.environ)
 

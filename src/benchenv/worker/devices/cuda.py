@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..measure.timing import Timer
+from ..outcomes import Skip
+from ..ranks import barrier
 from . import Device
 from .cpu import missing_cpp_compiler
 
@@ -42,6 +44,15 @@ class Cuda(Device):
             return "aoti takes the CUDA toolkit's headers; install the toolkit or set CUDA_HOME"
         return missing_cpp_compiler(os.environ)
 
+    def take_for_rank(self, place: int, count: int) -> str:
+        if (cards := self.torch.cuda.device_count()) < count:
+            raise Skip(f"{count} ranks need a card each, and this machine has {cards}")
+        # NCCL's monitor would take a paused arm for a hung one, and its service has a fixed port.
+        os.environ.setdefault("TORCH_NCCL_ENABLE_MONITORING", "0")
+        os.environ.setdefault("NCCL_RAS_ENABLE", "0")
+        self.torch.cuda.set_device(place)
+        return "nccl"
+
     def start_measuring(self, flush_cache: bool) -> Callable[[], object] | None:
         torch = self.torch
         torch.cuda.empty_cache()  # what compiling took is not the workload's, and others need it
@@ -65,6 +76,7 @@ class Cuda(Device):
 
     def _time(self, timer: Timer, calls: int, seconds: float) -> float:
         timer.prepare()
+        barrier()
         # The GPU sleeps while the host queues the kernels, so that there are no gaps between them.
         if sleep := getattr(self.torch.cuda, "_sleep", None):
             sleep(int(min(calls * seconds, _LONGEST_HEAD_START) * _HIGHEST_CLOCK))

@@ -13,6 +13,7 @@ from ..backends import captured_graphs
 from ..measure import compilations
 from ..metrics.builtin import COMPILE_TIME
 from ..protocol import Inspected
+from ..ranks import agree
 from . import Calls, Inspection
 
 _CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
@@ -55,7 +56,7 @@ class ColdCompile(Inspection):
             before, started = compilations.count(), time.perf_counter()
             calls.call()
             durations.append(time.perf_counter() - started)
-            if number >= calls.to_settle and compilations.count() == before:
+            if number >= calls.to_settle and not agree(compilations.count() != before):
                 break
         usual = 0 if calls.runs_once else durations[-1]
         seconds = building + compiling + sum(max(0, each - usual) for each in durations)

@@ -6,6 +6,7 @@ import time
 
 from ..devices import Device
 from ..metrics.builtin import LEAK, OWN_MEMORY
+from ..ranks import agree
 from . import Calls, resident
 
 _SPANS = 7  # each has twice the calls of the last, so that a small cache fills up
@@ -31,7 +32,7 @@ def _growth(before: Held, after: Held) -> int:
 
 def per_call(calls: Calls, device: Device, of_last_call: tuple[Held, Held]) -> int:
     """The least growth for one call among several spans of calls. 0 if one of them had none."""
-    if abs(_growth(*of_last_call)) < LEAK.noise:
+    if agree(abs(_growth(*of_last_call))) < LEAK.noise:
         return 0  # which spares further calls
     rates: list[int] = []
     started = time.monotonic()
@@ -41,10 +42,10 @@ def per_call(calls: Calls, device: Device, of_last_call: tuple[Held, Held]) -> i
         calls.repeat(count)
         after = held(device)
         rates.append(_growth(before, after) // count)
-        if rates[-1] < LEAK.noise:
+        if agree(min(rates)) < LEAK.noise:
             return 0
         before, growth = after, max(after) - max(first)
         is_costly = time.monotonic() - started > _MOST_SECONDS or growth > _MOST_GROWTH
-        if is_costly and len(rates) >= _FEWEST_SPANS:
+        if agree(is_costly) and len(rates) >= _FEWEST_SPANS:
             break
-    return min(rates)
+    return min(rates) if min(rates) >= LEAK.noise else 0

@@ -14,6 +14,7 @@ from ..measure import command, memory
 from ..metrics.builtin import LEAK, OWN_MEMORY
 from ..outcomes import judge_exit
 from ..protocol import Inspected
+from ..ranks import agree
 from . import Calls, Inspection, leaks, resident
 from .peaks import Peaks
 
@@ -52,8 +53,8 @@ class OwnMemory(Inspection):
         peaks.mark()
         of_last_call = before, leaks.held(device)
         deadline = time.monotonic() + _SECONDS_IF_VARYING
-        for _ in range(_CALLS_IF_VARYING if self._varies or peaks.children.peak else 0):
-            if time.monotonic() < deadline:
+        for _ in range(agree(_CALLS_IF_VARYING if self._varies or peaks.children.peak else 0)):
+            if agree(time.monotonic() < deadline):
                 calls.repeat()
         found: dict[str, float] = {OWN_MEMORY.name: peaks.total()}
         found[LEAK.name] = leaks.per_call(calls, device, of_last_call)
@@ -62,7 +63,7 @@ class OwnMemory(Inspection):
     def _first_calls(self, calls: Calls) -> None:
         compiles, varied = self.spec.backend != "eager", self._varies
         # A device's libraries load in the first call, and take hundreds of megabytes.
-        if (compiles or devices.in_use(self._torch).is_accelerator) and not calls.runs_once:
+        if agree(compiles or devices.in_use(self._torch).is_accelerator) and not calls.runs_once:
             with self._peaks.counting_only_tensors(calls.workload.tensors, compiles):
                 calls.compile()
                 calls.repeat(calls.to_settle)

@@ -12,6 +12,7 @@ from typing import Any
 from .. import backends, devices, metrics, protocol, runtime, streams
 from ..building import Built
 from ..outcomes import Stop, describe
+from ..ranks import agree, barrier
 from ..spec import Spec
 from ..verify import arguments, checks, contents, float64, labels, provenance, tolerances, values
 from ..verify.observation import Observation
@@ -149,18 +150,19 @@ class CallJob:
         is_watched = self.spec.backend == "eager" and hasattr(self.torch, "autocast")
         watcher = checks.noting_autocast(self.torch, autocast)
         with watcher if is_watched else contextlib.nullcontext():
+            barrier()
             started = Clock.now()
             output = self.timer.call()
             if self.timer.synchronize:
                 self.timer.synchronize()
             seconds = Clock.now() - started
         self.workload.autocast = sorted(autocast)
-        return output, seconds
+        return output, agree(seconds)
 
     def _check(self, verifier: checks.Recorder | checks.Checker | None) -> list[float]:
         """Makes the first calls and judges their outputs. Returns how long each took."""
         workload, durations = self.workload, []
-        wanted = self.observation.calls_wanted if self.observation else 1
+        wanted = agree(self.observation.calls_wanted if self.observation else 1)
         for number in range(checks.CALLS if verifier else wanted):
             self.built.start_call()
             with arguments.noting_changes(workload, is_first=number == 0):
@@ -177,7 +179,7 @@ class CallJob:
     def _check_first(self, output: Any) -> None:
         provenance.check_imports(self.spec)
         if self.device.is_accelerator:
-            self.bypasses_torch = provenance.bypasses_torch(self.spec, self.backend_modules)
+            self.bypasses_torch = agree(provenance.bypasses_torch(self.spec, self.backend_modules))
         if not self.bypasses_torch:
             labels.check_device(self.workload, output)
         if not self.device.is_accelerator:
@@ -209,7 +211,7 @@ class CallJob:
             self.pinning = placement.Pinning(self.spec.cpus)
             warmed = self.timer.warm_up(self.spec.warm_up, self.first_calls)
             estimate, self.step, is_falling, self.settled = warmed
-            if self.compiled.compilations() == self.compilations:
+            if not agree(self.compiled.compilations() != self.compilations):
                 self.pinning.pin()
                 if is_falling:
                     self.workload.note(_STILL_FALLING)
@@ -295,12 +297,14 @@ class CallJob:
         if self.observation:
             with self.observing():
                 self.observation.see_last(output)
+        failure = None
         if self.built.hook("check") and self.spec.mode != "step":
             try:
                 _check_output(self.built, output)
             except Stop as stop:
-                if not self._keeps_state(output):
-                    raise stop.reworded(f"in the last call, {stop.reason}") from None
+                failure = stop.reworded(f"in the last call, {stop.reason}")
+        if agree(bool(failure)) and not agree(self._keeps_state(output)) and failure:
+            raise failure
 
     def _keeps_state(self, output: Any) -> bool:
         """Whether a further call changes anything. If so, `check` may suit only the first."""

@@ -14,6 +14,7 @@ from typing import Any
 from .. import boot
 from ..metrics.builtin import GRAPH_BREAKS
 from ..protocol import Profiled
+from ..ranks import agree
 from ..spec import Spec
 from . import compilations
 from .timing import Clock, Timer
@@ -47,7 +48,7 @@ def profile(spec: Spec, torch: Any, timer: Timer, calls: int, trace: str | None)
             timer.synchronize()
 
     operators = _operators(torch, timer, call, calls, trace) if hasattr(torch, "profiler") else {}
-    if trace and not operators:
+    if trace and not agree(bool(operators)):
         timer.prepare()
         _trace_python(call, trace, _Names(spec))
     functions = _functions(timer, call, calls, _Names(spec))

@@ -8,6 +8,8 @@ from collections.abc import Callable, MutableSequence, Sequence
 from itertools import repeat
 from typing import NamedTuple
 
+from ..ranks import agree, barrier
+
 # Below this, the caches that the other arm evicted would show in the first call of a block.
 SHORT_CALL = 0.01
 # A full launch queue blocks the CPU, so that the device's time would be measured instead.
@@ -80,6 +82,7 @@ class Timer:
         call, synchronize, loop, now = self.call, self.synchronize, repeat(None, calls), Clock.now
         if synchronize:
             synchronize()
+        barrier()
         started = now()
         for _ in loop:
             call()
@@ -88,31 +91,30 @@ class Timer:
         seconds = now() - started
         if synchronize and self.enqueue_only:
             synchronize()
-        return seconds
+        return agree(seconds)
 
     def warm_up(self, seconds: float, earlier: Sequence[float] = ()) -> WarmUp:
         """Calls for about this long, and then until times stop falling.
 
         `earlier` are the times of calls that were made already.
         """
-        began = Clock.now()
-        deadline, samples = began + seconds, list(earlier)
+        origin, samples = Clock.now(), list(earlier)
         calls, estimate, step = 1, float("inf"), float("inf")
         starts: list[tuple[float, float]] = []  # when each sample began, and its time
         while True:
-            started = Clock.now()
+            started = agree(Clock.now() - origin)
             samples.append(self.time(calls))
-            now = Clock.now()
-            starts.append((started - began, samples[-1]))
+            now = agree(Clock.now() - origin)
+            starts.append((started, samples[-1]))
             estimate, step = min(estimate, samples[-1]), min(step, (now - started) / calls)
             settled = next(start for start, sample in starts if sample <= _FULL_SPEED * estimate)
-            if now < deadline:
-                calls = max(1, min(calls * 4, int((deadline - now) / step)))
+            if now < seconds:
+                calls = max(1, min(calls * 4, int((seconds - now) / step)))
             elif not (
                 seconds and _is_falling(samples, 1 if estimate > _LONG_CALL else _STEADY_SAMPLES)
             ):
                 return WarmUp(estimate, step, False, settled)
-            elif now - began > _LONGEST_WARM_UP:
+            elif now > _LONGEST_WARM_UP:
                 # The very first call is nearly always slow, and says nothing of a trend.
                 is_falling = len(samples) > 2 and _is_falling(samples[1:], 1)
                 return WarmUp(estimate, step, is_falling, settled)

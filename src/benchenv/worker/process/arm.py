@@ -1,6 +1,7 @@
 """One arm of one case: gets ready, then times a block whenever it is its turn."""
 
 import contextlib
+import dataclasses
 import faulthandler
 import functools
 import importlib.util
@@ -10,12 +11,13 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from .. import inspection, protocol
+from .. import inspection, protocol, ranks
 from ..building import Built
 from ..measure import code_use, command, compilations, layout, placement
 from ..measure.call_job import CallJob
 from ..outcomes import PREPARE_FAILED, Skip, Stop, as_stop
 from ..protocol import Message
+from ..ranks.leader import Leader
 from ..spec import Spec
 from ..verify import provenance
 from . import tracing, tree
@@ -27,6 +29,21 @@ def main(descriptor: str) -> NoReturn:
     faulthandler.register(signal.SIGUSR1)  # how the host asks where a hung arm is
     arm = Arm(Channel.inherited(int(descriptor)))
     arm.conclude(arm.run)
+
+
+def run_rank(leader: Channel, spec: Spec, join: Callable[[], None]) -> NoReturn:
+    """A rank is an arm whose host is the leader."""
+    arm = Arm(leader)
+    arm.spec = spec
+
+    def work() -> protocol.Finished:
+        if spec.trace:
+            tracing.start(spec.trace, leader)
+        placement.confine(spec.cpus)
+        join()
+        return arm.measure()
+
+    arm.conclude(work)
 
 
 class Arm:
@@ -55,6 +72,8 @@ class Arm:
             with contextlib.suppress(Exception):  # the run keeps these files, to reproduce it
                 stop.modules = provenance.loose_modules(self.spec)
             self._send(self._inspected or protocol.Failed.of(stop))
+            if self.spec.ranks:  # or the other ranks would fail too, for the loss of this one
+                self.original.receive()
         finally:
             os._exit(0)
 
@@ -68,7 +87,16 @@ class Arm:
         spec = self.spec
         if spec.trace:
             tracing.start(spec.trace, self.original)
-        _prepare(spec)
+        prepare(spec)
+        if spec.ranks:
+            placement.confine(self.all_cpus)
+            # Forks are under this trace already.
+            for_ranks = spec if spec.nodes > 1 else dataclasses.replace(spec, trace=None)
+            Leader(self.original, for_ranks, run_rank).serve()
+        return self.measure()
+
+    def measure(self) -> protocol.Finished:
+        spec = self.spec
         self._inspection = inspection.start(spec) if spec.inspection else None
         if spec.benchmark:
             from ..adapters import collecting
@@ -93,6 +121,7 @@ class Arm:
         return run(self.serve)
 
     def _inspect(self, by: inspection.Inspection, job: CallJob | command.CommandJob) -> NoReturn:
+        ranks.barrier()
         if isinstance(job, CallJob):
             self._inspected = by.of_calls(inspection.Calls(job.workload, job.runs_once))
         else:
@@ -122,10 +151,11 @@ class Arm:
             message = self.original.receive()
         if isinstance(job, CallJob):
             job.end_turns()
-        code_use.save()
+        if not self.spec.ranks:
+            code_use.save()
 
 
-def _prepare(spec: Spec) -> None:
+def prepare(spec: Spec) -> None:
     placement.confine(spec.cpus)
     os.chdir(spec.import_spec["root"] if spec.import_spec else spec.folder)
     provenance.tag_compile_caches(spec.code)

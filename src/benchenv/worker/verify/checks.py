@@ -17,6 +17,7 @@ from typing import Any
 
 from .. import runtime, structures
 from ..outcomes import Skip, Stop
+from ..ranks import agree
 from ..workload import Workload
 from . import contents, tolerances
 
@@ -61,7 +62,7 @@ def as_tensor(torch: Any, leaf: Any) -> Any:
         return torch.tensor(leaf, dtype=torch.float64)
     if not (torch and isinstance(leaf, torch.Tensor)) or leaf.is_meta:
         return None
-    leaf = leaf.detach()
+    leaf = structures.local_part(leaf).detach()
     if leaf.is_nested:
         return leaf.to_padded_tensor(0)
     if "sparse" in str(leaf.layout):
@@ -195,7 +196,7 @@ class Checker:
         if not os.path.exists(path):
             raise Skip("eager did not run, so there is nothing to check this backend against")
         record = workload.torch.load(path, weights_only=True)
-        if not record["calls"][0]:
+        if not agree(bool(record["calls"][0])):
             raise Skip(
                 "the workload returns nothing that can be checked; return its result or its loss, "
                 "as tensors, arrays or numbers"

@@ -13,6 +13,8 @@ from . import checks
 
 def calls(workload: Workload, changed: list[int]) -> list[checks.Observation] | str:
     """Returns the float64 calls, which are made once for each run, or else why there are none."""
+    if workload.spec.ranks:
+        return "a workload with ranks has no copy in float64"
     if workload.spec.runs_alone:
         return "its limits leave no room for a copy in float64"
     file = f"{workload.spec.reference}.float64"

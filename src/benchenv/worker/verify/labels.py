@@ -4,6 +4,7 @@ from typing import Any
 
 from .. import devices, runtime, streams
 from ..outcomes import Stop
+from ..ranks import agree
 from ..workload import Workload
 from . import contents
 
@@ -20,7 +21,7 @@ def check_dtype(workload: Workload, output: Any) -> None:
         return
     seen = {runtime.dtype_name(tensor.dtype) for tensor in _tensors(workload, output)}
     seen.update(workload.autocast)
-    if not _includes(seen, spec.dtype):
+    if agree(not _includes(seen, spec.dtype)):
         seen |= _types_within_a_call(workload)
     inner = (part for module in workload.modules for part in module.modules())
     if "int" in spec.dtype and any("quantiz" in type(part).__module__ for part in inner):

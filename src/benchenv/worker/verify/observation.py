@@ -149,8 +149,9 @@ class Observation:
             if self.file and described.data:
                 blob = Path(self.file).with_name(described.value.digest)
                 if not blob.exists():
-                    blob.with_suffix(".draft").write_bytes(described.data)
-                    blob.with_suffix(".draft").replace(blob)
+                    draft = blob.with_suffix(f".draft{self.workload.spec.rank}")
+                    draft.write_bytes(described.data)
+                    draft.replace(blob)
 
     def _rtol(self) -> float:
         workload = self.workload
