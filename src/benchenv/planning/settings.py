@@ -61,7 +61,7 @@ def settings_for(project: Project, suite: Suite, request: Request, notes: list[N
 
 
 def cpus_for_ranks(suite: Suite, settings: Settings, case: Case) -> list[int]:
-    """The CPUs that a case's ranks divide among them. None if it has no ranks."""
+    """The CPUs that a case's ranks share. Empty if it has no ranks."""
     if not case.ranks:
         return []
     if suite.cpus:

@@ -49,6 +49,8 @@ class Sides:
         names = list(dict.fromkeys([*old.outputs, *new.outputs]))
         if not names:
             return Finding(None)
+        if old.ranks != new.ranks:
+            return Finding(Outputs("other inputs", where="the number of ranks differs"))
         reasons = zip(names, map(self._why_not_compared, names), strict=True)
         left_out = {name: why for name, why in reasons if why}
         found = {n: self._differ(n, old, new) for n in names if n not in left_out}

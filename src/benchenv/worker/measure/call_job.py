@@ -208,7 +208,7 @@ class CallJob:
         memory.forget_peak()
         for _ in range(_MOST_WARM_UPS):
             self.compilations = self.compiled.compilations()
-            self.pinning = placement.Pinning(self.spec.cpus)
+            self.pinning = placement.Pinning([] if self.spec.ranks else self.spec.cpus)
             warmed = self.timer.warm_up(self.spec.warm_up, self.first_calls)
             estimate, self.step, is_falling, self.settled = warmed
             if not agree(self.compiled.compilations() != self.compilations):

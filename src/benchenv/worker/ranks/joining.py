@@ -35,14 +35,15 @@ def crowding(spec: Spec) -> str | None:
 
 
 def spec_of(rank: int, spec: Spec) -> Spec:
-    """The arm's spec as one rank gets it, with an equal share of the CPUs."""
-    count = on_each_node(spec)
-    share = _cpu_count(spec) // count
-    first = rank % count * share
+    """The arm's spec as one rank gets it. Its threads have an equal share of the CPUs.
+
+    It is not confined to that share. Gloo's threads spin while they wait for one another, so on
+    one CPU a small collective takes many times longer than it does under torchrun.
+    """
+    share = _cpu_count(spec) // on_each_node(spec)
     return dataclasses.replace(
         spec,
         rank=rank,
-        cpus=spec.cpus[first : first + share] if share else spec.cpus,
         threads=max(1, min(spec.threads, share)),
         reference=spec.reference and own_file(spec.reference, rank),
         observation=spec.observation and own_file(spec.observation, rank),

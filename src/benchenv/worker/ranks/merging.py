@@ -19,7 +19,6 @@ from . import own_file
 from .faults import named
 
 V = TypeVar("V")
-_RANKS = "the number of ranks"  # an input, since outputs may depend on it
 
 
 def merged(said: Sequence[Any], spec: Spec) -> protocol.Answer:
@@ -72,7 +71,6 @@ def _block(said: Sequence[protocol.Block]) -> dict[str, Any]:
     return {
         "seconds": max(each.seconds for each in said),
         "spent": max(each.spent for each in said),
-        "pinned": all(each.pinned for each in said),
         "waited": None,  # a rank may have waited for the CPU of another
         "is_still": False,
     }
@@ -174,9 +172,8 @@ def _merge_records(file: str, count: int) -> None:
         for value in record["outputs"].values():
             value["weight"] = value["weight"] and f"{value['weight']} on rank {rank}"
     whole = {name: _on_ranks(each[name] for each in records) for name in ("inputs", "outputs")}
-    whole["inputs"] = {_RANKS: vars(values.describe(None, count).value), **whole["inputs"]}
     rtol = max(each["rtol"] for each in records)
-    Path(file).write_text(json.dumps(records[0] | whole | {"rtol": rtol}))
+    Path(file).write_text(json.dumps(records[0] | whole | {"rtol": rtol, "ranks": count}))
 
 
 _RULES: dict[type, Callable[[Sequence[Any]], dict[str, Any]]] = {

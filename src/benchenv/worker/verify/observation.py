@@ -31,6 +31,7 @@ class Record:
     outputs: dict[str, Value]
     rtol: float
     atol: float | None
+    ranks: int | None = None
 
 
 class Observation:
