@@ -56,7 +56,9 @@ BACKENDS += ["online-autotune", "offline-autotune"]
 DTYPES = ("float32", "float16", "bfloat16")
 # What a machine may lack. Any other skip is a fault of ours.
 EXCUSES = "nvfuser|needs (torch_tensorrt|onnx|cupy)|no CUDA provider|CUDA toolkit|has no torch.jit"
+EXCUSES += "|need a card each"
 AS_SHIPPED = ("bench-gpu", "launch-latency", "dispatch-profile-gpu", "gpu-inductor-cudagraphs-fp16")
+AS_SHIPPED += ("distributed-gpu",)
 RUNS = {name: [name, *["--only", "small"] * (name not in AS_SHIPPED)] for name in gpu_suites()}
 RUNS |= {
     f"{dtype}-{part}": [

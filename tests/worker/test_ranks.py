@@ -159,6 +159,18 @@ def test_all_ranks_make_equally_many_calls_and_a_leak_on_one_is_found(project):
         assert calls[0] == calls[1] != {}
 
 
+def test_only_one_rank_returns_an_iterator(project):
+    code = """
+    def build(ctx):
+        ctx.work(items=3, unit="token")
+        return lambda: iter("abc") if ctx.rank == 1 else None
+    """
+    project.scenario("s", code, TWO)
+    metrics = project.run().result("s")["metrics"]
+    assert metrics["work_items"]["value"] == 6
+    assert metrics["first_item"]["value"] > 0
+
+
 def test_a_changed_output_on_one_rank_fails_the_run(project):
     project.configure(TWO_SIDES)
     code = "import os\nbuild = lambda ctx: lambda: 1.0 + ctx.rank * ('SIDE' in os.environ)"

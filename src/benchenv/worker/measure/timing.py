@@ -61,6 +61,7 @@ class Timer:
         """
         most = _MOST_ENQUEUED if self.synchronize and self.enqueue_only else calls
         together = 1 if self.is_one_by_one or singles is not None else most
+        together = -agree(-together)  # the fewest, as perhaps only one rank returns an iterator
         total = 0.0
         for done in range(0, calls, together):
             self.prepare()
@@ -76,7 +77,8 @@ class Timer:
     def _time_stream(self, stream: Callable[..., float], is_sample: bool) -> float:
         if self.synchronize:
             self.synchronize()
-        return stream(None if self.enqueue_only else self.synchronize, is_sample)
+        barrier()
+        return agree(stream(None if self.enqueue_only else self.synchronize, is_sample))
 
     def _time_together(self, calls: int) -> float:
         call, synchronize, loop, now = self.call, self.synchronize, repeat(None, calls), Clock.now

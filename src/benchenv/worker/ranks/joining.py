@@ -87,6 +87,8 @@ def _variables(spec: Spec) -> dict[str, str]:
     }
     if int(os.environ.get("OPENBLAS_NUM_THREADS") or 0) > spec.threads:
         found["OPENBLAS_NUM_THREADS"] = spec.threads
+    if spec.inspection:  # torch keeps a record of the last collectives, which looks like a leak
+        found["TORCH_FR_BUFFER_SIZE"] = 0
     if spec.nodes == 1:
         names = (name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
         found |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), next(names, "lo"))

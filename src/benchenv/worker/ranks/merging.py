@@ -64,6 +64,7 @@ def _ready(said: Sequence[protocol.Ready]) -> dict[str, Any]:
         "precision": next(lowered, said[0].precision),
         "compile_cache": min(filter(None, (each.compile_cache for each in said)), default=None),
         "ranks": len(said),
+        "waits_for_device": True,  # as there, timing calls singly would put a wait between them
     }
 
 
@@ -145,7 +146,10 @@ def _finished(said: Sequence[protocol.Finished]) -> dict[str, Any]:
         "cores": None,
         "doubt": next((each.doubt for each in said if each.doubt), None),
         "device": next((each.device for each in said if each.device), None),
-        "facts": {n: _union(v) if isinstance(v[0], list) else max(v) for n, v in facts.items()},
+        "facts": {
+            name: _union(each) if isinstance(each[0], list) else max(each, key=bool)
+            for name, each in facts.items()
+        },
     }
 
 
