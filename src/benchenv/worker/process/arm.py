@@ -70,7 +70,7 @@ class Arm:
         except BaseException as error:
             stop = as_stop(error)
             with contextlib.suppress(Exception):  # the run keeps these files, to reproduce it
-                stop.modules = provenance.loose_modules(self.spec)
+                stop.modules += provenance.loose_modules(self.spec)
             self._send(self._inspected or protocol.Failed.of(stop))
             if self.spec.ranks:  # or the other ranks would fail too, for the loss of this one
                 self.original.receive()

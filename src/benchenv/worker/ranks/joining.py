@@ -34,6 +34,12 @@ def crowding(spec: Spec) -> str | None:
     return f"{words}, so the time includes their waits for one" if count > cpus else None
 
 
+def fewer_threads(spec: Spec) -> str | None:
+    """Says so if a rank has fewer threads than the report states for the run."""
+    threads = spec_of(0, spec).threads
+    return f"each rank has {threads} of the threads" if threads < spec.threads else None
+
+
 def spec_of(rank: int, spec: Spec) -> Spec:
     """The arm's spec as one rank gets it. Its threads have an equal share of the CPUs.
 

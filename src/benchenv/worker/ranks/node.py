@@ -140,8 +140,8 @@ class Node:
             message = rank.channel.inbox.popleft()
             if isinstance(message, protocol.Finished | protocol.Inspected | protocol.Failed):
                 self._end_line(rank)  # the arm is ended as soon as it has said this
-            if isinstance(message, protocol.Finished) and self.crowding:
-                message.notes.append(self.crowding)
+            if isinstance(message, protocol.Finished):
+                message.notes += filter(None, [self.crowding, joining.fewer_threads(self._spec)])
             if not isinstance(message, protocol.TraceStarted):
                 self._report(rank.number, message)
 
