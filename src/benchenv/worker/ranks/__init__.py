@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable
 from typing import TypeVar, cast
 
+from ..measure import placement
 from ..protocol import Message
 from .messages import Agree
 
@@ -24,6 +25,12 @@ class Peers:
     arrivals: memoryview  # in shared memory: a counter for each rank of this machine
     place: int  # of its own counter
     shares_a_cpu: bool
+
+    def move_apart(self) -> None:
+        """Moves to a CPU of its own without staying pinned. Linux may wake all ranks on one."""
+        if len(cpus := placement.allowed()) >= len(self.arrivals):
+            os.sched_setaffinity(0, [cpus[self.place * (len(cpus) // len(self.arrivals))]])
+            os.sched_setaffinity(0, cpus)
 
     def meet(self, gives_way: bool) -> None:
         self.arrivals[self.place] = count = self.arrivals[self.place] + 1
@@ -57,6 +64,7 @@ def barrier() -> None:
     """Returns in all ranks at the same moment."""
     if _peers:
         agree(True)
+        _peers.move_apart()
         # The leader wakes them one by one, and an early rank would time its wait for a late one.
         _peers.meet(gives_way=True)
         _peers.meet(gives_way=_peers.shares_a_cpu)
