@@ -199,6 +199,17 @@ def test_ranks_as_a_parameter_and_the_memory_limit_of_all(project):
     assert "passed its memory limit" in ran.result("s[ranks=2]")["reason"]
 
 
+def test_ranks_take_turns_with_versus_and_threads_are_never_fewer_than_a_case_says(project):
+    code = "build = lambda ctx: lambda: 1.0"
+    project.scenario("s", code, 'versus = "ranks"\nparams.ranks = [1, 2]')
+    project.scenario("t", code, "ranks = 2\nparams.threads = [2]")
+    project.configure("suites.s.cpus = 2")
+    ran = project.run("--allow-skip")
+    (found,) = ran.json["comparisons"]
+    assert (found["axis"], found["outputs"]["state"]) == ("param", "not compared")
+    assert ran.result("t[threads=2]")["status"] == "skipped"
+
+
 def test_an_interrupt_leaves_no_rank(project):
     code = """
     import time

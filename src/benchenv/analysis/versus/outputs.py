@@ -22,6 +22,8 @@ class Pair:
         """None if the workload gives no outputs."""
         if not (names := self._names()):
             return None
+        if self.old.ranks != self.new.ranks:
+            return Outputs("not compared", where="the number of ranks differs")
         old, new = self.old.outputs, self.new.outputs
         opaque = [n for n in names if n in old and n in new and not (old[n].kind or new[n].kind)]
         found = {name: self._differ(name) for name in names if name not in opaque}

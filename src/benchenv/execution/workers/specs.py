@@ -59,6 +59,7 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
     threads, cpus = plan.place_of(case)
     # Older versions of inductor build the threads into a kernel, and leave them out of its key.
     tag = f"-{threads}" if case.threads or plan.request.threads else ""
+    tag += f"-{case.ranks}-ranks" if case.ranks else ""  # which divide the threads
     backend, workdir = setup.project.backends[arm.backend], setup.folder / "work" / arm_path(job)
     words = setup.placeholders(workdir) | {"dtype": case.dtype, "batch": case.batch} | case.params
     reference = setup.scratch / f"{slug(case.name)}.{slug(arm.side.label)}.pt"
@@ -90,7 +91,7 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
         mode=case.mode,
         timing=case.timing,
         threads=threads,
-        cpus=cpus_for_ranks(plan.suite, settings, case) or list(job.cpus or cpus),
+        cpus=cpus_for_ranks(plan.suite, plan.settings, case) or list(job.cpus or cpus),
         ranks=case.ranks,
         nodes=case.nodes,
         needs=list(scenario.needs),

@@ -26,11 +26,13 @@ def _cpu_count(spec: Spec) -> int:
 
 
 def crowding(spec: Spec) -> str | None:
-    """Says so if the ranks of this machine have to share CPUs. Raises Skip if that is hopeless."""
+    """Says so if the ranks of this machine have to share CPUs. Raises Skip if there are too few."""
     count, cpus = on_each_node(spec), _cpu_count(spec)
     words = f"{count} ranks share {cpus} CPU{'s' * (cpus > 1)}"
     if count > _MOST_ON_A_CPU * cpus:
         raise Skip(f"{words}, and the limit is {_MOST_ON_A_CPU} on each; use fewer ranks")
+    if "threads" in spec.params and spec_of(0, spec).threads < spec.threads:
+        raise Skip(f"{words}, which is too few for {spec.threads} threads each")
     return f"{words}, so the time includes their waits for one" if count > cpus else None
 
 
