@@ -11,6 +11,7 @@ from benchenv.execution.workers import Job
 from benchenv.files import digest, slug
 from benchenv.planning.cases import PlannedCase
 from benchenv.planning.plan import Plan
+from benchenv.planning.settings import cpus_for_ranks
 from benchenv.worker.backends import BACKENDS
 from benchenv.worker.spec import Spec
 
@@ -58,6 +59,7 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
     threads, cpus = plan.place_of(case)
     # Older versions of inductor build the threads into a kernel, and leave them out of its key.
     tag = f"-{threads}" if case.threads or plan.request.threads else ""
+    tag += f"-{case.ranks}-ranks" if case.ranks else ""  # which divide the threads
     backend, workdir = setup.project.backends[arm.backend], setup.folder / "work" / arm_path(job)
     words = setup.placeholders(workdir) | {"dtype": case.dtype, "batch": case.batch} | case.params
     reference = setup.scratch / f"{slug(case.name)}.{slug(arm.side.label)}.pt"
@@ -89,7 +91,9 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
         mode=case.mode,
         timing=case.timing,
         threads=threads,
-        cpus=list(job.cpus or cpus),
+        cpus=cpus_for_ranks(plan.suite, plan.settings, case) or list(job.cpus or cpus),
+        ranks=case.ranks,
+        nodes=case.nodes,
         needs=list(scenario.needs),
         has_torch=environment.inventory.has_torch,
         artifacts=environment.artifacts,
