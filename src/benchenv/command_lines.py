@@ -2,20 +2,17 @@
 
 from collections.abc import Sequence
 
-# The flags that say what is measured and how it is judged, wherever it is run.
-MEASURING = (
-    *(
-        "--timeout",
-        "--threshold",
-        "--rounds",
-        "--time",
-        "--batch",
-        "--dtype",
-        "--threads",
-        "--compile-batch",
-    ),
-    *("--flush-l2", "--interpreter"),
+# The flags that change what an arm runs.
+OF_THE_WORKLOAD = (
+    "--batch",
+    "--dtype",
+    "--threads",
+    "--compile-batch",
+    "--flush-l2",
+    "--interpreter",
 )
+# The flags that say what is measured and how it is judged, wherever it is run.
+MEASURING = ("--timeout", "--threshold", "--rounds", "--time", *OF_THE_WORKLOAD)
 _SWITCHES = ("--flush-l2",)
 
 

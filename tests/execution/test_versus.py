@@ -219,7 +219,6 @@ def test_named_cases_take_turns_if_they_differ_only_in_that_parameter(tmp_path):
         (["a", "b"], 'versus = "wya"', "", "no parameter 'wya'; did you mean 'way'"),
         (["a"], "", "", "no two cases differ only in way"),
         (list(range(17)), "", "", "way has 17 values and the limit is 16"),
-        (["a", "b"], "", "threads = [0]", "threads: "),
     ],
 )
 def test_a_versus_with_nothing_or_too_much_to_compare_is_refused(

@@ -192,7 +192,7 @@ def test_sides_with_other_ranks_are_incomparable(project, before, words):
 
 def test_ranks_as_a_parameter_and_the_memory_limit_of_all(project):
     code = "def build(ctx):\n    ctx.held = b'x' * 100_000_000\n    return int"
-    project.scenario("s", code, 'params.ranks = [1, 2]\nmemory = "190MB"\nfork = false')
+    project.scenario("s", code, 'ranks = 1\nparams.ranks = [1, 2]\nmemory = "190MB"\nfork = false')
     project.scenario("c", None, 'command = ["test", "{ranks}", "=", "3"]\nparams.ranks = [3]')
     ran = project.run(expect=1)
     assert ran.statuses() == {"c[ranks=3]": "ok", "s[ranks=1]": "ok", "s[ranks=2]": "crashed"}
@@ -201,13 +201,16 @@ def test_ranks_as_a_parameter_and_the_memory_limit_of_all(project):
 
 def test_ranks_take_turns_with_versus_and_threads_are_never_fewer_than_a_case_says(project):
     code = "build = lambda ctx: lambda: 1.0"
-    project.scenario("s", code, 'versus = "ranks"\nparams.ranks = [1, 2]')
+    project.scenario("s", code, 'ranks = 1\nversus = "ranks"\nparams.ranks = [1, 2]')
     project.scenario("t", code, "ranks = 2\nparams.threads = [2]")
+    project.scenario("u", code, "params = {ranks = [64], threads = ['many']}")
     project.configure("suites.s.cpus = 2")
     ran = project.run("--allow-skip")
     (found,) = ran.json["comparisons"]
     assert (found["axis"], found["outputs"]["state"]) == ("param", "not compared")
     assert ran.result("t[threads=2]")["status"] == "skipped"
+    unrelated = ran.result("u[ranks=64,threads=many]")
+    assert (unrelated["status"], unrelated["ranks"]) == ("ok", 1)
 
 
 def test_an_interrupt_leaves_no_rank(project):
@@ -232,7 +235,11 @@ def test_an_interrupt_leaves_no_rank(project):
     ("code", "toml", "words"),
     [
         (TRIVIAL, "ranks = 0", "from 1 to 256"),
-        (TRIVIAL, "params.ranks = [2, 'low']", "not 'low'; if it means something else, rename it"),
+        (
+            TRIVIAL,
+            "ranks = 2\nparams.ranks = [2, 'low']",
+            "not 'low'; if it means something else, rename it",
+        ),
         (TRIVIAL, "nodes = 2\n[[cases]]\nranks = 3", "set ranks to a multiple of 2"),
         (TRIVIAL, "nodes = 2", "set ranks to a multiple of 2"),
         (None, 'ranks = 2\ncommand = "true"', "have the command start its processes"),

@@ -149,7 +149,12 @@ class RunResults:
         taken = self.samples.get((case.name, arm))
         fields: dict[str, object]
         if stopped := self.stopped.get((case.name, arm)):
-            fields = {"status": stopped.status, "reason": stopped.reason, "log": stopped.log}
+            fields = {
+                "status": stopped.status,
+                "reason": stopped.reason,
+                "log": stopped.log,
+                "place": stopped.place,
+            }
         elif taken:
             fields = {
                 "status": "ok",

@@ -1,10 +1,12 @@
 """Every flag and positional argument, in one table. Commands name those that they take."""
 
 import argparse
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchenv import command_lines
 from benchenv.config import gates, suites, toolchains, values
 
 FORMATS = (
@@ -104,6 +106,34 @@ BISECT = [
     *(BACKENDS, *MEASURING, JSON, OFFLINE, INTERPRETER, OUT),
     flag("--metric NAME", "look for a change in this metric, such as memory", gates.metric_key),
     flag("--resume DIR", "finish this bisection, with the flags that it was given"),
+]
+DEBUG = [
+    flag("case CASE", "its name, or a pattern that matches only it"),
+    flag("--suite NAME", "whose device, threads and settings to use"),
+    flag("--no-suite", "use no suite, even if the project has only one"),
+    flag("-t --toolchain NAME", "default: the suite's first"),
+    flag("-b --backend NAME", "default: eager", suites.backend, default="eager"),
+    flag(
+        "--source SIDE",
+        "git:REF or baseline[:NAME] (default: the working tree)",
+        suites.against,
+        default="none",
+    ),
+    flag("--calls N", "how many, beside the few that are checked", values.count, default=1),
+    flag("--pdb", "start Python's debugger at an exception"),
+    flag(
+        "--wrap COMMAND",
+        'start it through this, as in "py-spy record -o a.svg --"',
+        shlex.split,
+        default=[],
+    ),
+    *(each for each in MEASURING if each.names[-1] in command_lines.OF_THE_WORKLOAD),
+    *(*PROVISION, INTERPRETER),
+]
+EXEC = [
+    flag("-t --toolchain NAME", "default: the first"),
+    *PROVISION,
+    flag("words COMMAND", "after --, the command and its arguments", nargs="*"),
 ]
 EXPLAIN = [
     STORED_RUN,

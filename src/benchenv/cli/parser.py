@@ -103,6 +103,8 @@ COMMANDS: dict[str, tuple[str, str, list[Flag]]] = {
     ),
     "bisect": ("bisect.command:bisect", "find the first bad version or commit", flags.BISECT),
     "explain": ("explain:explain", "list the operators and memory that changed", flags.EXPLAIN),
+    "debug": ("debugging:debug", "run one arm in the foreground", flags.DEBUG),
+    "exec": ("debugging:execute", "run a command in a toolchain, with its deps", flags.EXEC),
     "list": ("listing:show", "list toolchains, suites, backends and cases", flags.LIST),
     "clean": ("environments:clean", "remove environments and caches; keep runs and baselines", []),
 }
@@ -140,7 +142,12 @@ def parse(arguments: Sequence[str]) -> Command:
         raise UsageError(f"give a command; {suggest('', COMMANDS)}")
     if not arguments[0].startswith("-") and arguments[0] not in COMMANDS:
         raise UsageError(f"unknown command {arguments[0]!r}; {suggest(arguments[0], COMMANDS)}")
-    options, unknown = _main_parser().parse_known_args(arguments)
+    own, command = _split_exec(arguments)
+    options, unknown = _main_parser().parse_known_args(own)
+    if options.command == "exec":
+        if options.words or not command:
+            raise UsageError("give the command after --, as in: benchenv exec -- python -V")
+        options.words = command
     workflow, _, known = COMMANDS[options.command]
     if strays := [word.partition("=")[0] for word in unknown if word.startswith("-")]:
         names = [each.names[-1] for each in (*known, flags.VERBOSE) if each.names[0][0] == "-"]
@@ -156,6 +163,12 @@ def parse(arguments: Sequence[str]) -> Command:
     if request.command == "bisect":
         values["search"] = _take(Search, values)
     return Command(workflow, request, values, is_verbose)
+
+
+def _split_exec(arguments: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    """Not left to argparse, which drops a further -- inside the command."""
+    end = arguments.index("--") if arguments[0] == "exec" and "--" in arguments else len(arguments)
+    return arguments[:end], arguments[end + 1 :]
 
 
 def _take(kind: type[T], values: dict[str, Any]) -> T:

@@ -35,7 +35,6 @@ _MOST_RANKS = 256
 _SPECIAL_PARAMS: dict[str, values.Parser[Any]] = {
     "batch": values.count,
     "dtype": values.dtype,
-    "threads": values.count,
 }
 
 Params = Mapping[str, Any]
@@ -131,7 +130,7 @@ class Scenario:
 
     def ranks_for(self, params: Params) -> int | None:
         """A command starts its own processes, so there `ranks` is a parameter like any other."""
-        return None if self.command else params.get("ranks", self.ranks)
+        return params.get("ranks", self.ranks) if self.ranks else None
 
     def _grid_for(self, listed: Params) -> dict[str, list[Any]]:
         return {name: options for name, options in self.params.items() if name not in listed}
@@ -301,6 +300,7 @@ def _check(scenario: Scenario, artifacts: list[str], place: Place) -> None:
         )
         return
     _check_ranks(scenario, place)
+    _check_threads(scenario, place)
     for listed in scenario.cases:
         known = {*placeholders.FOR_SCENARIOS, *artifacts, *scenario.params}
         known |= listed.keys() - {"name"}
@@ -314,11 +314,26 @@ def _check(scenario: Scenario, artifacts: list[str], place: Place) -> None:
         placeholders.check(scenario.prepare, known, place / "prepare")
 
 
+def _check_threads(scenario: Scenario, place: Place) -> None:
+    if scenario.versus == "threads":
+        listed = (case["threads"] for case in scenario.cases if "threads" in case)
+        for value in (*scenario.params.get("threads", ()), *listed):
+            (place / "params" / "threads").parse(_thread_count, value)
+
+
+def _thread_count(value: Any) -> int:
+    if type(value) is not int:
+        raise ValueError(f"expected a number of threads, without quotes, not {value!r:.40}")
+    return values.count(value)
+
+
 def _check_ranks(scenario: Scenario, place: Place) -> None:
     usual = scenario.params.get("ranks", [scenario.ranks])
     listed = (case["ranks"] for case in scenario.cases if "ranks" in case)
     counts = [*listed, *(usual if any("ranks" not in case for case in scenario.cases) else ())]
     odd = [n for n in counts if n is not None and not (type(n) is int and 1 <= n <= _MOST_RANKS)]
+    if not scenario.ranks:  # a parameter of that name then means something else
+        counts, odd = [None], []
     if scenario.command:
         if scenario.ranks or scenario.nodes > 1:
             (place / ("ranks" if scenario.ranks else "nodes")).complain(

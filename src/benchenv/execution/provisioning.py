@@ -79,8 +79,9 @@ class Provisioner:
                     recorder.record(records.Fetched(model.label, folder.name))
 
     def prepare(self, setup: SideSetup, tracer: Tracer) -> None:
-        """Runs the suite's prepare commands, unless an earlier attempt has."""
+        """Fetches models, and runs the suite's prepare commands unless an earlier attempt has."""
         side, recorder = setup.side, self.recorder
+        self.fetch_models(setup)
         caches.drop_unfinished(setup.environment.variables)
         # A replica is a fresh copy, without what was prepared in the last one.
         if not setup.project.replica:

@@ -85,5 +85,6 @@ class Recorder:
             reason = storable(stop.reason)
             if len(reason) > _LONGEST_REASON:
                 reason = f"{reason[: _LONGEST_REASON - 155]} ... {reason[-150:]}"
+            place = stop.place and storable(stop.place)
             path = self.relative(log) if log else None
-            self.record(records.Stopped(case.name, arm, stop.status, reason, path, is_extra))  # type: ignore[arg-type]
+            self.record(records.Stopped(case.name, arm, stop.status, reason, path, is_extra, place))  # type: ignore[arg-type]

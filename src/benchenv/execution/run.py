@@ -21,6 +21,7 @@ from benchenv.execution.rounds.scheduler import run_rounds
 from benchenv.execution.rounds.turns import Turns
 from benchenv.execution.scratch import Scratch
 from benchenv.execution.screening.screener import Screener
+from benchenv.execution.sides import SideSetup
 from benchenv.execution.tracing.tracer import Tracer
 from benchenv.execution.workers.local import LocalLauncher
 from benchenv.model import records
@@ -79,8 +80,6 @@ class Execution:
         if recorder.results.is_complete:
             return
         # 2. Fetch pretrained models, and run the suite's prepare commands.
-        for setup in setups.values():
-            provisioner.fetch_models(setup)
         launcher = resources.enter_context(contextlib.closing(LocalLauncher(setups, recorder.note)))
         tracer = Tracer(launcher, recorder, provisioner.archiver)
         for setup in setups.values():
@@ -122,6 +121,19 @@ class Execution:
             resources.callback(launcher.close)
             Collection(launcher, recorder, None).complete(plan)
         return recorder.results
+
+    def prepare_only(
+        self, resources: contextlib.ExitStack
+    ) -> tuple[Plan, dict[records.Side, SideSetup]]:
+        """Does all that comes before the rounds. The sides can be used until `resources` closes."""
+        recorder = Recorder(self.store, header_of(self.plan, self.store, None), self.progress)
+        provisioner = Provisioner(self.plan, recorder, resources, self.scratch.folder)
+        setups = provisioner.provision()
+        with contextlib.closing(LocalLauncher(setups, recorder.note)) as launcher:
+            tracer = Tracer(launcher, recorder, provisioner.archiver)
+            for setup in setups.values():
+                provisioner.prepare(setup, tracer)
+            return Collection(launcher, recorder, None).complete(self.plan), setups
 
     def _open_journal(self) -> Recorder:
         plan, store = self.plan, self.store

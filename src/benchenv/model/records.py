@@ -276,6 +276,7 @@ class Stopped(Record, frozen=True, tag="stopped"):
     reason: str
     log: str | None
     is_extra: bool = False  # as in TimedValues. The arm then keeps its result and its verdict
+    place: str | None = None  # as in `src/lib.py:12`, from the project's folder
 
 
 class Part(Struct, frozen=True):

@@ -75,6 +75,7 @@ class Result(Struct, frozen=True, kw_only=True):
     notes: list[str] = []
     log: str | None = None
     file: str | None = None
+    place: str | None = None  # the file and line at which it failed
     group: str | None = None
     figure: str | None = None  # the metric that the case is about, if that is not time
     extra_info: dict[str, Any] = {}

@@ -102,7 +102,7 @@ def plan_case(
         flush_l2=can_flush and bool(setting("flush_l2", *ranked)),
         gate_outputs=setting("outputs", scenario.gate, suite.gate, project.gate),
         gates=gates.rules_for(request, scenario.gate, suite.gate, project.gate),
-        threads=params.get("threads"),
+        threads=params.get("threads") if scenario.versus == "threads" else None,
         # A step of a bisection needs only the comparison of its sides.
         versus=scenario.versus if scenario.versus in params and not request.metric else None,
     )

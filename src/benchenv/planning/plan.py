@@ -190,7 +190,8 @@ def _unused_settings(
         text = f"--batch does not apply where the batch is a parameter: {brief(fixed, 3)}"
         yield Note("batch-ignored", "info", text)
     for name in ("dtype", "threads"):
-        fixed = [p.case.name for p in cases if name in p.case.params and not p.case.origin]
+        own = (p.case for p in cases if name in p.case.params and not p.case.origin)
+        fixed = [case.name for case in own if getattr(case, name)]
         if getattr(request, name) and fixed:
             text = f"--{name} does not apply where that is a parameter: {brief(fixed, 3)}"
             yield Note(f"{name}-ignored", "info", text)

@@ -15,7 +15,7 @@ _received: list[int] = []
 
 
 @contextlib.contextmanager
-def _handled_by(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+def handled_by(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
     # Under nohup, SIGHUP is ignored, and must stay so.
     chosen = [n for n in _SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
     previous = {number: signal.signal(number, handler) for number in chosen}
@@ -36,7 +36,7 @@ def interruptible() -> Iterator[None]:
             raise KeyboardInterrupt
 
     try:
-        with _handled_by(interrupt):
+        with handled_by(interrupt):
             yield
     finally:
         _received.clear()
@@ -52,7 +52,7 @@ def raise_if_lost() -> None:
 def deferred() -> Iterator[None]:
     """Lets a short piece of work finish before a signal takes effect."""
     received: list[int] = []
-    with _handled_by(lambda number, _frame: received.append(number)):
+    with handled_by(lambda number, _frame: received.append(number)):
         yield
     if received:
         signal.raise_signal(received[0])

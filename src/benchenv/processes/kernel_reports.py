@@ -8,7 +8,7 @@ import stat
 import struct
 
 from benchenv.processes.event_loop import EventLoop
-from benchenv.worker.process import seccomp
+from benchenv.worker.process.tracing import seccomp
 
 # As in linux/seccomp.h.
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1

@@ -20,8 +20,9 @@ from pathlib import Path
 from benchenv.processes import interrupts
 from benchenv.processes.kernel_reports import KernelReports
 from benchenv.worker import protocol
-from benchenv.worker.process import seccomp, tree
+from benchenv.worker.process import tree
 from benchenv.worker.process.channel import Channel
+from benchenv.worker.process.tracing import seccomp
 
 
 @dataclasses.dataclass(frozen=True)

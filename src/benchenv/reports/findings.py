@@ -1,7 +1,7 @@
 """The lines of text that follow a run's table."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from benchenv.analysis import outcome
@@ -10,6 +10,7 @@ from benchenv.model.gpu_use import GpuUse, Span
 from benchenv.model.records import FAILURES, Outputs, Side
 from benchenv.model.summary import ArmId, Comparison, Result, Summary
 from benchenv.reports import metric_changes, units
+from benchenv.reports.debugging import hints_for
 from benchenv.wording import brief, plural
 from benchenv.worker.metrics.builtin import LEAK, OUTPUTS
 
@@ -50,6 +51,7 @@ class Failure(NamedTuple):
     log: str | None
     case: str | None = None
     gates: bool = True  # False for an arm of a past side, which does not fail the run
+    hints: Sequence[str] = ()  # lines that say where it failed, and how to debug it
 
 
 def breaks(summary: Summary) -> Iterator[Failure]:
@@ -57,7 +59,12 @@ def breaks(summary: Summary) -> Iterator[Failure]:
     for result in outcome.broken(summary):
         reference = side_name(summary, reference_of(result.arm_id.side, summary.sides))
         what = f"{name_of(summary, result)}, which works on {reference}"
-        yield Failure(f"broken: {what}: {result.status}: {result.reason}", result.log, result.case)
+        yield Failure(
+            f"broken: {what}: {result.status}: {result.reason}",
+            result.log,
+            result.case,
+            hints=hints_for(summary, result),
+        )
 
 
 def problems(summary: Summary) -> Iterator[Failure]:
@@ -69,7 +76,13 @@ def problems(summary: Summary) -> Iterator[Failure]:
     for result in summary.results:
         if result.status in FAILURES and (result.case, result.arm_id) not in shown_first:
             words = f"{result.status}: {name_of(summary, result)}: {result.reason}"
-            yield Failure(words, result.log, result.case, not result.arm_id.side.is_past)
+            yield Failure(
+                words,
+                result.log,
+                result.case,
+                not result.arm_id.side.is_past,
+                hints_for(summary, result),
+            )
 
 
 def failures(summary: Summary) -> list[Failure]:

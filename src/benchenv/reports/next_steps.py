@@ -84,6 +84,7 @@ def _bisect(summary: Summary, case: str, arm_id: ArmId, *metric: str) -> Iterato
     )
     fixed = {"python", *deps}
     moved = [n for n, pair in packages.items() if all(pair) and " " not in n and n not in fixed]
+    moved.sort(key=lambda name: f"+{name}=" not in arm_id.toolchain)
     remark, head = "", (summary.git or {}).get("commit")
     kind, _, commit = reference.source.partition(":")
     if kind == "git":

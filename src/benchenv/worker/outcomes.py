@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Sequence
 
 SKIP_CODE = 77
+_MOST_FRAMES = 200
 
 # The codes of a Stop. The host acts on these, and never on the words of a reason.
 PREPARE_FAILED = "prepare-failed"
@@ -30,16 +31,45 @@ class Stop(BaseException):
     """Ends an arm. It is not an Exception, so that a scenario's own handlers miss it."""
 
     def __init__(
-        self, status: str, reason: str, codes: Sequence[str] = (), modules: Sequence[str] = ()
+        self,
+        status: str,
+        reason: str,
+        codes: Sequence[str] = (),
+        modules: Sequence[str] = (),
+        frames: Sequence[tuple[str, int]] = (),
     ) -> None:
         super().__init__(reason)
         self.status = status
         self.reason = reason
         self.codes = list(codes)
         self.modules = list(modules)  # the files that it had imported from outside the toolchain
+        self.frames = list(frames)  # the files and lines that led to it, innermost first
+        self.place: str | None = (
+            None  # the first of those in the user's files, as the host finds it
+        )
 
-    def reworded(self, reason: str) -> Stop:
-        return Stop(self.status, reason, self.codes, self.modules)
+    def reworded(self, reason: str, status: str | None = None) -> Stop:
+        made = Stop(status or self.status, reason, self.codes, self.modules, self.frames)
+        made.place = self.place
+        return made.caused_by(self.cause())
+
+    def caused_by(self, error: BaseException | None) -> Stop:
+        self.__cause__ = error
+        return self
+
+    def cause(self) -> BaseException | None:
+        """The exception that it reports, if there is one."""
+        error = self.__cause__ or self.__context__
+        return error.cause() if isinstance(error, Stop) else error
+
+
+def frames_of(error: BaseException | None) -> list[tuple[str, int]]:
+    """As in `Stop.frames`."""
+    stack = traceback.walk_tb(error.__traceback__ if error else None)
+    found = [(frame.f_code.co_filename, line) for frame, line in stack]
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        found.append((error.filename, error.lineno))
+    return list(dict.fromkeys(reversed(found)))[:_MOST_FRAMES]
 
 
 class Skip(Stop):
@@ -94,6 +124,10 @@ def as_stop(error: BaseException) -> Stop:
     if isinstance(error, Stop):
         return error
     traceback.print_exc()
+    return _stop_for(error).caused_by(error)
+
+
+def _stop_for(error: BaseException) -> Stop:
     if isinstance(error, SystemExit) and isinstance(error.code, int | None):
         return judge_exit(error.code or 0, "the scenario, before it was measured,")
     if reason := gpu_shortage(error):

@@ -32,7 +32,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from .outcomes import Stop
+from .outcomes import Stop, frames_of
 
 _KINDS: dict[str, type[Message]] = {}
 _LONGEST_REASON = 100_000
@@ -61,10 +61,12 @@ class Failed(Message):
     reason: str
     codes: list[str] = field(default_factory=list)
     modules: list[str] = field(default_factory=list)  # as in Finished
+    frames: list[tuple[str, int]] = field(default_factory=list)  # as in Stop
 
     @classmethod
     def of(cls, stop: Stop) -> Failed:
-        return cls(stop.status, stop.reason[:_LONGEST_REASON], stop.codes, stop.modules)
+        frames = stop.frames or frames_of(stop.cause())
+        return cls(stop.status, stop.reason[:_LONGEST_REASON], stop.codes, stop.modules, frames)
 
     def as_stop(self) -> Stop:
         return Stop(**vars(self))

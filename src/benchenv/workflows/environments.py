@@ -33,9 +33,11 @@ _Work = Callable[[ProvisionContext, str, Path], None]
 
 
 @contextlib.contextmanager
-def provision_context(project: Project, request: Request) -> Iterator[ProvisionContext]:
+def provision_context(
+    project: Project, request: Request, terminal: Terminal | None = None
+) -> Iterator[ProvisionContext]:
     learn_secrets(project)
-    with progress_on(Terminal()) as progress:
+    with progress_on(terminal or Terminal()) as progress:
         say, loop = progress.say, EventLoop(progress.refresh)
         yield ProvisionContext(
             project,

@@ -8,7 +8,7 @@ import socket
 from typing import TYPE_CHECKING, Any
 
 from benchenv.execution.sides import SideSetup
-from benchenv.execution.workers import A, Job, ParentDied, specs
+from benchenv.execution.workers import A, Job, ParentDied, places, specs
 from benchenv.execution.workers.parents import Parent
 from benchenv.processes import descendants
 from benchenv.processes.descendants import MEMORY_PERIOD
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _SOCKET_ROOM = 4096
 _STACK_WAIT = 0.3
+_LOG_WAIT = 0.02  # the log comes through another pipe than the news of a crash
 
 
 class LocalWorker:
@@ -99,6 +100,17 @@ class LocalWorker:
 
     def _await_answer(self, kind: type[A], quiet: bool) -> A:
         """Raises Stop if the arm fails. Only this wait counts towards its timeout."""
+        try:
+            return self._receive(kind, quiet)
+        except Stop as stop:
+            if stop.status in ("crashed", "timeout") and not stop.frames:
+                self.loop.wait(lambda: False, _LOG_WAIT, quiet=True)
+                stop.frames = places.in_dump(self.log.recent())
+            if stop.status != "skipped":
+                stop.place = places.place_of(stop.frames, self._setup)
+            raise
+
+    def _receive(self, kind: type[A], quiet: bool) -> A:
         started = self.loop.clock
         in_time = self.loop.wait(self._is_settled, self._time_left, quiet)
         self._time_left -= self.loop.clock - started

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from benchenv.model.records import FAILURES
 from benchenv.model.summary import ArmId
-from benchenv.reports import findings, metric_changes, units, verdict
+from benchenv.reports import debugging, findings, metric_changes, units, verdict
 from benchenv.reports.report import Report
 from benchenv.reports.rows import Row, own_metrics, rows_of
 from benchenv.reports.versus import ways
@@ -30,13 +30,26 @@ def _add_case(suite: Element, row: Row, report: Report, faults: list[verdict.Com
     if result.seconds is not None:
         case.set("time", f"{result.seconds:.9f}")
     said = verdict.judgement(summary, row.gate) if row.gate else result.reason or ""
+    hints = debugging.hints_for(summary, result) if result.status in FAILURES else []
     if result.status in FAILURES and result.status != "wrong":
-        _add(case, "error", report.tail(result.log), type=result.status, message=said)
+        _add(
+            case,
+            "error",
+            "\n".join([*hints, report.tail(result.log)]),
+            type=result.status,
+            message=said,
+        )
     elif faults:
         messages = [said if fault.kind == "slower" else fault.words for fault in faults]
         _add(case, "failure", type=faults[0].kind, message="; ".join(messages))
     elif row.tone == "bad":
-        _add(case, "failure", report.tail(result.log), type=row.status, message=said)
+        _add(
+            case,
+            "failure",
+            "\n".join([*hints, report.tail(result.log)]),
+            type=row.status,
+            message=said,
+        )
     elif result.status != "ok":
         _add(case, "skipped", message=said)
     if result.status == "ok":

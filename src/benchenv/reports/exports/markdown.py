@@ -115,7 +115,8 @@ def _tables(report: Report) -> Iterator[str]:
 def _failure(report: Report, failure: findings.Failure) -> str:
     tail = report.tail(failure.log)
     log = f"\n\n{folded('The end of its log', _block(tail))}" if tail else ""
-    return text(failure.words) + log
+    hints = "\n\n" + _block("\n".join(map(printable, failure.hints))) if failure.hints else ""
+    return text(failure.words) + hints + log
 
 
 def _commands(commands: list[str], room: int) -> str:

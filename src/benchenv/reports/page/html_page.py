@@ -74,8 +74,8 @@ def render(report: Report) -> str:
         passed=verdict.PASSED,
         complaints=[(each.kind, each.words) for each in verdict.complaints(summary) if each.fails],
         failures=[
-            (problem, log, report.tail(log) if place < _MOST_LOGS else "")
-            for place, (problem, log, *_) in enumerate(failures)
+            (each.words, each.log, report.tail(each.log) if place < _MOST_LOGS else "", each.hints)
+            for place, each in enumerate(failures)
         ],
         remarks=list(findings.remarks(summary, packages=False)),
         commands=list(next_steps.commands(report)),

@@ -64,6 +64,8 @@ def show_conclusion(report: Report, terminal: Terminal) -> None:
             terminal.show(line)
     for failure in findings.failures(summary):
         terminal.show(failure.words, "red")
+        for hint in failure.hints:
+            terminal.show(f"  {hint}")
         if failure.log:
             terminal.show(f"  log: {shown(report.folder / failure.log)}")
     complaints = [each.words for each in verdict.complaints(summary) if each.fails]

@@ -113,7 +113,8 @@ def _run(spec: Spec, serve: Serve) -> Finished:
     if not (entry and (runner := found.runners.get(entry.name))):
         stops = (each.stop for each in found.entries if each.stop and each.hides(name))
         gone = ["failed", "it is no longer collected; give it a name that stays the same"]
-        raise Stop(*next(stops, gone))
+        status, reason = next(stops, gone)
+        raise Stop(status, reason)
     spec = dataclasses.replace(spec, dep_modules=_collection.dep_modules)
     torch = runtime.configure(spec)
     if torch and _collection.threads:

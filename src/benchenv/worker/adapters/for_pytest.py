@@ -168,11 +168,11 @@ def _failure(report: Any, error: BaseException | None, was_timed: bool) -> Stop:
     stop = as_stop(error)
     is_assertion = isinstance(error, AssertionError | pytest.fail.Exception)
     if was_timed and report.when == "call" and is_assertion:
-        return Stop("wrong", f"after the call, {stop.reason}")
+        return stop.reworded(f"after the call, {stop.reason}", "wrong")
     if isinstance(error, pytest.FixtureLookupError):
         return Stop("failed", f"there is no fixture {error.argname!r}; add its plugin to requires")
     if isinstance(error, ModuleNotFoundError):
-        return Stop("failed", why_not_loaded(error))
+        return stop.reworded(why_not_loaded(error))
     return stop if report.when == "call" else stop.reworded(f"in {report.when}, {stop.reason}")
 
 

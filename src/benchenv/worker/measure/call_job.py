@@ -224,7 +224,7 @@ class CallJob:
 
     def block(self, calls: int, lead: int, singly: bool = False) -> protocol.Block:
         singly = singly or calls == 1 or self.timer.is_one_by_one
-        if self.step < SHORT_CALL:
+        if lead and self.step < SHORT_CALL:
             self.timer.time(lead)
         started, before = Clock.now(), self.waiting.read()
         seconds = self.timer.time(calls, self.single_calls if singly else None)

@@ -72,10 +72,17 @@ class Arm:
             with contextlib.suppress(Exception):  # the run keeps these files, to reproduce it
                 stop.modules += provenance.loose_modules(self.spec)
             self._send(self._inspected or protocol.Failed.of(stop))
+            self.on_stop(stop)
             if self.spec.ranks:  # or the other ranks would fail too, for the loss of this one
                 self.original.receive()
         finally:
-            os._exit(0)
+            self.leave()
+
+    def on_stop(self, stop: Stop) -> None:
+        """Called while the frames of the failure are still alive."""
+
+    def leave(self) -> NoReturn:
+        os._exit(0)
 
     def run(self) -> protocol.Finished:
         spec = self.original.receive()

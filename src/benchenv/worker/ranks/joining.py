@@ -31,7 +31,7 @@ def crowding(spec: Spec) -> str | None:
     words = f"{count} ranks share {cpus} CPU{'s' * (cpus > 1)}"
     if count > _MOST_ON_A_CPU * cpus:
         raise Skip(f"{words}, and the limit is {_MOST_ON_A_CPU} on each; use fewer ranks")
-    if "threads" in spec.params and spec_of(0, spec).threads < spec.threads:
+    if spec.params.get("threads") == spec.threads > spec_of(0, spec).threads:
         raise Skip(f"{words}, which is too few for {spec.threads} threads each")
     return f"{words}, so the time includes their waits for one" if count > cpus else None
 

@@ -12,10 +12,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .. import boot, protocol
-from ..measure import code_use
+from ... import boot, protocol
+from ...measure import code_use
+from ..channel import Channel
 from . import seccomp
-from .channel import Channel
 
 _STARTS = ("subprocess.Popen", "os.exec", "os.posix_spawn")
 
