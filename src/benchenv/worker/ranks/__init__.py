@@ -9,7 +9,6 @@ import os
 from collections.abc import Callable
 from typing import TypeVar, cast
 
-from ..measure import placement
 from ..protocol import Message
 from .messages import Agree
 
@@ -26,16 +25,10 @@ class Peers:
     place: int  # of its own counter
     shares_a_cpu: bool
 
-    def move_apart(self) -> None:
-        """Moves to a CPU of its own without staying pinned. Linux may wake all ranks on one."""
-        if len(cpus := placement.allowed()) >= len(self.arrivals):
-            os.sched_setaffinity(0, [cpus[self.place * (len(cpus) // len(self.arrivals))]])
-            os.sched_setaffinity(0, cpus)
-
-    def meet(self, gives_way: bool) -> None:
+    def meet(self) -> None:
         self.arrivals[self.place] = count = self.arrivals[self.place] + 1
         while min(self.arrivals) < count:
-            if gives_way:
+            if self.shares_a_cpu:  # otherwise yielding would only let another program delay it
                 os.sched_yield()
 
 
@@ -64,10 +57,8 @@ def barrier() -> None:
     """Returns in all ranks at the same moment."""
     if _peers:
         agree(True)
-        _peers.move_apart()
         # The leader wakes them one by one, and an early rank would time its wait for a late one.
-        _peers.meet(gives_way=True)
-        _peers.meet(gives_way=_peers.shares_a_cpu)
+        _peers.meet()
 
 
 def own_file(path: str, rank: int) -> str:
