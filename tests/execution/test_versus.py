@@ -217,6 +217,7 @@ def test_named_cases_take_turns_if_they_differ_only_in_that_parameter(tmp_path):
     ("values", "toml", "params", "words"),
     [
         (["a", "b"], 'versus = "wya"', "", "no parameter 'wya'; did you mean 'way'"),
+        (["a"], 'versus = "threads"', "threads = [0, 1]", "threads: "),
         (["a"], "", "", "no two cases differ only in way"),
         (list(range(17)), "", "", "way has 17 values and the limit is 16"),
     ],
