@@ -1,6 +1,7 @@
 """A project: its settings, and where its things are kept."""
 
 import dataclasses
+import functools
 import os
 import re
 from collections.abc import Mapping
@@ -11,14 +12,14 @@ from packaging.version import Version
 
 from benchenv.config import gates, values
 from benchenv.config.deps import Dep, Hardware
-from benchenv.config.imports import Imports
+from benchenv.config.imports import Imports, torchbench
 from benchenv.config.scenarios import Scenario
 from benchenv.config.slurm import Slurm
 from benchenv.config.suites import Limits, Suite
 from benchenv.config.tables import Place, key
 from benchenv.config.toolchains import FAMILY, Toolchain
 from benchenv.errors import UsageError
-from benchenv.files import digest, shown, slug
+from benchenv.files import absolute, digest, shown, slug
 from benchenv.wording import suggest
 from benchenv.worker.backends import Backend
 
@@ -71,6 +72,17 @@ class Project(Limits):
     @property
     def scenarios_folder(self) -> Path:
         return self.root / self.scenarios_dir
+
+    @functools.cached_property
+    def torchbench_models(self) -> list[torchbench.Model]:
+        def checkout(path: str) -> Path:
+            own, shared = (Path(absolute(path, each.root)) for each in (self, self.original))
+            # Of an untracked checkout, a replica has at most the files that a run has read.
+            is_whole = (own / "requirements.txt").is_file() and torchbench.names_in(own)
+            return (own if is_whole else shared).resolve()
+
+        checkouts = list(dict.fromkeys(map(checkout, self.imports.torchbench)))
+        return list(torchbench.models_in(checkouts, self.imports.torchbench_models))
 
     @property
     def locks_folder(self) -> Path:

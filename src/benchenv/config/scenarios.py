@@ -127,6 +127,7 @@ class Scenario:
     versus: str | None = key(values.text)
     command: values.Command | None = key(values.command)
     prepare: tuple[values.Command, ...] = key(values.commands, ())
+    checkout: Path | None = None  # of TorchBench, if `folder` is one of its models
 
     def ranks_for(self, params: Params) -> int | None:
         """A command starts its own processes, so there `ranks` is a parameter like any other."""

@@ -12,7 +12,7 @@ from benchenv.environments import installer, stamps
 from benchenv.environments.context import ProvisionContext
 from benchenv.environments.deps.dep_sources import name_of
 from benchenv.environments.inventory import Inventory, inspect
-from benchenv.environments.locks import lock_files
+from benchenv.environments.locks import lock_files, torchbench_models
 from benchenv.environments.locks.locking import lock_path
 from benchenv.environments.locks.recipes import recipe_of
 from benchenv.environments.locks.targets import Target
@@ -70,7 +70,8 @@ def _examine_recipe(
 ) -> Diagnosis:
     target = Target.of(toolchain)
     lock = lock_files.read_lock(lock_path(context.project, toolchain, target))
-    if lock and not recipe_of(toolchain, target, []).items() <= lock.recipe.items():
+    recipe = {**recipe_of(toolchain, target, []), **torchbench_models.needs_in(context.project)}
+    if lock and not recipe.items() <= lock.recipe.items():
         lock = None
     folder = context.project.home / "envs" / slug(toolchain.name)
     stamp = stamps.check(folder, target, lock) if lock else "it has no lock for this recipe yet"

@@ -42,6 +42,8 @@ class Environment:
     deps: Mapping[str, BuiltDep] = dataclasses.field(default_factory=dict)
     deps_site: Path | None = None
     base_python: Path | None = None  # of the toolchain alone, if `python` is that of its deps
+    # Why the lock leaves out a model of TorchBench, by its name.
+    left_out: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def id(self) -> str:

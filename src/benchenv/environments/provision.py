@@ -159,7 +159,7 @@ class _Provisioning:
         locks = {lock_path(context.project, toolchain, target).name: str(lock)}
         environment = self._describe(name, folder / "bin/python", stamp.inventory, locks)
         kept = nightlies.kept(context, toolchain, target, lock)
-        return dataclasses.replace(environment, wheels=tuple(kept.values()))
+        return dataclasses.replace(environment, wheels=tuple(kept.values()), left_out=lock.left_out)
 
     def _build(
         self, toolchain: Toolchain, target: Target, lock: Lock, folder: Path, deps: list[DepSource]

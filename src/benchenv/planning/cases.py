@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from benchenv.config.placeholders import spell
 from benchenv.config.project import Project
 from benchenv.config.scenarios import Params, Scenario, matches
 from benchenv.config.suites import Suite
+from benchenv.files import digest
 from benchenv.model.records import Case, Side
 from benchenv.model.request import Request, setting
 from benchenv.planning import gates
@@ -109,13 +111,27 @@ def plan_case(
 
 
 def all_cases(project: Project, suite: Suite, request: Request) -> Iterator[PlannedCase]:
-    """The cases of the scenarios folder."""
+    """The cases of the scenarios folder, and those of TorchBench."""
     for scenario in project.scenarios[suite.device]:
         code = scenario.folder / ("scenario.toml" if scenario.command else "scenario.py")
         file = storable(os.path.relpath(code, project.root))
         for name, params in scenario.expand():
             case = plan_case(name, params, scenario, (project, suite, request))
             yield with_waivers(PlannedCase(replace(case, file=file), scenario), project, request)
+    for scenario in (each for model in project.torchbench_models for each in model.scenarios()):
+        for name, params in scenario.expand():
+            case = plan_case(name, params, scenario, (project, suite, request))
+            planned = PlannedCase(case, scenario, aliases=(scenario.folder.name,))
+            yield with_waivers(planned, project, request)
+
+
+def code_of_model(scenario: Scenario) -> str:
+    """Returns a digest of a TorchBench model's own code."""
+    folder = scenario.folder
+    files = filter(Path.is_file, folder.rglob("*.py"))
+    return digest(
+        {str(file.relative_to(folder)): file.read_bytes().hex() for file in sorted(files)}
+    )
 
 
 def with_waivers(planned: PlannedCase, project: Project, request: Request) -> PlannedCase:

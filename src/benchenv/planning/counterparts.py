@@ -8,7 +8,14 @@ from msgspec.structs import replace
 
 from benchenv.model.records import Case
 from benchenv.planning import gate_changes, gates, renames
-from benchenv.planning.cases import PlannedCase, all_cases, grouped, plan_case, with_waivers
+from benchenv.planning.cases import (
+    PlannedCase,
+    all_cases,
+    code_of_model,
+    grouped,
+    plan_case,
+    with_waivers,
+)
 from benchenv.planning.plan import Plan, Reference
 from benchenv.planning.selection import selected_among
 from benchenv.sources import trees
@@ -45,10 +52,11 @@ class _Matcher:
         self._plan = plan
         self._past = reference.project
         self._now, self._then = ScenarioFolder(plan.project), ScenarioFolder(self._past)
-        ours = {p.case.name: p for p in plan.scenario_cases}
+        ours = {p.case.name: p for p in plan.scenario_cases if not p.scenario.checkout}
         self.theirs = {p.case.name: p for p in all_cases(self._past, plan.suite, plan.request)}
         self._ours = grouped(ours.values(), lambda case: case.scenario)
-        self._theirs = grouped(self.theirs.values(), lambda case: case.scenario)
+        in_folder = (p for p in self.theirs.values() if not p.scenario.checkout)
+        self._theirs = grouped(in_folder, lambda case: case.scenario)
         new = [name for name in self._ours if not self._is_there(name)]
         gone = [name for name in self._theirs if name not in self._ours]
         self._old_names = renames.of_scenarios(new, gone, self._now, self._then)
@@ -97,6 +105,8 @@ class _Matcher:
 
     def with_counterpart(self, planned: PlannedCase) -> PlannedCase:
         case, scenario = planned.case, planned.scenario
+        if scenario.checkout:
+            return self._with_model(planned)
         old_name = self._old_names.get(scenario.name, scenario.name)
         if not self._is_there(old_name):
             return self._on_todays_copy(planned)
@@ -122,6 +132,19 @@ class _Matcher:
         else:
             return self._on_todays_copy(planned)
         return PlannedCase(replace(case, is_edited=is_edited), scenario, other)
+
+    def _with_model(self, planned: PlannedCase) -> PlannedCase:
+        """For a model of TorchBench. One that the reference side lacks runs from today's files."""
+        if not (other := self.theirs.get(planned.case.name)):
+            return dataclasses.replace(planned, case=replace(planned.case, change="new"))
+        is_edited = code_of_model(other.scenario) != planned.case.code
+        case = replace(
+            planned.case,
+            change="differs" if is_edited else None,
+            is_edited=is_edited,
+            mismatch=planned.case.differs_from(other.case),
+        )
+        return dataclasses.replace(planned, case=case, counterpart=other)
 
     def _suits_the_old_code(self, planned: PlannedCase, old_name: str) -> bool:
         """Old code can take a new size, but would ignore a new parameter or misread a new name."""

@@ -23,7 +23,7 @@ from benchenv.model.request import Request, setting
 from benchenv.model.summary import Comparison
 from benchenv.model.versus import groups_of
 from benchenv.planning import gates
-from benchenv.planning.cases import PlannedCase, all_cases
+from benchenv.planning.cases import PlannedCase, all_cases, code_of_model
 from benchenv.planning.selection import select_ahead
 from benchenv.planning.settings import cpus_for, settings_for
 from benchenv.sources.scenario_folders import ScenarioFolder
@@ -176,8 +176,13 @@ def assign_shard_if_possible(plan: Plan) -> Plan:
 
 def _with_code(cases: list[PlannedCase], project: Project) -> list[PlannedCase]:
     code_of = functools.cache(ScenarioFolder(project).code_of)
+    codes = (
+        code_of_model(p.scenario) if p.scenario.checkout else code_of(p.scenario.name)
+        for p in cases
+    )
     return [
-        dataclasses.replace(p, case=replace(p.case, code=code_of(p.scenario.name))) for p in cases
+        dataclasses.replace(p, case=replace(p.case, code=code))
+        for p, code in zip(cases, codes, strict=True)
     ]
 
 

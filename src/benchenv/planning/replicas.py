@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchenv.config.deps import Dep
+from benchenv.config.imports import Imports
 from benchenv.config.loading import configuration_in, read_settings
 from benchenv.config.project import DEPS_LOCK, LOCKS, Project, Replica
 from benchenv.config.scenarios import find_scenarios
@@ -161,13 +162,21 @@ class Replicator:
             root=root.resolve(),
             replica=Replica(self.today.original, self.slot, self.scratch, self.commit),
             scenarios=found,
-            imports=settings.imports if settings.imports.origins else self.today.imports,
+            imports=self._imports(settings.imports),
             backends=backends,
             scenarios_dir=str(scenarios),
             constraints_dir=str(constraints),
             pass_env=(*settings.pass_env, *self.today.pass_env),
             toolchains={n: self._toolchain(t, root) for n, t in settings.toolchains.items()},
             deps={name: self._dep(dep, deps.get(name)) for name, dep in settings.deps.items()},
+        )
+
+    def _imports(self, then: Imports) -> Imports:
+        """It gets today's suites if it has none, and likewise today's TorchBench."""
+        suites = then if then.origins else self.today.imports
+        models = then if then.torchbench else self.today.imports
+        return dataclasses.replace(
+            suites, torchbench=models.torchbench, torchbench_models=models.torchbench_models
         )
 
     def _toolchain(self, then: Toolchain, root: Path) -> Toolchain:

@@ -109,6 +109,11 @@ class _InsideADep:
 
 def _load_scenario(arm: Spec) -> ModuleType:
     """Imports a scenario, with its own folder and the scenarios folder on the path."""
+    if arm.checkout:
+        from .adapters import for_torchbench
+
+        load_afresh(arm.checkout, arm.own_folders)  # which also keeps bytecode out of the checkout
+        return for_torchbench.scenario(arm)
     folder, scenarios = arm.folder, os.path.dirname(arm.folder)
     parts = scenarios.split(os.sep)
     if starts := [place for place, part in enumerate(parts[:-1]) if part in arm.dep_modules]:

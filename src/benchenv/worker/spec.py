@@ -36,6 +36,8 @@ class Spec(Message):
     atol: float | None
     models: dict[str, str] = dataclasses.field(default_factory=dict)  # their folders, by name
     fetch_problem: str | None = None  # why one of them is missing
+    checkout: str | None = None  # of TorchBench, if `folder` is one of its models
+    lock_problem: str | None = None  # why the lock leaves that model out
     output_sample: str | None = None  # what the journal keeps of an output: "values" or "digests"
     observation: str | None = None  # where to record calls in full, for another side
     checks_last_call: bool = False

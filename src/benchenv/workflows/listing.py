@@ -90,6 +90,7 @@ def _describe(toolchain: Toolchain) -> str:
 
 def _gather(project: Project) -> dict[str, Any]:
     first = list(project.toolchains)[:1]
+    models = (each for model in project.torchbench_models for each in model.scenarios())
     return {
         "toolchains": [
             {
@@ -111,7 +112,7 @@ def _gather(project: Project) -> dict[str, Any]:
         ],
         "cases": [
             {"name": name, "scenario": scenario.name, "params": params, "tags": scenario.tags}
-            for scenario in project.scenarios["cpu"]
+            for scenario in (*project.scenarios["cpu"], *models)
             for name, params in scenario.expand()
         ],
         "imports": {name: list(found.paths) for name, found in project.imports.origins.items()},

@@ -17,7 +17,7 @@ from benchenv.files import shown
 
 FORMAT = 1
 TORCH_INDEX = "torch index"  # as an origin
-_OPTIONAL = ("declined", "origins", "machine")  # lines of the header
+_OPTIONAL = ("declined", "origins", "machine", "left_out")  # lines of the header
 _PIN = re.compile(r"([\w.-]+)===?(\S+)((?:\s+--hash=\w+:\w+)*)")
 
 
@@ -41,6 +41,8 @@ class Lock:
     # Where each package is from, unless that is the default index or it is in FAMILY.
     origins: Mapping[str, str] = dataclasses.field(default_factory=dict)
     machine: Mapping[str, str] = dataclasses.field(default_factory=dict)  # which resolved it
+    # Why the requirements of a model of TorchBench are not among the pins, by its name.
+    left_out: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def family(self) -> set[str]:

@@ -12,7 +12,7 @@ from benchenv.environments.context import ProvisionContext
 from benchenv.environments.deps import clones
 from benchenv.environments.deps.asking import Asking
 from benchenv.environments.deps.dep_sources import DepSource, name_of
-from benchenv.environments.locks import lock_files, project_locks, recipes
+from benchenv.environments.locks import lock_files, project_locks, recipes, torchbench_models
 from benchenv.environments.locks.lock_files import Lock, Pin
 from benchenv.environments.locks.project_locks import ProjectLock
 from benchenv.environments.locks.resolver import Resolver
@@ -90,6 +90,8 @@ def ensure_lock(
     """Returns a toolchain's lock, and makes it anew if it is stale. Raises ProvisionError."""
     path = lock_path(context.project, toolchain, target)
     recipe, old = recipes.recipe_of(toolchain, target, sources), lock_files.read_lock(path)
+    models = torchbench_models.needs_in(context.project)
+    recipe |= models
     declared = origins.read(context, toolchain, target, sources)
     if declared.indexes:
         recipe["indexes"] = [index.name or index.file.name for index in declared.indexes]
@@ -128,8 +130,19 @@ def ensure_lock(
         preferred = _without_hashes(preferred)
     resolver = Resolver(context, toolchain, target, log, declared)
     pins = _resolve(resolver, wanted, preferred, own)
+    left_out: dict[str, str] = {}
+    if models:
+        # A failed build would stop the whole environment, so a model gets only wheels.
+        resolver = Resolver(context, toolchain, target, log, declared, wheels_only=True)
+        fitting = torchbench_models.Fitting(
+            lambda more, held: _resolve(resolver, [*wanted, *more], held | preferred, own),
+            pins,
+            context.sources.offline,
+        )
+        fitting.add(models, toolchain, declared.supplied)
+        pins, left_out = fitting.pins, fitting.left_out
     machine = {"glibc": f"2.{target.glibc}"} if target.glibc else {}
-    new = Lock(recipe, pins, origins=resolver.origins_of(pins), machine=machine)
+    new = Lock(recipe, pins, origins=resolver.origins_of(pins), machine=machine, left_out=left_out)
     new = _noting_declined(context, toolchain, new, own)
     verification.check_lock(toolchain, target, new)
     ignored_folder(context.project.data)
@@ -162,6 +175,8 @@ def _report(
     if old:
         for change in differing(old.versions, new.versions) or ["no version changed"]:
             context.say(f"  {change}")
+    for model, reason in new.left_out.items():
+        context.say(f"  {model} is left out: {reason}")
     if not context.project.replica:
         context.say(f"{toolchain.name}: wrote {shown(path)}")
 

@@ -36,6 +36,7 @@ class Resolver:
     target: Target
     log: Path
     origins: Origins
+    wheels_only: bool = False  # apart from the preferred packages that have none
 
     def __post_init__(self) -> None:
         context, toolchain, sources = self.context, self.toolchain, self.origins.sources
@@ -216,7 +217,7 @@ class Resolver:
         pages = wheels.remote(self._links) if indexes or sources.no_index else []
         options = [
             *(f"--prerelease-package={name}=allow" for name in family if toolchain.is_nightly),
-            *(["--only-binary=:all:"] if toolchain.varied else []),
+            *(["--only-binary=:all:"] if toolchain.varied or self.wheels_only else []),
             *(f"--no-binary={name}" for name in self._from_source),
             *(f"--find-links={page}" for page in pages),
             *(sources.index_arguments() if indexes else ["--no-index"]),

@@ -99,6 +99,8 @@ def spec_for(setup: SideSetup, job: Job, is_traced: bool) -> Spec:
         artifacts=environment.artifacts,
         models={name: str(each) for name, each in models.items()},
         fetch_problem=next((e.cause for e in models.values() if not isinstance(e, Path)), None),
+        checkout=str(scenario.checkout) if scenario.checkout else None,
+        lock_problem=environment.left_out.get(scenario.name),
         dep_modules=setup.dep_modules(),
         warm_up=job.warm_up,
         command=placeholders.fill(scenario.command, words) if scenario.command else None,

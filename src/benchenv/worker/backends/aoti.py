@@ -52,7 +52,8 @@ def aoti(workload: Workload) -> Compiled:
             raise
         raise Stop("failed", f"the package refuses batch {spec.batch}: {describe(error)}") from None
     os.environ[_CHECK_INPUTS] = "0"
-    size = f"at batch {spec.compile_batch}" if dynamic else f"for batch {spec.batch} only"
+    fixed = f"batch {spec.batch}" if spec.batch else "its own batch"
+    size = f"at batch {spec.compile_batch}" if dynamic else f"for {fixed} only"
     return Compiled(
         flat.unflatten(_boxed(torch._inductor.aoti_load_package(str(own)))),
         cache_state=lambda: state,

@@ -7,7 +7,10 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from benchenv.config import values
+from benchenv.config.imports import torchbench
 from benchenv.config.tables import Place, key
+from benchenv.files import absolute
+from benchenv.wording import suggest
 
 
 def _path(value: Any) -> str:
@@ -48,6 +51,8 @@ class Imports:
     pytest: tuple[str, ...] = key(values.many(_path), ())
     pytest_args: tuple[str, ...] = key(lambda v: () if v == [] else values.command(v), ())
     asv: tuple[str, ...] = key(values.many(_path), ())
+    torchbench: tuple[str, ...] = key(values.many(values.text), ())
+    torchbench_models: tuple[str, ...] = key(values.many(values.text), ())
 
     @property
     def origins(self) -> dict[str, Origin]:
@@ -72,3 +77,18 @@ class Imports:
         for path in self.asv:
             if path == "." or not (root / path).is_dir():
                 (place / "asv").complain(f"{path} is not a subfolder; give asv's benchmark_dir")
+        self._check_torchbench(root, place)
+
+    def _check_torchbench(self, root: Path, place: Place) -> None:
+        found = {path: torchbench.names_in(Path(absolute(path, root))) for path in self.torchbench}
+        for path in (path for path, names in found.items() if not names):
+            (place / "torchbench").complain(
+                f"{path} has no models in {torchbench.MODELS}; give the top folder of a checkout "
+                "of pytorch/benchmark"
+            )
+        names, at = [name for each in found.values() for name in each], place / "torchbench-models"
+        if self.torchbench_models and not found:
+            at.complain('it needs a checkout; add torchbench = ["PATH"]')
+        for pattern in self.torchbench_models if names else ():
+            if not torchbench.matching(names, pattern):
+                at.complain(f"{pattern!r} matches no model; {suggest(pattern, names)}")
