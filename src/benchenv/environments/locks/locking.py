@@ -175,8 +175,9 @@ def _report(
     if old:
         for change in differing(old.versions, new.versions) or ["no version changed"]:
             context.say(f"  {change}")
-    for model, reason in new.left_out.items():
-        context.say(f"  {model} is left out: {reason}")
+    for reason in dict.fromkeys(new.left_out.values()):
+        models = [model for model, own in new.left_out.items() if own == reason]
+        context.say(f"  left out {brief(models, 3)}: {reason}")
     if not context.project.replica:
         context.say(f"{toolchain.name}: wrote {shown(path)}")
 

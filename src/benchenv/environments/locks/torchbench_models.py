@@ -33,13 +33,23 @@ def needs_in(project: Project) -> Needs:
 def _refusal(line: str) -> str | None:
     """Only a name and versions are passed on, so a checkout cannot choose an index."""
     if re.search(rf"(^|[\s@=]){_URL}$", line.partition(";")[0].strip()):
-        return f"its requirements have a URL or a path ({line}), which a lock cannot hold"
+        return "its requirements have a URL or a path, which a lock cannot hold"
     try:
         if not Requirement(line).url:
             return None
     except InvalidRequirement:
         pass
     return f"its requirements have the line {line!r}, which is not a package with versions"
+
+
+def _reason(error: ProvisionError) -> str:
+    cause = _LOCATION.sub(_URL, " ".join(error.cause.split()))
+    cause = re.sub(r".*No solution found when resolving dependencies:\W*", "", cause)
+    if found := re.search(r"(\S+) ha(?:s|ve) no usable wheels", cause):
+        return (
+            f"{found[1]} has no wheel; to build it from source, add it to the toolchain's requires"
+        )
+    return f"its requirements cannot be locked: {cause[:_LONGEST_REASON]}"
 
 
 @dataclasses.dataclass
@@ -64,11 +74,15 @@ class Fitting:
         def limits(model: str) -> int:
             return sum(len(Requirement(line).specifier) for line in usable[model])
 
+        alike: dict[frozenset[str], list[str]] = {}
         # Those that limit the fewest versions are first, so that a pin displaces none of them.
-        self._add(sorted(usable, key=limits), usable)
+        for model in sorted(usable, key=limits):
+            alike.setdefault(frozenset(usable[model]), []).append(model)
+        self._add(list(alike.items()))
 
-    def _add(self, models: list[str], needs: Needs) -> None:
-        lines = self._accepted.union(*(needs[model] for model in models))
+    def _add(self, groups: list[tuple[frozenset[str], list[str]]]) -> None:
+        """Takes requirements, each with the models that have just these."""
+        lines = self._accepted.union(*(own for own, _ in groups))
         if lines == self._accepted:
             return
         try:
@@ -76,11 +90,8 @@ class Fitting:
         except ProvisionError as error:
             if self.is_offline:
                 raise  # the packages may well exist, so do not record that they are missing
-            if half := len(models) // 2:
-                self._add(models[:half], needs)
-                self._add(models[half:], needs)
+            if half := len(groups) // 2:
+                self._add(groups[:half])
+                self._add(groups[half:])
             else:
-                cause = _LOCATION.sub(_URL, " ".join(error.cause.split()))
-                cause = cause.rpartition("No solution found when resolving dependencies:")[2]
-                cause = cause.strip(" ╰─▶×")[:_LONGEST_REASON]
-                self.left_out[models[0]] = f"its requirements cannot be locked: {cause}"
+                self.left_out |= dict.fromkeys(groups[0][1], _reason(error))
