@@ -2,6 +2,7 @@
 
 The two take turns, since a machine's speed drifts. Each of benchenv's times is divided by the mean
 of the runner's times before and after it. Usage: torchbench CHECKOUT [eval|train] [MODEL...].
+The variable THREADS replaces the two threads.
 """
 
 import json
@@ -22,7 +23,7 @@ MODELS = (
 )
 LEAST_TURNS = 2
 SECONDS_FOR_MORE_TURNS = 25  # of each model
-THREADS = min(2, os.cpu_count() or 1)
+THREADS = os.environ.get("THREADS", "2")
 
 # TorchBench's run.py builds the model and times it. It does so once for each line of input, and
 # for about a second, since its 13 calls would take minutes for the largest model.
@@ -54,7 +55,7 @@ def runners_turn(runner: subprocess.Popen[str]) -> float:
 
 def compare(project: Scratch, checkout: Path, model: str, test: str) -> None:
     started, ratios = time.monotonic(), list[float]()
-    flags = ["--only", f"torchbench.{model}[test={test}]", "--threads", str(THREADS)]
+    flags = ["--only", f"torchbench.{model}[test={test}]", "--threads", THREADS]
 
     def own_turn() -> dict:
         ran = project.run(*flags, "--rounds", "1", "--time", "1", "--tracked-only", codes=(0, 77))

@@ -34,6 +34,7 @@ class Model(BenchmarkModel):
     def train(self):
         self.model.zero_grad()
         self.model(*self.inputs).square().mean().backward()
+        self.model(*self.inputs).abs().mean().backward()
         with torch.no_grad():
             self.model.weight -= 0.1 * self.model.weight.grad
 """

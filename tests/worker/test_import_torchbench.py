@@ -7,6 +7,7 @@ from support.projects import Project
 from support.torchbench import LINEAR, make_checkout, with_body
 
 EVAL, TRAIN = "torchbench.linear[test=eval]", "torchbench.linear[test=train]"
+OWN_BACKEND = 'backends.own.entry = "own:own"'
 # It runs after the model is built, as the user's code would.
 PROBE = with_body(
     "import utils; torch.manual_seed(5); assert torch.initial_seed() == 5 and utils.IS_THE_USERS; "
@@ -52,6 +53,15 @@ def test_eval_and_train_run_under_other_backends_and_are_checked(importing):
     assert ran.result(EVAL)["metrics"]["batch_size"]["value"] == 5
     assert "changes its arguments" not in ran.output
     assert set(checkout.rglob("*")) == before
+
+
+def test_a_long_training_is_checked_only_at_its_start(importing):
+    # From its fourth step on, it differs between any two processes.
+    body = "[self.model(*self.inputs).sum().add(n // 3 * os.getpid()).backward() for n in range(5)]"
+    project, _ = importing({"long": with_body(body, "train(self)")}, OWN_BACKEND)
+    project.write("own.py", "def own(workload):\n    return lambda *inputs: workload.fn(*inputs)")
+    ran = project.run("-b", "own", "--only", "test=train")
+    assert [result["status"] for result in ran.json["results"]] == ["ok", "ok"]
 
 
 def test_only_what_cannot_be_installed_or_is_not_implemented_is_skipped(importing):

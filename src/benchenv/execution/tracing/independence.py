@@ -186,10 +186,12 @@ class Independence:
         probe = self._probes.cases[planned.case.name].get(past.side)
         if not probe or self._reference.has_changed or self._has_told_of_modules:
             return  # a baseline names what it lacks by itself
+        checkout = planned.on(past.side).scenario.checkout
         outside = sorted(
             shown(path)
             for path in self._real(probe.modules)
             if not (path_map.of(path) or past.is_internal(path) or path.match("sitecustomize.py"))
+            if not (checkout and path.is_relative_to(checkout))  # it is meant to be shared
             if "site-packages" not in path.parts and "dist-packages" not in path.parts
         )
         if outside:

@@ -19,6 +19,7 @@ from ..spec import Spec
 
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _LOOKS_FOR_A_FILE = re.compile(r"\b(exists|is_?dir|is_?file)\(")
+_MOST_LOSSES = 3
 _DEPTH = 2  # a model may keep its inputs in a trainer of its own
 
 Place = tuple[Any, str]  # an object, and the name of an attribute
@@ -46,7 +47,7 @@ def _build(spec: Spec, ctx: Context) -> tuple[Callable[..., Any], tuple[Any, ...
     places = tuple(_places(torch, model, _DEPTH))
     held = (leaf for place in places for _, leaf in structures.leaves(getattr(*place)))
     inputs = tuple({id(leaf): leaf for leaf in held if _is_input(torch, leaf)}.values())
-    losses = _noting_losses(torch) if spec.params["test"] == "train" else []
+    take_losses = _noting_losses(torch, spec) if spec.params["test"] == "train" else None
 
     def invoke() -> Any:
         try:
@@ -54,10 +55,7 @@ def _build(spec: Spec, ctx: Context) -> tuple[Callable[..., Any], tuple[Any, ...
         except NotImplementedError as error:
             _skip_if_declined(error, spec)
             raise
-        if losses:
-            output = tuple(losses)
-            losses.clear()
-        return output
+        return take_losses() if take_losses else output
 
     def call(*given: Any) -> Any:
         if all(map(operator.is_, given, inputs)):
@@ -140,17 +138,27 @@ def _skip_if_declined(error: NotImplementedError, spec: Spec) -> None:
         raise Skip(f"TorchBench does not implement this test: {describe(error)}") from None
 
 
-def _noting_losses(torch: Any) -> list[Any]:
-    """Returns a list that gets each loss. A train test returns nothing that could be checked."""
+def _noting_losses(torch: Any, spec: Spec) -> Callable[[], Any]:
+    """Returns a function that gives a call's losses. A train test returns nothing to check."""
     losses: list[Any] = []
-    backward = torch.autograd.backward
+    backward, is_far = torch.autograd.backward, False
 
     def noting(tensors: Any, *args: Any, **kwargs: Any) -> None:
         losses.append(tensors)
         backward(tensors, *args, **kwargs)
 
-    torch.autograd.backward = noting
-    return losses
+    def take() -> tuple[Any, ...] | None:
+        # Over many updates, an optimizer turns rounding noise into other weights.
+        nonlocal is_far
+        taken = None if is_far else tuple(losses[:_MOST_LOSSES])
+        is_far |= len(losses) > _MOST_LOSSES
+        losses.clear()
+        return taken or None
+
+    # Dynamo would compile these again for each length of the list. Eager is spared its import.
+    may_compile = spec.backend != "eager" and hasattr(torch, "compiler")
+    torch.autograd.backward = torch.compiler.disable(noting) if may_compile else noting
+    return torch.compiler.disable(take) if may_compile else take
 
 
 def _is_input(torch: Any, value: Any) -> bool:

@@ -322,6 +322,8 @@ class CallJob:
         self.built.start_call()
 
     def on_divergence(self, words: str) -> None:
+        if self.spec.checkout:  # a model of TorchBench cannot define a reset
+            return self.workload.note(words)
         remedy = "define reset(ctx) to restore its state, or lower the learning rate"
         raise Stop("wrong", f"{words}; {remedy}")
 

@@ -34,6 +34,8 @@ def noting_changes(workload: Workload, is_first: bool) -> Iterator[None]:
         if spec.import_spec:
             is_asv = spec.import_spec["kind"] == "asv"
             remedy = f"make it in {'setup' if is_asv else 'the setup of benchmark.pedantic'}"
+        elif spec.checkout:
+            remedy = "it does so under TorchBench's own runner too"
         workload.note(
             f"the call changes its arguments ({name}), so later calls get other input; "
             f"if that changes the work, {remedy}"
