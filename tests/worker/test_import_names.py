@@ -124,7 +124,9 @@ def closure(data):
     ],
 )
 def test_a_call_that_changes_its_input_is_noted(fn, args, kwargs, changed):
-    spec = types.SimpleNamespace(mode="inference", output_sample="values", import_spec=None)
+    spec = types.SimpleNamespace(
+        mode="inference", output_sample="values", import_spec=None, checkout=None
+    )
     workload = Workload(fn, args, kwargs, spec, None, None)
     with arguments.noting_changes(workload, is_first=True):
         fn(*args, **kwargs)
