@@ -27,7 +27,7 @@ def test_verbose_logs_each_step_to_stderr_without_secrets(project):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_workflow_takes_what_its_command_gives(command):
     needed = dict.fromkeys(("report", "reproduce", "merge", "comment"), "a")
-    needed |= {"compare": "a b", "explain": "a b"}
+    needed |= {"compare": "a b", "explain": "a b", "debug": "a", "exec": "-- a"}
     parsed = parse([command, *needed.get(command, "").split()])
     module, _, name = parsed.workflow.partition(":")
     workflow = getattr(importlib.import_module(f"benchenv.workflows.{module}"), name)
@@ -68,7 +68,8 @@ def test_a_run_of_format_1_without_a_suite_is_not_resumed_with_the_only_one(proj
 def test_the_last_lines_say_what_failed_and_give_a_command_that_works(project):
     project.scenario("good")
     project.scenario("bad", "raise ValueError('no')")
-    *_, failure, log, command, outcome = project.run(expect=1).stdout.splitlines()
+    *_, failure, place, debug, log, command, outcome = project.run(expect=1).stdout.splitlines()
+    assert (place, debug) == ("  at: scenarios/bad/scenario.py:1", "  debug: benchenv debug bad")
     assert failure == "failed: bad eager: ValueError: no"
     assert log.startswith("  log: ")
     assert outcome.startswith("1 arm did not work")
