@@ -78,10 +78,10 @@ def test_torch_compiles_the_modules_of_a_generator(bare_torch_project):
         import torch
 
         def build(ctx):
-            model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU())
+            model = torch.nn.ModuleList([torch.nn.Sequential(torch.nn.Linear(4, 4))])
             def steps(x):
                 for _ in range(3):
-                    yield (x := model(x))
+                    yield (x := model[0](x))
             return steps, (torch.randn(2, 4),)
         """
     bare_torch_project.scenario("s", code)
@@ -90,3 +90,40 @@ def test_torch_compiles_the_modules_of_a_generator(bare_torch_project):
     assert (compiled["status"], compiled["metrics"]["graphs"]["value"]) == ("ok", 1)
     assert "first_item" in compiled["metrics"]
     assert "cannot run an iterator" in ran.result("s", backend="ts")["reason"]
+
+
+SERVED = """
+import asyncio
+
+async def build(ctx):
+    ctx.served, queue = 0, asyncio.Queue()
+    async def serve():
+        while answer := await queue.get():
+            ctx.served += 1
+            answer.set_result(ctx.served)
+    ctx.task = asyncio.create_task(serve())
+    async def ask():
+        await queue.put(answer := asyncio.Future())
+        return await answer
+    return ask
+
+async def reset(ctx):
+    ctx.served = 0
+
+async def check(ctx, output):
+    assert output == ctx.params["wanted"]
+"""
+
+
+def test_hooks_that_are_coroutines_are_run_and_a_lazy_check_does_not_pass(project):
+    project.scenario("s", SERVED, "params.wanted = [1, 2]")
+    project.scenario("lazy", "def build(ctx): return list\ndef check(ctx, output): yield False")
+    found = project.run(expect=1).statuses()
+    assert found == {"s[wanted=1]": "ok", "s[wanted=2]": "wrong", "lazy": "failed"}
+
+
+def test_a_coroutine_inside_an_output_is_named_and_gets_no_verdict(project):
+    project.scenario("s", "async def work(): pass\ndef build(ctx): return lambda: [1, work()]")
+    project.commit()
+    ran = project.run("--against", "git:HEAD", "--threshold", "500%", flags=(), expect=5)
+    assert "the coroutine in output[1] is not run" in ran.result("s", source="working")["notes"][0]

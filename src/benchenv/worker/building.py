@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib.util
+import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from importlib import machinery
 from types import CodeType, ModuleType
 from typing import Any, cast
 
-from . import kv_caches, runtime
+from . import kv_caches, runtime, streams
 from .context import Context
 from .outcomes import Stop
 from .spec import Spec
@@ -46,6 +47,8 @@ class Built:
     def hook(self, name: str) -> Callable[..., Any] | None:
         """Returns the scenario's function of this name, bound to `ctx`, or None."""
         function = getattr(self.scenario, name, None)
+        if inspect.iscoroutinefunction(function):
+            return lambda *args: streams.awaited(function(self.ctx, *args))
         return functools.partial(function, self.ctx) if callable(function) else None
 
     def start_call(self) -> None:

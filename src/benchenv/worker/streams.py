@@ -9,10 +9,12 @@ import dataclasses
 import functools
 import io
 import itertools
+import types
 import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from . import structures
 from .measure import memory
 from .measure.timing import Clock
 from .outcomes import Stop
@@ -24,7 +26,9 @@ T = TypeVar("T")
 
 MOST_ITEMS = 10_000_000
 _MOST_BYTES = 4 * 10**9
+_MOST_LOOKED_AT = 100
 _END = object()
+_LAZY = (types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType)
 
 
 class Items(list[Any]):
@@ -42,10 +46,20 @@ def kind_of(value: object) -> str:
     return "iterator" if is_iterator(value) else ""
 
 
+def left_inside(output: Any) -> str | None:
+    """Names a generator or coroutine inside an output. Making one runs none of its code."""
+    with contextlib.suppress(Exception):  # as for an output that holds itself
+        start = output[:_MOST_LOOKED_AT] if isinstance(output, list) else output
+        for path, leaf in itertools.islice(structures.leaves(start, "output"), _MOST_LOOKED_AT):
+            if isinstance(leaf, _LAZY):
+                return f"the {type(leaf).__name__} in {path}"
+    return None
+
+
 def consumed(value: Any, keeps: bool = True) -> Any:
     """The result of an awaitable, the items of an iterator, or any other value as it is."""
     if isinstance(value, Awaitable | AsyncIterator):
-        return _run(_consumed(value, keeps))
+        return awaited(_consumed(value, keeps))
     if not is_iterator(value):
         return value
     if not keeps:
@@ -103,7 +117,7 @@ def _loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _run(coroutine: Coroutine[Any, Any, T]) -> T:
+def awaited(coroutine: Coroutine[Any, Any, T]) -> T:
     import asyncio
 
     # An async test calls `benchmark` while its own loop runs. That loop waits meanwhile.
@@ -144,7 +158,7 @@ class Stream:
     def time(self, wait: Callable[[], object] | None, is_sample: bool) -> float:
         """Returns the seconds of one call. `wait` waits for the device."""
         if self.is_async:
-            started, first, count, ended = _run(self._await(wait or int))
+            started, first, count, ended = awaited(self._await(wait or int))
         else:
             started = Clock.now()
             first, count, ended = _drain(self.start(), wait or int)

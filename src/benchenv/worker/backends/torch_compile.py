@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 import torch
@@ -58,9 +59,20 @@ def _compile(workload: Workload, settings: dict[str, Any]) -> Function:
         return cast(Function, torch.compile(workload.fn, **settings))
     # Torch cannot compile a generator or a coroutine.
     workload.note("only the forward of its modules is compiled, since it is not one plain call")
-    for module in workload.modules:
+    for module in _with_plain_forward(workload.modules):
         module.forward = torch.compile(module.forward, **settings)
     return functools.partial(workload.fn)
+
+
+def _with_plain_forward(modules: Iterable[Any]) -> list[Any]:
+    """A module that has none, such as a ModuleList, is replaced by its children."""
+    lazy = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    found = []
+    for module in modules:
+        is_missing = getattr(module.forward, "__func__", None) is torch.nn.Module.forward
+        is_plain = not (is_missing or any(holds(module.forward) for holds in lazy))
+        found += [module] if is_plain else _with_plain_forward(module.children())
+    return list({id(module): module for module in found}.values())
 
 
 def _also_requiring(compiled: Compiled, holds: Callable[[], object], otherwise: str) -> Compiled:

@@ -140,6 +140,9 @@ class CallJob:
     def observe(self, output: Any) -> None:
         self.has_outputs |= output is not None
         self.had_items |= isinstance(output, streams.Items) and bool(output)
+        if found := streams.left_inside(output):
+            self.doubt = f"{found} is not run, so its time is left out; have the call run it"
+            self.workload.note(self.doubt)
         if self.observation:
             with self.observing():
                 self.observation.see(output)
@@ -373,6 +376,9 @@ def _check_output(built: Built, output: Any) -> None:
         if isinstance(error, TypeError) and error.__traceback__ and not error.__traceback__.tb_next:
             raise Stop("failed", f"check must take (ctx, output): {error}") from None
         raise Stop("wrong", f"check raised {describe(error)}") from None
+    if streams.kind_of(verdict):
+        kind = type(verdict).__name__
+        raise Stop("failed", f"check returned a {kind}, which checks nothing; use assert")
     # `return torch.allclose(...)` is an easy mistake, and its False must not count as a pass.
     if verdict is not None and not verdict:
         raise Stop("wrong", f"check returned {verdict!r}")
