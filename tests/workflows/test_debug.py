@@ -109,7 +109,7 @@ def test_commands_imported_benchmarks_and_ranks_can_be_debugged(project):
     project.scenario(
         "pair", "def build(ctx):\n    return lambda: print('I am', ctx.rank)", "ranks = 2"
     )
-    project.scenario("cards", toml='devices = "cuda"')
+    project.scenario("cards", toml='devices = "cuda"\ncases = [{ name = "echo" }]')
     imported = typing(project, "", "debug", "b.time_it")
     assert ("asv" in imported.stdout, imported.returncode) == (True, 1)
     assert "at: bench/b.py:5" in imported.stderr

@@ -80,21 +80,25 @@ def debug(
             return _stopped(stop, title, terminal)
     for note in notes:
         terminal.show(redact(f"note: {note}"))
+    if calls == 1:
+        terminal.show("a failure that comes only after many calls needs --calls N", "dim")
     words = f"ok: {title}: {units.duration(seconds)} for a call, which is only a rough figure"
     terminal.show(words, "bold green")
     return Outcome(Exit.OK, words)
 
 
 def _only_case(plan: Plan, pattern: str, post_mortem: bool) -> PlannedCase:
-    if len(plan.cases) > 1:
-        names = [shlex.quote(planned.case.name) for planned in plan.cases]
+    # The name of one case may also be the text in another's brackets.
+    cases = [planned for planned in plan.cases if planned.case.name == pattern] or plan.cases
+    if len(cases) > 1:
+        names = [shlex.quote(planned.case.name) for planned in cases]
         raise UsageError(f"{pattern!r} matches {len(names)} cases; give one of {brief(names)}")
-    if post_mortem and plan.cases[0].case.ranks:
+    if post_mortem and cases[0].case.ranks:
         raise UsageError(
             "--pdb cannot choose one of several ranks; call torch.distributed.breakpoint() in "
             "the scenario"
         )
-    return plan.cases[0]
+    return cases[0]
 
 
 def _require_ready(
