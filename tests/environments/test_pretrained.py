@@ -76,7 +76,9 @@ def test_a_baseline_and_a_reproduction_keep_their_commit_when_the_hub_moves_on(p
     saved = project.run(command="baseline")
     project.write(hub / "main", "2")
     shutil.rmtree(project.root / "weights")
-    assert seen(project.run("--against", "none")) == {"working": 2}
+    assert seen(later := project.run("--against", "none")) == {"working": 2}
+    compared = project.benchenv("compare", saved.folder, later.folder, expect=None)
+    assert "different commits of the model a/b" in compared.stdout
     assert seen(project.run("--against", "baseline")) == {"baseline": 1, "working": 1}
     assert seen(project.run(saved.folder, command="reproduce", flags=())) == {"working": 1}
     project.scenario("s", None, 'models = { name = "a/b", revision = "3" }')

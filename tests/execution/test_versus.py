@@ -341,3 +341,9 @@ def test_the_shipped_scenarios_agree_with_their_first_values(bare_torch_project)
     outputs = [c["outputs"] for c in ran.json["comparisons"]]
     assert {each["state"] for each in outputs} <= {"identical", "drifted"}
     assert [(each["drift"] or 0) > 1e-3 for each in outputs] == [False, False, True, True]
+
+
+def test_values_that_handle_other_numbers_of_items_are_named(project):
+    code = "def build(ctx):\n    ctx.work(items=abs(ctx.params['n']))\n    return list"
+    project.scenario("s", code, 'versus = "n"\nparams.n = [1, -1, 2]')
+    assert "a call of s[n=2] handles another number of items" in project.run().stdout

@@ -11,7 +11,7 @@ from benchenv.analysis.arm_samples import ArmSamples, evidence_of
 from benchenv.analysis.done import Done
 from benchenv.analysis.metric_changes import Sides
 from benchenv.analysis.outputs import sampled
-from benchenv.analysis.versus.ways import Ways
+from benchenv.analysis.versus.ways import Ways, unequal_work
 from benchenv.model import records
 from benchenv.model.gpu_use import GpuUse
 from benchenv.model.notes import Note
@@ -270,6 +270,7 @@ class RunResults:
         new = [case for case in started.cases if case.change == "new"]
         gone_cases = gone.judged(started.gone_cases, new) if compared else []
         notes, unreported = [*self.notes, *self.ways.notes()], self._unreported()
+        notes += unequal_work(comparisons, results)
         # The cases that a run leaves out may need a waiver, or report a metric.
         if started.shard or (started.request and started.request.only):
             text = f"none of these cases reports {brief(unreported)}, so it does not gate here"

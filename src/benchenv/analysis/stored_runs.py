@@ -160,5 +160,8 @@ def _notes(old: RunResults, new: RunResults, threshold: float) -> Iterator[str]:
         yield f"only one of the runs has {', '.join(lone)}"
     if lone := sorted({side.label for side in {*old.sides} ^ {*new.sides} if not side.is_past}):
         yield f"the runs' toolchains differ: {', '.join(lone)}"
+    before, after = old.done.models, new.done.models
+    if moved := [name for name in before if after.get(name, before[name]) != before[name]]:
+        yield f"the runs have different commits of the model {', '.join(moved)}"
     if not old.is_complete:
         yield "the first run did not finish"

@@ -118,14 +118,17 @@ def rows_of(summary: Summary, in_full: bool = False) -> list[Row]:
     return list(map(row, ranked))
 
 
+def _is_own(name: str, value: MetricValue) -> bool:
+    return not (name in known() and known()[name].is_stored_with(value.unit))
+
+
 def own_metrics(rows: list[Row], first: Sequence[str] = ()) -> dict[str, str]:
     """The heading of each metric that the scenarios report by themselves, by its name."""
     found = {
         name: each.unit
         for row in rows
         for name, each in row.result.metrics.items()
-        if name != row.result.figure
-        and not (name in known() and known()[name].is_stored_with(each.unit))
+        if name != row.result.figure and _is_own(name, each)
     }
     asked = [name for name in first if name in found and name not in OF_THE_WORK[:-1]]
     names = dict.fromkeys([*asked, *(name for name in found if name not in OF_THE_WORK)])
@@ -134,7 +137,9 @@ def own_metrics(rows: list[Row], first: Sequence[str] = ()) -> dict[str, str]:
 
 def own_figure(row: Row, name: str) -> Cell:
     found = row.result.metrics.get(name)
-    return Cell(units.number(found.value), found.value) if found else Cell()
+    if not (found and _is_own(name, found)):  # another case may have a built-in one of that name
+        return Cell()
+    return Cell(units.number(found.value), found.value)
 
 
 def worst_first(rows: list[Row]) -> list[Row]:

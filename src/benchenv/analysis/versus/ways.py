@@ -13,8 +13,10 @@ from benchenv.analysis.done import Done
 from benchenv.model import records
 from benchenv.model.notes import Note
 from benchenv.model.records import Arm, Case, Outputs, Side, Started, ValueOutputs
-from benchenv.model.summary import Axis, Comparison, Ranking, Verdict, Way
+from benchenv.model.summary import Axis, Comparison, Ranking, Result, Verdict, Way
 from benchenv.model.versus import groups_of, swept
+from benchenv.wording import brief
+from benchenv.worker.metrics.builtin import WORK_ITEMS
 
 Key = tuple[str, Arm]  # a case's name, and one of its arms
 _UNSEEN = Outputs("not compared", where="the eager arms of both values did not run together")
@@ -162,6 +164,24 @@ class Ways:
         params = {name: value for name, value in group[0].params.items() if name != versus}
         left_out = len(group) * len(run.backends) - len(ways)
         return Ranking(group[0].scenario, params, versus, side.toolchain, ways, left_out)
+
+
+def unequal_work(comparisons: Sequence[Comparison], results: Sequence[Result]) -> Iterator[Note]:
+    """The value with the quickest call may then have the lowest throughput."""
+    items = {(each.case, each.arm_id): each.metrics.get(WORK_ITEMS) for each in results}
+    names = [
+        found.case
+        for found in comparisons
+        if found.axis == "param"
+        and (old := items.get((str(found.reference.case), found.candidate)))
+        and items.get((found.case, found.candidate)) not in (None, old)
+    ]
+    if names:
+        text = (
+            f"a call of {brief(list(dict.fromkeys(names)), 3)} handles another number of items "
+            "than the first value's; versus compares the times of calls, so look at the throughput"
+        )
+        yield Note("unequal-work", "info", text)
 
 
 def _reversed(found: Comparison) -> Comparison:
