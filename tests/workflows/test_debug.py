@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from support.packages import make_package
-from support.projects import eventually
+from support.projects import eventually, processes_in
 
 LIBRARY = "def work(n):\n    print('working on', n)\n    return 1 / n\n"
 CALLING = "import lib\ndef build(ctx):\n    return lib.work, (ctx.params['n'] + ctx.batch - 1,)\n"
@@ -70,6 +70,18 @@ def test_each_kind_of_failure_has_its_line(project):
     ]
     crashed = typing(project, "", "debug", "crash")
     assert (crashed.returncode, "killed by SIGSEGV" in crashed.stderr) == (1, True)
+
+
+def test_an_arm_that_crashes_in_the_foreground_leaves_no_process(project):
+    code = """
+        import os, subprocess
+        def build(ctx):
+            subprocess.Popen(["sleep", "99"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            os.kill(os.getpid(), 9)
+        """
+    project.scenario("s", code)
+    assert "SIGKILL" in typing(project, "", "debug", "s").stderr
+    assert processes_in(project.root) == []
 
 
 def test_the_debugger_has_the_terminal_at_a_breakpoint_and_after_an_exception(project):

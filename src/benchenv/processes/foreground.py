@@ -1,19 +1,32 @@
 """Runs a command that has the user's terminal."""
 
+import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from benchenv.errors import UsageError
 from benchenv.processes import interrupts
+from benchenv.worker.process import tree
 
 # A measured arm has no terminal, so a toolchain's variables lack these.
 _OF_THE_TERMINAL = (
     *("TERM", "COLORTERM", "COLUMNS", "LINES", "NO_COLOR", "FORCE_COLOR"),
     *("DISPLAY", "PAGER", "EDITOR", "PYTHONBREAKPOINT"),
 )
+
+
+@contextlib.contextmanager
+def leaving_no_process() -> Iterator[None]:
+    """Ends what the commands inside have left running, as when one has crashed."""
+    tree.adopt_orphans()
+    earlier = tree.children()
+    try:
+        yield
+    finally:
+        tree.sweep(keep=earlier)
 
 
 def run(argv: Sequence[str], variables: Mapping[str, str], cwd: Path | None = None) -> int:

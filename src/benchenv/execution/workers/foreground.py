@@ -26,7 +26,10 @@ class ForegroundArm:
         """Returns the seconds of a call, and the arm's notes. Raises Stop."""
         if self.backend != "eager":
             self._record_eager()
-        with self._prepared(self.backend, calls) as (argv, answers):
+        with (
+            self._prepared(self.backend, calls) as (argv, answers),
+            foreground.leaving_no_process(),
+        ):
             words = [*wrapper, *argv, *(["--pdb"] if post_mortem else [])]
             code = foreground.run(words, self._variables())
             try:
