@@ -76,7 +76,8 @@ def test_a_baseline_and_a_reproduction_keep_their_commit_when_the_hub_moves_on(p
     saved = project.run(command="baseline")
     project.write(hub / "main", "2")
     shutil.rmtree(project.root / "weights")
-    assert seen(later := project.run("--against", "none")) == {"working": 2}
+    later = project.run("--against", "none")
+    assert seen(later) == {"working": 2}
     compared = project.benchenv("compare", saved.folder, later.folder, expect=None)
     assert "different commits of the model a/b" in compared.stdout
     assert seen(project.run("--against", "baseline")) == {"baseline": 1, "working": 1}
@@ -128,6 +129,9 @@ def test_one_command_compares_with_another_version_of_one_package(project, index
     project.benchenv("lock", "--upgrade")
     assert differences("Lib==latest") == {"lib": ["1", "3"]}
     assert "both sides have lib 1" in compare("lib=1").stdout.splitlines()[-1]
+    assert "both sides have lib 1" in project.run("-t", "t+lib=1", "-t", "t").stdout
+    project.commit()
+    assert "have lib 1" not in project.run("-t", "t+lib=1", "--against", "git:HEAD").stdout
     assert "t has no package lob" in compare("lob=latest", expect=4).output
     assert "write it as in" in compare("lib=new", expect=2).output
     assert len(list(project.root.glob("constraints/*"))) == 1

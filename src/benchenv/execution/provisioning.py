@@ -245,12 +245,12 @@ class Provisioner:
                 f"{side.label} has torch's {ours} build and {first.side.label} its {theirs} build, "
                 "which is a difference beside the version",
             )
-        varied = environment.toolchain.varied
-        if varied and side != first.side and entry.packages == first.packages:
-            text = (
-                f"both sides have {varied} {entry.packages.get(varied)}, and nothing else differs"
-            )
-            recorder.note("same-version", text, "caveat")
+        if side.toolchain != first.side.toolchain and entry.packages == first.packages:
+            other = self.plan.project.toolchain(first.side.toolchain)
+            if varied := environment.toolchain.varied or other.varied:
+                version = entry.packages.get(varied)
+                text = f"both sides have {varied} {version}, and no other package differs"
+                recorder.note("same-version", text, "caveat")
         then = self.plan.reproduces.provisioned.get(side) if self.plan.reproduces else None
         if then and (changed := _changes({"python": then.python, **then.packages}, environment)):
             recorder.note(
