@@ -69,6 +69,7 @@ def build(ctx):
     (ctx.workdir / f"{ctx.rank}.json").write_text(json.dumps(dict(os.environ)))
     (ctx.workdir.parent / f"{side}{ctx.rank}.pid").write_text(str(os.getpid()))
     ctx.metric("rank", ctx.rank)
+    ctx.metric("throughput", 7, "image/s")
     ctx.work(flops=100)
     def call():
         time.sleep(0.02 * (ctx.rank == ctx.ranks - 1))
@@ -92,7 +93,7 @@ def assert_ranks_work_together(ran, count):
         assert result["ranks"] == count
         assert result["seconds"] >= 0.02  # only the last rank sleeps
         assert (metrics["stopped"], metrics["flops"]) == (count, 100 * count)
-        assert metrics["rank"] == (count - 1) / 2
+        assert (metrics["rank"], metrics["throughput"]) == ((count - 1) / 2, 7)
     assert "[rank 1] hello from 1\n" in ran.log("s", toolchain="a")
     places = [{(v["MASTER_ADDR"], v["MASTER_PORT"]) for v in variables_of(ran, s)} for s in "ab"]
     ((first,), (second,)) = places

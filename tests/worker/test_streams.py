@@ -2,6 +2,9 @@
 
 import pytest
 
+from benchenv.reports.rows import own_figure, rows_of
+from benchenv.store.runs import RunStore
+
 KINDS = """
 import asyncio, os, time
 
@@ -127,3 +130,12 @@ def test_a_coroutine_inside_an_output_is_named_and_gets_no_verdict(project):
     project.commit()
     ran = project.run("--against", "git:HEAD", "--threshold", "500%", flags=(), expect=5)
     assert "the coroutine in output[1] is not run" in ran.result("s", source="working")["notes"][0]
+
+
+def test_a_built_in_metric_stays_out_of_the_column_of_an_own_one_with_its_name(project):
+    project.scenario(
+        "own", "def build(ctx):\n    ctx.metric('first_item', 3, 'ms')\n    return list"
+    )
+    project.scenario("stream", "def build(ctx): return lambda: iter([1])")
+    rows = rows_of(RunStore(project.run().folder).results().summary())
+    assert [own_figure(row, "first_item").value for row in rows] == [3, None]

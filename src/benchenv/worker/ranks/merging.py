@@ -49,7 +49,7 @@ def _figure(name: str, unit: str, found: Sequence[float]) -> float:
     metric = metrics.known().get(name)
     if name in OF_THE_WORK:
         return sum(found)
-    if not (metric and metric.is_stored_with(unit)):  # the scenario's own
+    if not metric or metric.derive or not metric.is_stored_with(unit):  # the scenario's own
         return found[0] if len(set(found)) == 1 else statistics.fmean(found)
     return max(found) if unit == "second" else sum(found)
 
