@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from benchenv.config.loading import load_project
-from benchenv.model.records import Case
+from benchenv.model.cases import Case
 from benchenv.sources.benchmark_helpers import BenchmarkHelpers
 from benchenv.worker.adapters import Entry, Index, parameters
 from benchenv.worker.verify import arguments

@@ -108,6 +108,10 @@ def test_generator_once(benchmark):
     def stream(): yield time.sleep(0.002)
     assert list(benchmark.pedantic(stream)) == [None]
 
+def test_cursor(benchmark):
+    import sqlite3
+    assert benchmark.pedantic(sqlite3.connect("").execute, ["select 1"]).fetchall() == [(1,)]
+
 def test_in_a_loop(benchmark):
     import asyncio
     async def test(): assert await benchmark(asyncio.sleep, 0.002, "done") == "done"
@@ -135,10 +139,11 @@ def test_every_kind_of_benchmark_is_measured_under_settings_for_other_plugins(pr
     assert found["test_async_generator"]["metrics"]["first_item"]["value"] >= 0.002
     assert "its own timer is not used" in notes["test_stats"]
     assert "one call" in notes["test_once"]
+    assert "is not consumed" in notes["test_cursor"]
     sleeping = "whole unit marked_and_asking codspeed by_helper by_fixture stats frozen once"
     for name in [*sleeping.split(), "async_generator", "generator_once", "in_a_loop"]:
         assert 0.002 <= found.pop(f"test_{name}")["seconds"] < 0.1, name
-    assert set(found) == {"test_sort", "test_sorted"}
+    assert set(found) == {"test_sort", "test_sorted", "test_cursor"}
     assert "addopts: -p pytest_cov -p xdist -p absent_plugin --cov -n --timeout=5" in ran.stdout
 
 

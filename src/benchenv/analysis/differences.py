@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 
 from benchenv.analysis.arm_samples import ArmSamples
-from benchenv.model.records import SAME_WORKLOAD, Provisioned, Side
+from benchenv.model.cases import SAME_WORKLOAD, Side
+from benchenv.model.records import Provisioned
 from benchenv.model.summary import ArmId, Comparison, Difference, Mean, Result
 
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections import defaultdict
 
 from benchenv.model import records
-from benchenv.model.records import Side
+from benchenv.model.cases import Side
 
 
 @dataclasses.dataclass

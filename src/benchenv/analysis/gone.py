@@ -4,8 +4,8 @@ import difflib
 from collections.abc import Sequence
 
 from benchenv.analysis import waivers
+from benchenv.model.cases import Case
 from benchenv.model.gates import GONE
-from benchenv.model.records import Case
 from benchenv.model.summary import Gone
 
 _MOST_GUESSES = 20  # each is compared with every new case

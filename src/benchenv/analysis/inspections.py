@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from benchenv.analysis.arm_samples import ArmSamples
 from benchenv.analysis.metric_changes import FEWEST_INSPECTIONS, MOST_COMPILATIONS, MOST_INSPECTIONS
 from benchenv.analysis.results import RunResults
-from benchenv.model.records import Arm, Case
+from benchenv.model.cases import Arm, Case
 from benchenv.model.summary import Comparison, MetricChange
 from benchenv.worker.metrics import Metric, known
 from benchenv.worker.metrics.builtin import OWN_MEMORY, PEAK_MEMORY

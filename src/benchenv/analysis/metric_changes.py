@@ -11,8 +11,10 @@ from msgspec.structs import replace
 from benchenv.analysis import statistics
 from benchenv.analysis.arm_samples import ArmSamples
 from benchenv.analysis.statistics import Estimate
+from benchenv.model.cases import Case
 from benchenv.model.gates import Rule, Site
-from benchenv.model.records import Case, Outputs, Settings
+from benchenv.model.records import Outputs
+from benchenv.model.settings import Settings
 from benchenv.model.summary import Comparison, MetricChange, MetricVerdict, Pair, TimeVerdict
 from benchenv.worker import metrics
 from benchenv.worker.metrics import Metric

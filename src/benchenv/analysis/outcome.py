@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from benchenv.analysis.differences import reference_of
 from benchenv.errors import Exit
-from benchenv.model.records import FAILURES, Side
+from benchenv.model.cases import Side
+from benchenv.model.records import FAILURES
 from benchenv.model.summary import ArmId, Comparison, Result, Summary
 from benchenv.wording import brief, plural, suggest
 

@@ -13,9 +13,10 @@ from benchenv.analysis.metric_changes import Sides
 from benchenv.analysis.outputs import sampled
 from benchenv.analysis.versus.ways import Ways, unequal_work
 from benchenv.model import records
+from benchenv.model.cases import WORKING, Arm, Case, Side
 from benchenv.model.gpu_use import GpuUse
 from benchenv.model.notes import Note
-from benchenv.model.records import Arm, Case, Side
+from benchenv.model.settings import Settings
 from benchenv.model.summary import (
     Axis,
     Comparison,
@@ -243,7 +244,7 @@ class RunResults:
         found = verdicts.across_sides(found, case, self.started.settings, both, outputs, doubts)
         return verdicts.with_screening(found, self.screened.get(case.name))
 
-    def _settings_in_force(self) -> records.Settings:
+    def _settings_in_force(self) -> Settings:
         """The settings with the precision that the arms really had, since a scenario may set it."""
         seen: dict[str, set[str | bool]] = defaultdict(set)
         for taken in self.samples.values():
@@ -280,7 +281,7 @@ class RunResults:
             idle = waivers.unused([*started.cases, *started.gone_cases], comparisons, gone_cases)
             notes += [Note("waiver-unused", "info", text) for text in idle]
         reference = self.provisioned.get(self.sides[0])
-        kept = self.archives.get(records.WORKING)
+        kept = self.archives.get(WORKING)
         summary = Summary(
             format=records.FORMAT,
             complete=complete,

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from benchenv.analysis.results import RunResults
 from benchenv.analysis.statistics import CONFIRMING, allows_a_large_slowdown, needs_more
-from benchenv.model.records import Arm, Case, Screened
+from benchenv.model.cases import Arm, Case
+from benchenv.model.records import Screened
 from benchenv.model.summary import ArmId, Comparison
 from benchenv.worker.metrics import by_key
 

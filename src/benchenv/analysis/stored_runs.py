@@ -12,8 +12,9 @@ from benchenv.analysis.outputs import sampled
 from benchenv.analysis.results import RunResults
 from benchenv.devices import machine
 from benchenv.errors import UsageError
+from benchenv.model.cases import Arm, Case, Side
 from benchenv.model.gates import GONE, Rule
-from benchenv.model.records import Arm, Case, Side, Started
+from benchenv.model.records import Started
 from benchenv.model.request import Request
 from benchenv.model.summary import ArmId, Comparison, Result, Summary
 

@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from benchenv.analysis import differences, statistics, waivers
 from benchenv.analysis.arm_samples import ArmSamples
-from benchenv.model.records import Arm, Case, Doubted, Outputs, Screened, Settings, Started
+from benchenv.model.cases import Arm, Case
+from benchenv.model.records import Doubted, Outputs, Screened, Started
+from benchenv.model.settings import Settings
 from benchenv.model.summary import ArmId, Axis, Comparison
 from benchenv.worker.metrics.builtin import OUTPUTS
 

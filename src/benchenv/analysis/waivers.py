@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from benchenv.config.scenarios import matches
+from benchenv.model.cases import Case
 from benchenv.model.gates import GONE, Waiver
-from benchenv.model.records import Case
 from benchenv.model.summary import Comparison, Gone, MetricChange
 from benchenv.wording import printable
 from benchenv.worker.metrics.builtin import OUTPUTS, TIME

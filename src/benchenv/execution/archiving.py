@@ -11,7 +11,7 @@ from benchenv.environments.environment import Environment
 from benchenv.execution.recorder import Recorder
 from benchenv.files import slug
 from benchenv.model import records
-from benchenv.model.records import WORKING, Side
+from benchenv.model.cases import WORKING, Side
 from benchenv.planning.plan import Plan
 from benchenv.processes import credentials, interrupts
 from benchenv.processes.secrets import storable

@@ -13,7 +13,7 @@ from benchenv.execution.tracing import lent_benchmarks
 from benchenv.execution.tracing.tracer import Tracer
 from benchenv.execution.workers.local import LocalLauncher
 from benchenv.model import records
-from benchenv.model.records import Arm, Side
+from benchenv.model.cases import Arm, Side
 from benchenv.planning.cases import WITH_NEW_FILES, PlannedCase
 from benchenv.planning.imported_cases import Listing, with_imported_cases
 from benchenv.planning.plan import Plan

@@ -22,7 +22,7 @@ from benchenv.execution.sides import SideSetup, not_prepared_again
 from benchenv.execution.tracing.tracer import Tracer
 from benchenv.files import slug, write_atomically
 from benchenv.model import records
-from benchenv.model.records import Side
+from benchenv.model.cases import Side
 from benchenv.planning import replicas
 from benchenv.planning.plan import Plan, Reference
 from benchenv.processes.event_loop import EventLoop

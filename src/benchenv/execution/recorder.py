@@ -8,8 +8,8 @@ from typing import Protocol
 
 from benchenv.analysis.results import RunResults
 from benchenv.model import records
+from benchenv.model.cases import Arm, Case
 from benchenv.model.notes import Note, Severity
-from benchenv.model.records import Arm, Case
 from benchenv.processes.secrets import storable
 from benchenv.store.runs import RunStore
 from benchenv.worker.outcomes import Stop

@@ -25,6 +25,7 @@ from benchenv.execution.sides import SideSetup
 from benchenv.execution.tracing.tracer import Tracer
 from benchenv.execution.workers.local import LocalLauncher
 from benchenv.model import records
+from benchenv.model.cases import Side
 from benchenv.model.gates import GONE
 from benchenv.planning import gates
 from benchenv.planning.plan import Plan
@@ -47,7 +48,7 @@ class Execution:
     profile: Turns | None = None  # takes the place of the timed turns
     after_rounds: Callable[[RunContext], None] = lambda _run: None
     # These two are filled in as it runs, for saving a baseline.
-    environments: dict[records.Side, Environment] = dataclasses.field(default_factory=dict)
+    environments: dict[Side, Environment] = dataclasses.field(default_factory=dict)
     sources: Copy | None = None
 
     def run(self) -> RunResults:
@@ -122,9 +123,7 @@ class Execution:
             Collection(launcher, recorder, None).complete(plan)
         return recorder.results
 
-    def prepare_only(
-        self, resources: contextlib.ExitStack
-    ) -> tuple[Plan, dict[records.Side, SideSetup]]:
+    def prepare_only(self, resources: contextlib.ExitStack) -> tuple[Plan, dict[Side, SideSetup]]:
         """Does all that comes before the rounds. The sides can be used until `resources` closes."""
         recorder = Recorder(self.store, header_of(self.plan, self.store, None), self.progress)
         provisioner = Provisioner(self.plan, recorder, resources, self.scratch.folder)

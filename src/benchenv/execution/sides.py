@@ -13,8 +13,8 @@ from benchenv.environments.variables import without_spaces
 from benchenv.errors import ProvisionError
 from benchenv.execution.tracing import lent_benchmarks
 from benchenv.files import slug
+from benchenv.model.cases import Arm, Side
 from benchenv.model.pretrained import HubModel
-from benchenv.model.records import Arm, Side
 from benchenv.planning.cases import WITH_NEW_FILES
 from benchenv.planning.plan import Plan
 from benchenv.processes import interrupts

@@ -4,145 +4,16 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from benchenv.files import slug
-from benchenv.model.gates import GONE, Rule, Site, Waiver
+from benchenv.model.cases import Arm, Case, Side
+from benchenv.model.gates import Site, Waiver
 from benchenv.model.request import Request
+from benchenv.model.settings import Settings
 
 FORMAT = 1  # of results.json and the other whole files
 JOURNAL_FORMAT = 2
-WORKING = "working"
-SAME_WORKLOAD = "if that is intended, give --allow-undecided"
 
 Status = Literal["ok", "skipped", "failed", "wrong", "crashed", "timeout", "pending"]
 FAILURES = ("failed", "wrong", "crashed", "timeout")
-
-
-class Side(Struct, frozen=True):
-    """A toolchain with a source."""
-
-    toolchain: str
-    source: str = WORKING
-
-    @property
-    def label(self) -> str:
-        return f"{self.toolchain}@{self.short_source}" if self.is_past else self.toolchain
-
-    @property
-    def short_source(self) -> str:
-        return self.source[:14] if self.source.startswith("git:") else self.source
-
-    @property
-    def locks_folder(self) -> str:
-        """Where a run keeps this side's locks."""
-        return f"locks/{slug(self.short_source)}" if self.is_past else "locks"
-
-    @property
-    def is_past(self) -> bool:
-        """Whether it is a commit, a baseline or a stored run, and not the working tree."""
-        return self.source != WORKING
-
-
-class Arm(Struct, frozen=True):
-    """A side with a backend."""
-
-    side: Side
-    backend: str
-
-
-class Case(Struct, frozen=True):
-    name: str
-    scenario: str
-    params: dict[str, Any]
-    device: str
-    dtype: str
-    batch: int
-    mode: str
-    timing: str
-    timeout: float
-    threshold: float
-    interleave: bool = True
-    change: Literal["new", "differs"] | None = None  # of its scenario, since the reference side
-    mismatch: str | None = None  # how the reference side's settings differ
-    compile_batch: int | None = None  # None: the batch is static
-    flush_l2: bool = False
-    ranks: int | None = None  # None: one process, without a process group
-    nodes: int = 1
-    file: str | None = None  # that defines it, from the project's folder
-    origin: str | None = None  # the import that it comes from
-    group: str | None = None
-    figure: str | None = None  # the metric that it measures, if that is not time
-    renamed_from: str | None = None  # the reference side's name for it
-    code: str | None = None  # a digest of its own files, without settings and shared helpers
-    is_edited: bool = False  # whether its own files differ from the reference side's
-    gate_outputs: bool | None = None  # None: unless it is edited
-    gates: dict[str, Rule] = {}  # beside time and outputs, by the metric's key
-    waivers: list[Waiver] = []  # that match it
-    threads: int | None = None  # by its parameter. None: the run's
-    versus: str | None = None  # its parameter whose values take turns
-
-    @property
-    def gates_outputs(self) -> bool:
-        if self.code is None:
-            return False  # format 1 has no `code`, and its outputs did not gate
-        return not self.is_edited if self.gate_outputs is None else self.gate_outputs
-
-    @property
-    def is_judged(self) -> bool:
-        """A case that measures no time is compared only if a gate covers its figure."""
-        covering = (key for key, rule in self.gates.items() if key != GONE and not rule.named)
-        return not self.figure or self.figure in self.gates or any(covering)
-
-    def differs_from(self, reference: "Case") -> str | None:
-        """Says which settings differ from those of the reference side's case. None if none do."""
-        changes = [
-            f"{name.replace('_', '-')} {getattr(reference, name)} against {getattr(self, name)}"
-            for name in ("device", "dtype", "batch", "mode", "timing", "flush_l2", "ranks", "nodes")
-            if getattr(reference, name) != getattr(self, name)
-        ]
-        changes += [
-            f"{name} {reference.params[name]} against {value}"
-            for name, value in self.params.items()
-            if name not in ("dtype", "batch")
-            and not (name == "ranks" and self.ranks)
-            and (old := reference.params.get(name, value)) != value
-            if not self.origin or str(old) != str(value)  # a NumPy number is kept as text
-        ]
-        return f"the settings differ: {', '.join(changes)}; {SAME_WORKLOAD}" if changes else None
-
-
-class Settings(Struct, frozen=True):
-    """How the run measures and judges."""
-
-    time: float
-    min_rounds: int
-    max_rounds: int
-    min_blocks: int  # for each arm in each round
-    budget: float | None
-    threads: int
-    cpus: list[int]
-    quick: bool
-    strict: bool
-    allow_skip: bool
-    table_file: str
-    table_columns: list[str]
-    # What each arm starts with. In results.json: what all arms had, or None if they differed.
-    float32_matmul_precision: str | None = "highest"
-    cudnn_allow_tf32: bool | None = False
-    jobs: int = 1  # how many arms compile at once
-    cold: bool = False
-    allow_undecided: bool | None = None  # None in format 1, whose runs keep their exit codes
-    fixed_rounds: bool = False  # by --rounds or --quick
-    first_toolchain: str | None = None  # the project's
-    variant: list[str] = []  # what the suite and the flags change in every workload
-    case_time: float | None = None  # a case that has used fewer seconds may pass max_rounds
-    lanes: int | None = 1  # None: as many as fit, if sides are compared
-    skip_unchanged: bool = False
-    waivers_table: str = "waivers"  # its whole name in the project's configuration
-    table_has_params: bool = False  # an older run keeps the CSV table that it wrote
-
-    @property
-    def last_round(self) -> int:
-        return self.max_rounds * (10 if self.case_time else 1)
 
 
 class MetricValue(Struct, frozen=True):

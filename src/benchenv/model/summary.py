@@ -4,9 +4,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from benchenv.model.cases import Arm, Side
 from benchenv.model.gates import Direction, Site
 from benchenv.model.gpu_use import GpuUse
-from benchenv.model.records import Arm, MetricValue, Outputs, Settings, Side, Status
+from benchenv.model.records import MetricValue, Outputs, Status
+from benchenv.model.settings import Settings
 from benchenv.worker.devices import DEFAULT_DEVICE
 
 TimeVerdict = Literal["slower", "faster", "same", "inconclusive"]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from benchenv.model.records import Case
+from benchenv.model.cases import Case
 
 
 def others_than(name: str | None, params: Mapping[str, Any]) -> str:

@@ -18,7 +18,7 @@ from benchenv.config.project import Project
 from benchenv.config.scenarios import Params, Scenario, matches
 from benchenv.config.suites import Suite
 from benchenv.files import digest
-from benchenv.model.records import Case, Side
+from benchenv.model.cases import Case, Side
 from benchenv.model.request import Request, setting
 from benchenv.planning import gates
 from benchenv.processes.secrets import cleansed, storable

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from benchenv.model.records import Case
+from benchenv.model.cases import Case
 from benchenv.planning import gate_changes, gates, renames
 from benchenv.planning.cases import (
     PlannedCase,

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from benchenv.config.scenarios import MAX_CASES
 from benchenv.errors import UsageError
 from benchenv.files import digest
+from benchenv.model.cases import Case, Side
 from benchenv.model.notes import Note
-from benchenv.model.records import Case, Side
 from benchenv.planning.cases import WITH_NEW_FILES, PlannedCase, imported_case
 from benchenv.planning.plan import Plan, assign_shard
 from benchenv.planning.selection import select, selected_among

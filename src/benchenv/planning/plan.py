@@ -17,9 +17,11 @@ from benchenv.config.scenarios import BATCH_OF_ONE, Scenario
 from benchenv.config.suites import Suite
 from benchenv.config.toolchains import Toolchain
 from benchenv.errors import UsageError
+from benchenv.model.cases import Case, Side
 from benchenv.model.notes import Note
-from benchenv.model.records import Case, Settings, Shard, Side
+from benchenv.model.records import Shard
 from benchenv.model.request import Request, setting
+from benchenv.model.settings import Settings
 from benchenv.model.summary import Comparison
 from benchenv.model.versus import groups_of
 from benchenv.planning import gates

@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 
 from benchenv.errors import UsageError
+from benchenv.model.cases import Side
 from benchenv.model.notes import Note
-from benchenv.model.records import Side
 from benchenv.planning import counterparts
 from benchenv.planning.plan import Plan, Reference
 from benchenv.planning.replicas import Replicator

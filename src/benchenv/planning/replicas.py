@@ -19,8 +19,9 @@ from benchenv.environments.locks import lock_files
 from benchenv.environments.locks.locking import locks_in, toolchain_of
 from benchenv.errors import ProvisionError, UsageError
 from benchenv.files import remove, slug, write_atomically
+from benchenv.model.cases import Side
 from benchenv.model.notes import Note, Severity
-from benchenv.model.records import Layout, Side
+from benchenv.model.records import Layout
 from benchenv.processes.secrets import BLANK, without_logins
 from benchenv.sources import checkouts, git
 

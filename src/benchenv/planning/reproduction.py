@@ -7,8 +7,8 @@ from benchenv.analysis.results import RunResults
 from benchenv.config.project import Project
 from benchenv.errors import UsageError
 from benchenv.files import shown
+from benchenv.model.cases import Side
 from benchenv.model.notes import Note
-from benchenv.model.records import Side
 from benchenv.model.request import Request
 from benchenv.planning import counterparts
 from benchenv.planning.plan import Plan, Reference, make_plan

@@ -9,9 +9,10 @@ from benchenv.config.project import Project
 from benchenv.config.suites import Suite
 from benchenv.devices import machine
 from benchenv.errors import UsageError
+from benchenv.model.cases import Case
 from benchenv.model.notes import Note
-from benchenv.model.records import Case, Settings
 from benchenv.model.request import Request, setting
+from benchenv.model.settings import Settings
 from benchenv.wording import plural
 
 _QUICK_TIME = 0.02

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from benchenv.analysis import outcome
 from benchenv.analysis.differences import reference_of
+from benchenv.model.cases import Side
 from benchenv.model.gpu_use import GpuUse, Span
-from benchenv.model.records import FAILURES, Outputs, Side
+from benchenv.model.records import FAILURES, Outputs
 from benchenv.model.summary import ArmId, Comparison, Result, Summary
 from benchenv.reports import metric_changes, units
 from benchenv.reports.debugging import hints_for

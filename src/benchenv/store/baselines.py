@@ -19,7 +19,8 @@ from benchenv.config.project import Project
 from benchenv.environments.environment import Environment
 from benchenv.errors import UsageError, require_format
 from benchenv.files import shown, slug, write_atomically
-from benchenv.model.records import FAILURES, Layout, Saved, Side
+from benchenv.model.cases import Side
+from benchenv.model.records import FAILURES, Layout, Saved
 from benchenv.model.summary import Summary
 from benchenv.processes.secrets import storable
 from benchenv.sources import digests, git, trees

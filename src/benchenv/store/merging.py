@@ -18,6 +18,7 @@ from benchenv.environments.locks import lock_files
 from benchenv.errors import UsageError
 from benchenv.files import shown, write_atomically
 from benchenv.model import records
+from benchenv.model.cases import WORKING, Side
 from benchenv.model.notes import Note
 from benchenv.model.records import Shard
 from benchenv.model.request import Request
@@ -103,7 +104,7 @@ def _flags(part: Part) -> dict[str, Any]:
     return {flag: value for flag, value in part.request.flags().items() if flag not in _FREE_FLAGS}
 
 
-def _locked(part: Part, side: records.Side) -> dict[str, Any]:
+def _locked(part: Part, side: Side) -> dict[str, Any]:
     entry = part.results.provisioned[side]
     lock = lock_files.read_lock(part.folder / entry.lock) if entry.lock else None
     if entry.lock and not lock:
@@ -195,7 +196,7 @@ def _untracked(parts: Sequence[Part], source: str) -> list[str]:
 
 def _join_sources(parts: Sequence[Part], folder: Path) -> None:
     """Each shard has kept only the untracked files that its own cases used."""
-    found = ((part, part.results.archives.get(records.WORKING)) for part in parts)
+    found = ((part, part.results.archives.get(WORKING)) for part in parts)
     archives = [(part, kept) for part, kept in found if kept]
     if len({tuple(kept.untracked) for _, kept in archives}) > 1:
         with tempfile.TemporaryDirectory(dir=folder) as name:

@@ -18,7 +18,7 @@ from benchenv.execution.scratch import scratch_for
 from benchenv.execution.sides import SideSetup
 from benchenv.execution.workers.foreground import ForegroundArm
 from benchenv.files import remove, see_log
-from benchenv.model.records import Arm
+from benchenv.model.cases import Arm
 from benchenv.model.request import Request
 from benchenv.planning.cases import PlannedCase
 from benchenv.planning.plan import Plan, make_plan

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from benchenv.model.records import SAME_WORKLOAD, Outputs
+from benchenv.model.cases import SAME_WORKLOAD
+from benchenv.model.records import Outputs
 from benchenv.worker.verify.observation import LAST_CALL, Record
 from benchenv.worker.verify.values import Value
 

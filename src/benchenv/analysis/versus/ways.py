@@ -11,8 +11,9 @@ from benchenv.analysis import statistics, verdicts
 from benchenv.analysis.arm_samples import evidence_of
 from benchenv.analysis.done import Done
 from benchenv.model import records
+from benchenv.model.cases import Arm, Case, Side
 from benchenv.model.notes import Note
-from benchenv.model.records import Arm, Case, Outputs, Side, Started, ValueOutputs
+from benchenv.model.records import Outputs, Started, ValueOutputs
 from benchenv.model.summary import Axis, Comparison, Ranking, Result, Verdict, Way
 from benchenv.model.versus import groups_of, swept
 from benchenv.wording import brief

@@ -12,8 +12,9 @@ from benchenv.execution.rounds.turns import TimedArm
 from benchenv.execution.sides import not_prepared_again
 from benchenv.execution.workers import Job, NotLaunched, ParentDied, Worker
 from benchenv.model import records
+from benchenv.model.cases import Arm
 from benchenv.model.gates import Site
-from benchenv.model.records import Arm, MetricValue
+from benchenv.model.records import MetricValue
 from benchenv.planning.cases import PlannedCase
 from benchenv.processes import interrupts
 from benchenv.processes.secrets import cleansed

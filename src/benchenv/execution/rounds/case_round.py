@@ -14,7 +14,7 @@ from benchenv.execution.rounds.context import Needs, Round, RunContext
 from benchenv.execution.rounds.turns import TimedArm, take_turns
 from benchenv.execution.workers import ParentDied
 from benchenv.model import records
-from benchenv.model.records import SAME_WORKLOAD, Arm
+from benchenv.model.cases import SAME_WORKLOAD, Arm
 from benchenv.planning.cases import PlannedCase
 from benchenv.worker import protocol
 from benchenv.worker.metrics import known

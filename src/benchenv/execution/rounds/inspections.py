@@ -6,7 +6,7 @@ from benchenv.analysis import inspections
 from benchenv.execution.rounds.context import RunContext
 from benchenv.execution.workers import Job, NotLaunched, ParentDied
 from benchenv.model import records
-from benchenv.model.records import Arm
+from benchenv.model.cases import Arm
 from benchenv.planning.cases import PlannedCase
 from benchenv.processes import interrupts
 from benchenv.processes.secrets import storable

@@ -10,7 +10,8 @@ from benchenv.analysis.outputs import full
 from benchenv.execution.recorder import Recorder
 from benchenv.files import remove, slug
 from benchenv.model import records
-from benchenv.model.records import Arm, Case, Outputs, Side
+from benchenv.model.cases import Arm, Case, Side
+from benchenv.model.records import Outputs
 from benchenv.processes.secrets import storable
 from benchenv.worker.verify.observation import Record
 

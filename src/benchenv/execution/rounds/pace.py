@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from statistics import median
 
 from benchenv.analysis.statistics import evidence
-from benchenv.model.records import Arm, Case, Settings, Timing
+from benchenv.model.cases import Arm, Case
+from benchenv.model.records import Timing
+from benchenv.model.settings import Settings
 
 _FULL_ROUNDS = 3  # these also show what happens only after many calls
 _LONGEST_WARM_UP = 0.05

@@ -13,7 +13,7 @@ from benchenv.execution.rounds.context import Round, RunContext
 from benchenv.execution.rounds.inspections import run_inspections
 from benchenv.execution.rounds.value_outputs import Value
 from benchenv.execution.rounds.values_round import ValuesRound
-from benchenv.model.records import Arm
+from benchenv.model.cases import Arm
 from benchenv.model.versus import groups_of
 from benchenv.planning.cases import PlannedCase
 from benchenv.wording import brief, plural

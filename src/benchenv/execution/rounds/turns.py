@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from benchenv.execution.workers import Worker
-from benchenv.model.records import Arm, Settings
+from benchenv.model.cases import Arm
+from benchenv.model.settings import Settings
 from benchenv.worker import protocol
 from benchenv.worker.outcomes import Stop
 

@@ -7,7 +7,8 @@ from benchenv.analysis.versus.outputs import Pair
 from benchenv.execution.recorder import Recorder
 from benchenv.execution.rounds.output_check import UNREADABLE, read_record, storable_outputs
 from benchenv.files import digest, remove, slug
-from benchenv.model.records import Arm, Outputs, Side, ValueOutputs
+from benchenv.model.cases import Arm, Side
+from benchenv.model.records import Outputs, ValueOutputs
 from benchenv.model.versus import others_than
 from benchenv.planning.cases import PlannedCase
 from benchenv.worker.verify.observation import Record

@@ -9,7 +9,8 @@ from benchenv.execution.screening.definitions import Code, SourceFile
 from benchenv.execution.screening.differences import Differences
 from benchenv.execution.sides import SideSetup
 from benchenv.execution.tracing.probes import Probes
-from benchenv.model.records import Screened, Side
+from benchenv.model.cases import Side
+from benchenv.model.records import Screened
 from benchenv.planning.cases import PlannedCase
 from benchenv.planning.plan import Plan
 from benchenv.processes.secrets import storable

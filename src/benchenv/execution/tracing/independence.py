@@ -14,7 +14,7 @@ from benchenv.execution.tracing.new_cases import OwnCode
 from benchenv.execution.tracing.probes import Probe, Probes
 from benchenv.execution.tracing.source_changes import SourceChanges
 from benchenv.files import shown
-from benchenv.model.records import Side
+from benchenv.model.cases import Side
 from benchenv.planning.cases import PlannedCase
 from benchenv.planning.plan import Plan
 from benchenv.processes import credentials

@@ -14,7 +14,7 @@ from benchenv.execution.sides import SideSetup
 from benchenv.execution.tracing.lending import Lender
 from benchenv.execution.workers import Job, NotLaunched
 from benchenv.execution.workers.local import LocalLauncher
-from benchenv.model.records import Arm, Side
+from benchenv.model.cases import Arm, Side
 from benchenv.planning.cases import WITH_NEW_FILES, PlannedCase
 from benchenv.processes import interrupts
 from benchenv.processes.traces import Uses

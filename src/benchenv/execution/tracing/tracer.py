@@ -12,7 +12,7 @@ from benchenv.execution.tracing.independence import Independence
 from benchenv.execution.tracing.probes import Probes
 from benchenv.execution.workers.local import LocalLauncher
 from benchenv.model import records
-from benchenv.model.records import Side
+from benchenv.model.cases import Side
 from benchenv.planning.cases import PlannedCase
 from benchenv.planning.plan import Plan
 

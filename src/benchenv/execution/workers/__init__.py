@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from benchenv.model.records import Arm
+from benchenv.model.cases import Arm
 from benchenv.planning.cases import PlannedCase
 from benchenv.worker.outcomes import Stop
 from benchenv.worker.protocol import Answer, Message

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from benchenv.execution.sides import SideSetup, lacks_artifact
 from benchenv.execution.workers import Job, places, specs
-from benchenv.model.records import Arm
+from benchenv.model.cases import Arm
 from benchenv.planning.cases import PlannedCase
 from benchenv.processes import foreground, supervised
 from benchenv.worker import boot, protocol

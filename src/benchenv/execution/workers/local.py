@@ -26,7 +26,7 @@ from benchenv.execution.workers.ranks import RanksWorker
 from benchenv.execution.workers.renewal import Service
 from benchenv.execution.workers.side_processes import SideProcesses
 from benchenv.files import remove
-from benchenv.model.records import Arm, Side
+from benchenv.model.cases import Arm, Side
 from benchenv.planning.cases import PlannedCase
 from benchenv.processes import interrupts
 from benchenv.processes.logs import Log

@@ -12,7 +12,7 @@ from benchenv.execution.sides import SideSetup
 from benchenv.execution.workers import sharing
 from benchenv.execution.workers.parents import Interpreter
 from benchenv.execution.workers.specs import can_fork, forks
-from benchenv.model.records import Side
+from benchenv.model.cases import Side
 from benchenv.processes.supervised import Command
 from benchenv.worker import protocol
 from benchenv.worker.outcomes import Stop

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from benchenv.model.records import Settings
+from benchenv.model.settings import Settings
 
 _FIRST_SEEDS = 3  # so many hash seeds are tried before any verdict
 _FEWEST_PARENTS = 10  # that `max_rounds` rounds should have, where only parents count as samples

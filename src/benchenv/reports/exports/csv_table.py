@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from benchenv.config.placeholders import spell
-from benchenv.model.records import Side
+from benchenv.model.cases import Side
 from benchenv.model.summary import ArmId, Result, Summary
 from benchenv.wording import printable_lines
 

@@ -11,7 +11,7 @@ from rich.text import Text
 from benchenv.analysis.results import RunResults
 from benchenv.files import see_log
 from benchenv.model import records
-from benchenv.model.records import Arm
+from benchenv.model.cases import Arm, Case
 from benchenv.model.summary import ArmId
 from benchenv.reports import units
 from benchenv.reports.findings import arm_name
@@ -44,7 +44,7 @@ class TerminalProgress:
         self._forecast = Forecast()
         self._started = self._drawn = self._spoke = self._case_since = time.monotonic()
         self._round = self._rounds = self._position = self._count = self._sides = 0
-        self._cases: dict[str, records.Case] = {}
+        self._cases: dict[str, Case] = {}
         self._case = self._activity = self._stage = ""
         self._early: list[str] = []
         self._previewed: set[str] = set()

@@ -19,6 +19,7 @@ from ..verify import arguments, provenance
 from ..workload import Workload
 
 Serve = Callable[[CallJob], None]
+_OF_PLAIN_ITERATORS = ("builtins", "itertools")  # the modules of their types
 
 
 @dataclasses.dataclass
@@ -147,7 +148,11 @@ class SingleCallJob(ImportedJob):
         if wait:
             wait()
         ended = now()
-        if streams.kind_of(output):
+        if streams.is_iterator(output) and type(output).__module__ not in _OF_PLAIN_ITERATORS:
+            # The test gets this very object, such as a database's cursor, and may need its items.
+            self._returned, kind = None, type(output).__name__
+            self.on_work_not_done(f"the {kind} of its only call is not consumed; return a list")
+        elif streams.kind_of(output):
             output = streams.consumed(output)
             if wait:
                 wait()

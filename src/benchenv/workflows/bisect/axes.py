@@ -26,8 +26,8 @@ from benchenv.environments.locks.locking import (
 from benchenv.environments.locks.targets import Target
 from benchenv.errors import ProvisionError, UsageError
 from benchenv.files import remove, slug, write_atomically
+from benchenv.model.cases import Side
 from benchenv.model.notes import Note
-from benchenv.model.records import Side
 from benchenv.model.request import Request
 from benchenv.planning import counterparts, replicas
 from benchenv.planning.plan import Plan, Reference, make_plan
