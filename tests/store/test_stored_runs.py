@@ -101,7 +101,7 @@ def test_comparing_names_another_machine_a_break_and_a_missing_case(project):
     shutil.rmtree(project.root / "scenarios/gone")
     project.scenario("s", None, 'command = "false"')
     output = project.benchenv("compare", first, project.run(expect=1).folder, expect=1).stdout
-    assert output.splitlines()[-3].startswith("broken: s eager")
+    assert output.splitlines()[-5].startswith("broken: s eager")
     assert "the machines differ" in output
     assert "Other CPU" in output
     assert "gone, so not measured: gone" in output

@@ -16,7 +16,8 @@ SHORT_CALL = 0.01
 _MOST_ENQUEUED = 128
 _LONGEST_WARM_UP = 1.5
 _STEADY_SAMPLES = 3
-_LONG_CALL = 0.2  # such a call averages over the noise, so one sample can show that it is steady
+_LONG_CALL = 0.2
+_SLIGHT_GAIN = 0.95
 _CLEAR_GAIN = 0.8
 _FULL_SPEED = 1.02
 
@@ -112,9 +113,7 @@ class Timer:
             settled = next(start for start, sample in starts if sample <= _FULL_SPEED * estimate)
             if now < seconds:
                 calls = max(1, min(calls * 4, int((seconds - now) / step)))
-            elif not (
-                seconds and _is_falling(samples, 1 if estimate > _LONG_CALL else _STEADY_SAMPLES)
-            ):
+            elif not seconds or _is_long_and_steady(samples) or not _is_falling(samples):
                 return WarmUp(estimate, step, False, settled)
             elif now > _LONGEST_WARM_UP:
                 # The very first call is nearly always slow, and says nothing of a trend.
@@ -122,6 +121,12 @@ class Timer:
                 return WarmUp(estimate, step, is_falling, settled)
             else:
                 calls = max(1, int(seconds / 10 / step))
+
+
+def _is_long_and_steady(samples: Sequence[float]) -> bool:
+    """A long call averages over the noise, so one sample that gains little is enough."""
+    *earlier, last = samples
+    return min(samples) > _LONG_CALL and bool(earlier) and last >= _SLIGHT_GAIN * min(earlier)
 
 
 def _is_falling(samples: Sequence[float], recent: int = _STEADY_SAMPLES) -> bool:
