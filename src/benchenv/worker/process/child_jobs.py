@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 from .. import boot
 from ..building import Built
 from ..outcomes import Stop, as_stop, judge_exit
+from ..protocol import Failed
 from ..spec import Spec
 
 _POLL = 0.5
@@ -45,7 +46,7 @@ def run(
     if "spec" in outcome:  # the child died before it replaced the job with its outcome
         raise judge_exit(process.returncode, "its process")
     if outcome:
-        raise Stop(**outcome)
+        raise Failed(**outcome).as_stop()
 
 
 def main(file: str) -> NoReturn:
@@ -56,6 +57,6 @@ def main(file: str) -> NoReturn:
         module, name = job["entry"]
         getattr(importlib.import_module(module), name)(built, **job["arguments"])
     except BaseException as error:
-        outcome = vars(as_stop(error))
+        outcome = vars(Failed.of(as_stop(error)))
     Path(file).write_text(json.dumps(outcome))
     os._exit(0)  # a normal exit would wait for the scenario's threads
