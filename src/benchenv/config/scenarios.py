@@ -130,7 +130,7 @@ class Scenario:
     checkout: Path | None = None  # of TorchBench, if `folder` is one of its models
 
     def ranks_for(self, params: Params) -> int | None:
-        """A command starts its own processes, so there `ranks` is a parameter like any other."""
+        """Without the key `ranks`, a parameter of that name is like any other."""
         return params.get("ranks", self.ranks) if self.ranks else None
 
     def _grid_for(self, listed: Params) -> dict[str, list[Any]]:
@@ -331,10 +331,12 @@ def _thread_count(value: Any) -> int:
 def _check_ranks(scenario: Scenario, place: Place) -> None:
     usual = scenario.params.get("ranks", [scenario.ranks])
     listed = (case["ranks"] for case in scenario.cases if "ranks" in case)
-    counts = [*listed, *(usual if any("ranks" not in case for case in scenario.cases) else ())]
-    odd = [n for n in counts if n is not None and not (type(n) is int and 1 <= n <= _MOST_RANKS)]
-    if not scenario.ranks:  # a parameter of that name then means something else
-        counts, odd = [None], []
+    counts: list[Any] = [
+        *listed,
+        *(usual if any("ranks" not in case for case in scenario.cases) else ()),
+    ]
+    counts = counts if scenario.ranks else [1]  # as in `ranks_for`
+    odd = [n for n in counts if not (type(n) is int and 1 <= n <= _MOST_RANKS)]
     if scenario.command:
         if scenario.ranks or scenario.nodes > 1:
             (place / ("ranks" if scenario.ranks else "nodes")).complain(
@@ -345,7 +347,7 @@ def _check_ranks(scenario: Scenario, place: Place) -> None:
             f"the parameter ranks is a number of processes, from 1 to {_MOST_RANKS}, "
             f"not {odd[0]!r:.40}; if it means something else, rename it"
         )
-    elif any((count or 1) % scenario.nodes for count in counts):
+    elif any(count % scenario.nodes for count in counts):
         (place / "nodes").complain(
             f"each node gets equally many ranks; set ranks to a multiple of {scenario.nodes}"
         )

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 SKIP_CODE = 77
 _MOST_FRAMES = 200
+DUMPED_FRAME = re.compile(r'File "([^"]*)", line (\d+) in (\S+)')  # as faulthandler prints it
 
 # The codes of a Stop. The host acts on these, and never on the words of a reason.
 PREPARE_FAILED = "prepare-failed"

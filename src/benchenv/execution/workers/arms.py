@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import signal
 import socket
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from benchenv.processes.descendants import MEMORY_PERIOD
 from benchenv.processes.event_loop import Mailbox
 from benchenv.processes.logs import Log
 from benchenv.processes.traces import Trace
-from benchenv.worker.outcomes import Stop, judge_exit
+from benchenv.worker.outcomes import DUMPED_FRAME, Stop, judge_exit
 from benchenv.worker.process.channel import Channel
 from benchenv.worker.protocol import Answer, Failed, Message, StartChild
 from benchenv.worker.spec import Spec
@@ -172,7 +171,7 @@ class LocalWorker:
         with contextlib.suppress(ProcessLookupError):
             os.kill(self.pid, signal.SIGUSR1)
         self.loop.wait(lambda: False, _STACK_WAIT, quiet=True)
-        frames = re.findall(r'File "([^"]*)", line (\d+) in (\S+)', self.log.recent())
+        frames = DUMPED_FRAME.findall(self.log.recent())
         own = [frame for frame in frames if os.path.basename(frame[0]) == self._file_name]
         return f", at {self._file_name}:{own[0][1]} in {own[0][2]}" if own else ""
 

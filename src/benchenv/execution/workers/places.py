@@ -1,12 +1,12 @@
 """Finds the line of the user's own files at which an arm has failed."""
 
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from benchenv.execution.sides import SideSetup
 from benchenv.sources.path_maps import PathMap, tree_of
+from benchenv.worker.outcomes import DUMPED_FRAME
 
 Frame = tuple[str, int]
 
@@ -15,7 +15,7 @@ def in_dump(log: str) -> list[Frame]:
     """The frames that Python prints for a crash or a hang, innermost first."""
     # The thread that has crashed is marked. Otherwise the main thread is the last.
     stack = log.rpartition("Current thread" if "Current thread" in log else "most recent call")[2]
-    return [(file, int(n)) for file, n in re.findall(r'File "([^"]*)", line (\d+) in ', stack)]
+    return [(file, int(n)) for file, n, _ in DUMPED_FRAME.findall(stack)]
 
 
 def place_of(frames: Iterable[Frame], setup: SideSetup) -> str | None:

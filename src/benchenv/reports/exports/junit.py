@@ -4,7 +4,7 @@ from collections import defaultdict
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from benchenv.model.records import FAILURES
-from benchenv.model.summary import ArmId
+from benchenv.model.summary import ArmId, Result
 from benchenv.reports import debugging, findings, metric_changes, units, verdict
 from benchenv.reports.report import Report
 from benchenv.reports.rows import Row, own_metrics, rows_of
@@ -21,6 +21,11 @@ def _add(parent: Element, tag: str, body: str = "", **attributes: str) -> Elemen
     return element
 
 
+def _details(report: Report, result: Result) -> str:
+    hints = debugging.hints_for(report.summary, result) if result.status in FAILURES else []
+    return "\n".join([*hints, report.tail(result.log)])
+
+
 def _add_case(suite: Element, row: Row, report: Report, faults: list[verdict.Complaint]) -> None:
     result, summary = row.result, report.summary
     name = findings.short_name(result.case, result.backend)
@@ -30,26 +35,13 @@ def _add_case(suite: Element, row: Row, report: Report, faults: list[verdict.Com
     if result.seconds is not None:
         case.set("time", f"{result.seconds:.9f}")
     said = verdict.judgement(summary, row.gate) if row.gate else result.reason or ""
-    hints = debugging.hints_for(summary, result) if result.status in FAILURES else []
     if result.status in FAILURES and result.status != "wrong":
-        _add(
-            case,
-            "error",
-            "\n".join([*hints, report.tail(result.log)]),
-            type=result.status,
-            message=said,
-        )
+        _add(case, "error", _details(report, result), type=result.status, message=said)
     elif faults:
         messages = [said if fault.kind == "slower" else fault.words for fault in faults]
         _add(case, "failure", type=faults[0].kind, message="; ".join(messages))
     elif row.tone == "bad":
-        _add(
-            case,
-            "failure",
-            "\n".join([*hints, report.tail(result.log)]),
-            type=row.status,
-            message=said,
-        )
+        _add(case, "failure", _details(report, result), type=row.status, message=said)
     elif result.status != "ok":
         _add(case, "skipped", message=said)
     if result.status == "ok":

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from ..outcomes import Stop
+from ..outcomes import DUMPED_FRAME, Stop
 from ..protocol import Failed
 
 # What gloo, NCCL and the store say when another rank has gone.
@@ -14,7 +14,6 @@ _LOST_PEER = re.compile(
     r"|remote process exited|Socket (unexpectedly )?closed",
     re.IGNORECASE,
 )
-_FRAME = re.compile(r'File "([^"]*)", line (\d+) in (\S+)')
 # DDP waits for the gradients inside the backward pass, and NCCL wherever the card is waited for.
 _WAITING_FILE = re.compile(r"/torch/(distributed/|nn/parallel/|autograd/|cuda/|_ops\.py)")
 _WAITING_LINE = re.compile(r"\.wait\(\)|wait_tensor")
@@ -48,7 +47,9 @@ def of_failures(failures: Mapping[int, Failed], count: int) -> Stop:
 def of_hang(stacks: Sequence[str], idle: Collection[int], folder: str) -> str:
     """Says where the ranks are that the others wait for. `idle` ones wait for the leader."""
     # The main thread is the last in a dump, and its innermost frame is the first.
-    frames = [_FRAME.findall(stack.rpartition("most recent call first")[2]) for stack in stacks]
+    frames = [
+        DUMPED_FRAME.findall(stack.rpartition("most recent call first")[2]) for stack in stacks
+    ]
     states = [_IDLE if rank in idle else _state(own) for rank, own in enumerate(frames)]
     places: dict[str, list[int]] = {}
     for rank in (rank for rank, state in enumerate(states) if state == min(states)):
